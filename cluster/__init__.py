@@ -1,0 +1,21 @@
+"""Jobs on Dask, the command line, the HTTP service and reports.
+
+Public names are imported on first use, so that a command pays only for what it needs.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from cluster.baking import bake as bake
+
+_HOMES = {
+    "bake": "cluster.baking",
+}
+__all__ = list(_HOMES)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'cluster' has no attribute {name!r}")
+    return getattr(import_module(_HOMES[name]), name)

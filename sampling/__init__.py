@@ -2,5 +2,6 @@
 
 from sampling.errors import UserError
 from sampling.network import Network
+from sampling.spec import Spec
 
-__all__ = ["Network", "UserError"]
+__all__ = ["Network", "Spec", "UserError"]

@@ -91,6 +91,13 @@ class Network:
         shape, scale = (self.width, self.width), math.sqrt(2 / self.width)
         return tuple((rng.standard_normal(shape) * scale).astype(np.float32) for _ in range(self.depth))
 
+    @property
+    def first_weights(self) -> np.ndarray:
+        """``weights[0]``, without building the rest."""
+        return (
+            self.weights[0] if self.seed is None else Network.from_seed(self.seed, self.width, 1).weights[0]
+        )
+
     @cached_property
     def sha256(self) -> str:
         """SHA-256 of the little-endian float32 weights in C order, layer by layer, then of any biases."""

@@ -1,0 +1,134 @@
+"""`cluster.bake`: bring a store's references up to a goal."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from cluster.connect import check_cluster_options, connect
+from cluster.goal import Goal
+from cluster.interrupts import deferred_interrupts
+from cluster.jobs import Job
+from cluster.local import usable_cores
+from cluster.memory import workers_that_fit
+from cluster.planning import requests_for
+from cluster.progress import progress_bar
+from sampling.devices import DEVICES, gpu_count, resolve
+from sampling.errors import UserError
+from sampling.network import Network
+from truth.store import Store
+
+if TYPE_CHECKING:
+    from distributed import Client
+
+GPU_THREADS = 3
+"""Tasks at once on a GPU, so that one's host work hides behind another's kernels."""
+
+
+@dataclass(frozen=True)
+class Baked:
+    """One network's reference after a bake. After a dry run, `samples` and `new_samples` are forecasts."""
+
+    name: str
+    key: str
+    samples: int
+    new_samples: int
+    seconds: float | None = None
+    """A dry run's estimate of the time that it would take."""
+
+
+def bake(
+    store: str | os.PathLike[str],
+    networks: Iterable[Network] | None = None,
+    *,
+    samples: float | None = None,
+    mse: float | None = None,
+    stats: str | None = None,
+    layers: Iterable[int] | None = None,
+    replicate: int | None = None,
+    design: str | None = None,
+    precision: str | None = None,
+    device: str = "auto",
+    client: Client | None = None,
+    scheduler: str | None = None,
+    workers: int | None = None,
+    dry_run: bool = False,
+    progress: bool = False,
+) -> list[Baked]:
+    """Bake until each network has `samples` points, or a final-layer mean squared standard error of `mse`.
+
+    Both are totals, so the same call again does nothing and a larger one pays only for the rest.
+    The settings default to ``stats="cumulants"``, ``design="kerdock"``, ``precision="mixed"`` and
+    ``replicate=0``; `layers` get pair slices. Without `networks`, those in the store go on under
+    their stored settings. Without a `client` or `scheduler`, a local cluster runs for the call.
+    """
+    goal = Goal(samples, mse)  # type: ignore[arg-type]
+    check_cluster_options(client, scheduler, workers)
+    local = client is None and scheduler is None
+    if local or device not in DEVICES:
+        resolve(device)
+    given = {
+        "design": design,
+        "precision": precision,
+        "stats": stats,
+        "pair_layers": layers,
+        "replicate": replicate,
+    }
+    if layers is not None and stats is None:
+        given["stats"] = "pairs"
+    opened = Store.for_writing(store)
+    requests = requests_for(opened, networks, {k: v for k, v in given.items() if v is not None}, local)
+    jobs = [Job.survey(opened, network, spec, goal, repair=not dry_run) for network, spec in requests]
+    before = [job.samples for job in jobs]
+    pending = [job for job in jobs if not job.finished]
+    seconds: dict[Job, float] = {}
+
+    def register() -> None:
+        for job in jobs:
+            opened.register(job.network, job.spec.key, job.spec)
+
+    if pending:
+        with _local_cluster(pending, device, workers) if local else connect(client, scheduler) as connected:
+            from cluster.forecast import forecast
+            from cluster.pipeline import Pipeline
+
+            pipeline = Pipeline(connected, opened, pending, device)
+            if dry_run:
+                seconds = forecast(connected, pending, device)
+            else:
+                register()
+                with deferred_interrupts() as stop, progress_bar("bake", "samples", progress) as report:
+                    pipeline.run(report, stop)
+    elif not dry_run:
+        register()
+    return [
+        Baked(
+            job.network.name,
+            job.spec.key,
+            job.aim,
+            job.aim - start,
+            seconds.get(job, 0.0) if dry_run else None,
+        )
+        for job, start in zip(jobs, before, strict=True)
+    ]
+
+
+def _local_cluster(jobs: Sequence[Job], device: str, workers: int | None) -> AbstractContextManager[Client]:
+    """A worker for each GPU; or for each core, as far as memory and the work go."""
+    if resolve(device) == "cuda":
+        if workers is not None and workers > gpu_count():
+            raise UserError(
+                f"--workers {workers} is more than the {gpu_count()} GPUs: lower it, or add --device cpu"
+            )
+        return connect(workers=workers or gpu_count(), threads=GPU_THREADS, preload=["sampling.gpu.device"])
+    fit = min(workers_that_fit(job.network, job.spec, local=True) for job in jobs)
+    work = sum((job.target - job.blocks) * job.layout.block_work for job in jobs)
+    useful = (
+        usable_cores()
+        if jobs[0].goal.mse
+        else min(sum(job.target - job.blocks for job in jobs), 1 + int(work / 5e10))
+    )
+    return connect(workers=workers or min(usable_cores(), fit, useful), preload=["sampling.cpu.device"])

@@ -1,0 +1,70 @@
+"""The `mlptruth` command. Each command is a module of `cluster.commands` that imports its work lazily."""
+
+from __future__ import annotations
+
+import sys
+import warnings
+from collections.abc import Sequence
+from importlib import import_module
+from typing import Annotated
+
+import typer
+
+COMMANDS = {
+    "bake": "bake",
+    "info": "info",
+}
+"""Each command's module, which defines ``command`` (a function) or ``app`` (a group)."""
+
+
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        from importlib.metadata import version
+
+        print(version("mlptruth"))
+        raise typer.Exit
+
+
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, help="Print the version.")
+    ] = False,
+) -> None:
+    """Ground truth for mechanistic estimation: means and cumulants of ReLU networks under Gaussian input."""
+
+
+def build_app(arguments: Sequence[str]) -> typer.Typer:
+    app = typer.Typer(
+        callback=_options, add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False
+    )
+    for name in [arguments[0]] if arguments[0] in COMMANDS else COMMANDS:
+        module = import_module(f"cluster.commands.{COMMANDS[name]}")
+        if hasattr(module, "app"):
+            app.add_typer(module.app, name=name)
+        else:
+            app.command(name)(module.command)
+    return app
+
+
+def run(arguments: Sequence[str]) -> int:
+    """The exit status: 2 for a user's mistake, 1 for a failure of the machine, 130 after Ctrl-C."""
+    arguments = list(arguments) or ["--help"]
+    with warnings.catch_warnings():
+        warnings.showwarning = lambda message, *details: print(f"warning: {message}", file=sys.stderr)
+        try:
+            return build_app(arguments)(arguments, prog_name="mlptruth", standalone_mode=False) or 0
+        except Exception as error:
+            from sampling.errors import UserError
+
+            if hasattr(error, "format_message"):  # the parser's errors
+                message, status = f"{error.format_message()} See mlptruth --help.", 2
+            elif isinstance(error, UserError | OSError):
+                message, status = str(error), 2 if isinstance(error, UserError) else 1
+            else:
+                raise
+            print("error:", " ".join(message.split()), file=sys.stderr)
+            return status
+
+
+def main() -> None:
+    sys.exit(run(sys.argv[1:]))

@@ -1,0 +1,111 @@
+"""mlptruth bake"""
+
+from __future__ import annotations
+
+import sys
+import time
+from dataclasses import asdict
+from typing import Annotated
+
+from typer import Option
+
+from cluster.commands.info import print_references
+from cluster.commands.networks import networks_from
+from cluster.commands.options import (
+    Json,
+    Scheduler,
+    StorePath,
+    Workers,
+    parse_count,
+    parse_layers,
+    parse_number,
+    print_json,
+)
+from cluster.progress import duration
+
+
+def command(
+    store: StorePath,
+    seeds: Annotated[str | None, Option(metavar="S1,S2", help="WhestBench seeds.")] = None,
+    networks: Annotated[str | None, Option(metavar="COUNT", help="The seeds 0 to COUNT - 1.")] = None,
+    width: Annotated[str | None, Option(metavar="N", help="Of seeded networks.  [default: 1024]")] = None,
+    depth: Annotated[str | None, Option(metavar="N", help="Of seeded networks.  [default: 16]")] = None,
+    samples: Annotated[
+        str | None, Option(metavar="N", help="The least total of input points: 1e9, 2^25.")
+    ] = None,
+    mse: Annotated[
+        str | None, Option(metavar="X", help="The final layer's mean squared standard error.")
+    ] = None,
+    stats: Annotated[str | None, Option(metavar="means|cumulants|pairs", help="[default: cumulants]")] = None,
+    layers: Annotated[
+        str | None, Option(metavar="8-15", help="Get pair slices.  [default: the last]")
+    ] = None,
+    replicate: Annotated[int | None, Option(metavar="K", help="An independent repeat.  [default: 0]")] = None,
+    design: Annotated[
+        str | None,
+        Option(metavar="NAME", help="kerdock (default), frames, whitened, antithetic, lattice or iid."),
+    ] = None,
+    precision: Annotated[str | None, Option(metavar="mixed|float32", help="[default: mixed]")] = None,
+    device: Annotated[str, Option(metavar="auto|cpu|cuda")] = "auto",
+    workers: Workers = None,
+    scheduler: Scheduler = None,
+    dry_run: Annotated[bool, Option("--dry-run", help="Estimate the time, and write nothing.")] = False,
+    json: Json = False,
+) -> None:
+    """Bake references into a store, or resume or extend them.
+
+    --samples and --mse are totals: the same command again does nothing, and a larger one pays only for
+    the rest. With no network option, the networks in the store go on under their stored settings.
+    """
+    from cluster.baking import bake
+    from truth.store import Store
+    from truth.summary import summarise
+
+    start = time.perf_counter()
+    try:
+        baked = bake(
+            store,
+            networks_from(seeds, networks, width, depth),
+            samples=None if samples is None else parse_count(samples, "--samples"),
+            mse=None if mse is None else float(parse_number(mse, "--mse")),
+            stats=stats,
+            layers=None if layers is None else parse_layers(layers),
+            replicate=replicate,
+            design=design,
+            precision=precision,
+            device=device,
+            workers=workers,
+            scheduler=scheduler,
+            dry_run=dry_run,
+            progress=True,
+        )
+    except KeyboardInterrupt:
+        print(
+            "Stopped. What was finished is committed; the same command goes on from there.", file=sys.stderr
+        )
+        raise
+    new = sum(item.new_samples for item in baked)
+    if dry_run:
+        seconds = sum(item.seconds or 0 for item in baked)
+        if json:
+            print_json(
+                {"new_samples": new, "estimated_seconds": seconds, "networks": list(map(asdict, baked))}
+            )
+        else:
+            print(
+                f"Would bake {new:.3g} new samples for {len(baked)} network(s) in about {duration(seconds)}."
+            )
+        return
+    seconds = time.perf_counter() - start
+    places = {(item.name, item.key) for item in baked}
+    rows = summarise(Store.open(store), [item.name for item in baked])
+    rows = [row for row in rows if (row["name"], row["key"]) in places]
+    if json:
+        print_json({"new_samples": new, "seconds": seconds, "networks": rows})
+    else:
+        print_references(rows)
+        print(
+            f"Baked {new:.3g} new samples in {duration(seconds)}."
+            if new
+            else "Nothing to do: the goal is met."
+        )

@@ -1,0 +1,59 @@
+"""A dry run's estimates, from timing the shortest possible bake on the real workers."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from distributed import Client
+
+from cluster import tasks
+from cluster.jobs import Job
+from sampling.devices import resolve
+from sampling.layout import layout_of
+from sampling.network import Network
+from sampling.spec import Spec
+from truth.total import Total
+
+HEAVY_WORK = 1e13
+"""A shape whose shortest bake is more work than this is timed on a 1024x16 stand-in."""
+
+
+def forecast(client: Client, jobs: Sequence[Job], device: str) -> dict[Job, float]:
+    """Each job's seconds. One trial serves each shape and spec; it also sets the `target` of a new error goal."""
+    threads, kinds = client.nthreads(), client.run(resolve, device)
+    speed = sum(1 if kinds.get(worker) == "cuda" else count for worker, count in threads.items())
+    trials: dict[tuple[tuple[int, ...], Spec], tuple[Total, float]] = {}
+    seconds = {}
+    for job in jobs:
+        shape = (job.network.sizes, job.spec)
+        if shape not in trials:
+            trials[shape] = _trial(client, job, device)
+        total, pace = trials[shape]
+        if job.goal.mse is not None and job.blocks < job.layout.min_blocks:
+            job.target = job.layout.blocks_for(total.layout.samples(job.goal.blocks(total)))
+        blocks = job.target - job.blocks
+        seconds[job] = blocks * job.layout.block_work * pace / max(1, min(speed, blocks * len(jobs)))
+    return seconds
+
+
+def _trial(client: Client, job: Job, device: str) -> tuple[Total, float]:
+    """A short total, and one worker's seconds for a unit of work on a block of the usual kind."""
+    network, spec = job.network, job.spec
+    if job.layout.min_blocks * job.layout.block_work > HEAVY_WORK:
+        network, spec = Network.from_seed(0), Spec(spec.design, spec.precision, "cumulants")
+    layout = layout_of(network.sizes, spec)
+    identity = network.name if network.seed is not None else network.sha256
+    total = Total(network.sizes, spec)
+
+    def run(blocks: range, workers: list[str] | None = None) -> tasks.Result:
+        arguments = (network, identity, spec, device, blocks, False)
+        return client.submit(
+            tasks.sample, *arguments, pure=False, workers=workers, allow_other_workers=bool(workers)
+        ).result()
+
+    first = run(range(layout.min_blocks if job.goal.mse else 1))
+    for piece in first.pieces:
+        total = total.add(piece)
+    span = layout.span(client.run(resolve, device, workers=[first.worker])[first.worker])
+    start = -(-layout.min_blocks // span) * span
+    return total, run(range(start, start + span), [first.worker]).seconds / (span * layout.block_work)

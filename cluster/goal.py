@@ -1,0 +1,52 @@
+"""When a bake is finished."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from numbers import Real
+
+from sampling.errors import UserError
+from truth.errors import final_mse
+from truth.total import Total
+
+MAX_SAMPLES = 10**13
+
+
+@dataclass(frozen=True)
+class Goal:
+    """A least number of samples, or a final-layer mean squared standard error. Both are totals."""
+
+    samples: int | None = None
+    mse: float | None = None
+
+    def __post_init__(self) -> None:
+        if (self.samples is None) == (self.mse is None):
+            raise UserError(
+                "say how much to bake with exactly one of --samples (say 1e7) and --mse (say 1e-8)"
+            )
+        option, value = ("samples", self.samples) if self.mse is None else ("mse", self.mse)
+        if isinstance(value, bool) or not isinstance(value, Real) or not 0 < float(value) < math.inf:
+            raise UserError(f"--{option} must be a positive number, not {value!r}")
+        if option == "samples" and float(value) > MAX_SAMPLES:
+            raise UserError(f"--samples {float(value):.3g} is past the limit: use at most 1e13")
+        object.__setattr__(self, option, math.ceil(value) if option == "samples" else float(value))
+
+    def blocks(self, total: Total) -> int:
+        """How many blocks to aim for, as far as `total` can tell. No more than it has means finished.
+
+        An error goal is tested after each block of the first round and after each later round, so where
+        a bake stops does not depend on how its work was shared out.
+        """
+        layout = total.layout
+        if self.mse is None:
+            return layout.blocks_for(self.samples or 0)
+        if total.blocks < layout.min_blocks:
+            return layout.min_blocks
+        shortfall = final_mse(total) / self.mse
+        if total.samples * shortfall > MAX_SAMPLES:
+            raise UserError(
+                f"--mse {self.mse:g} would take {total.samples * shortfall:.0e} samples, past the limit of 1e13: "
+                "ask for a larger error"
+            )
+        return layout.whole_rounds(math.ceil(total.blocks * max(1.0, shortfall)))

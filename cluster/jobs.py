@@ -1,0 +1,104 @@
+"""One network's bake as the client sees it: its total, its goal and its commits."""
+
+from __future__ import annotations
+
+import platform
+from dataclasses import asdict, dataclass, field
+from functools import cache
+from importlib.metadata import version
+from typing import TYPE_CHECKING, Any
+
+from cluster.goal import Goal
+from sampling.errors import UserError
+from sampling.layout import Layout
+from sampling.network import Network
+from sampling.spec import Spec
+from truth.baked import contents_of, total_of
+from truth.store import Store
+from truth.total import Total
+
+if TYPE_CHECKING:
+    from cluster.tasks import Result
+
+CARRIED = ("weights_sha256", "seconds", "hardware", "kernels")
+
+
+@dataclass(eq=False)
+class Job:
+    network: Network
+    spec: Spec
+    goal: Goal
+    total: Total
+    target: int
+    """The blocks to aim for. With an error goal it is an estimate that improves."""
+    provenance: dict[str, Any] = field(default_factory=dict)
+    blocks: int = 0
+    committed: int = 0
+    submitted: int = 0
+
+    @classmethod
+    def survey(cls, store: Store, network: Network, spec: Spec, goal: Goal, repair: bool) -> Job:
+        """Where a bake stands. The store's sums are checked, but not kept in memory until `load`."""
+        empty = Total(network.sizes, spec)
+        job = cls(network, spec, goal, empty, goal.blocks(empty))
+        job.load(store, repair)
+        job.total = empty
+        return job
+
+    def load(self, store: Store, repair: bool = True) -> None:
+        """Go on from the store's current whole snapshot."""
+        place = (self.network.name, self.spec.key)
+        self.total = Total(self.network.sizes, self.spec)
+        if snapshot := store.discard_damaged(*place) if repair else store.latest(*place, check=True):
+            self.total = total_of(snapshot, self.network.sizes)
+            self.provenance = {key: snapshot.attributes[key] for key in CARRIED}
+        self.blocks = self.committed = self.submitted = self.total.blocks
+        self.target = self.goal.blocks(self.total)
+
+    @property
+    def layout(self) -> Layout:
+        return self.total.layout
+
+    @property
+    def samples(self) -> int:
+        return self.layout.samples(self.blocks)
+
+    @property
+    def aim(self) -> int:
+        """The samples that it is expected to end with."""
+        return self.layout.samples(max(self.blocks, self.target))
+
+    @property
+    def finished(self) -> bool:
+        return self.blocks >= self.target
+
+    def absorb(self, result: Result) -> None:
+        """Add the next result, as far as the goal."""
+        known = self.provenance
+        if known.get("weights_sha256", result.weights_sha256) != result.weights_sha256:
+            raise UserError(
+                f"worker {result.worker} built other weights for {self.network.name} than those baked so far: "
+                "install the same numpy everywhere"
+            )
+        self.provenance = {
+            "weights_sha256": result.weights_sha256,
+            "seconds": known.get("seconds", 0.0) + result.seconds,
+            "hardware": sorted({*known.get("hardware", ()), result.hardware}),
+            "kernels": sorted({*known.get("kernels", ()), result.kernels}),
+        }
+        for piece in result.pieces:
+            if not self.finished:
+                self.total = self.total.add(piece)
+                self.blocks = self.total.blocks
+                self.target = self.goal.blocks(self.total)
+
+    def commit(self, store: Store, total: Total) -> None:
+        """Write `total`, which is this job's own from a moment ago."""
+        provenance = self.provenance | {"goal": asdict(self.goal), "versions": _versions()}
+        store.commit(self.network.name, self.spec.key, contents_of(total, self.network, provenance))
+
+
+@cache
+def _versions() -> dict[str, str]:
+    libraries = ("mlptruth", "numpy", "numba", "onnxruntime", "zarr")
+    return {"python": platform.python_version()} | {name: version(name) for name in libraries}

@@ -1,0 +1,94 @@
+"""A Dask cluster on this machine, listening on loopback only.
+
+Workers are plain subprocesses and not Dask's nannies: they start while the client is still importing,
+a calling script needs no ``__main__`` guard, and they cannot outlive a client that was killed.
+"""
+
+from __future__ import annotations
+
+import logging
+import os
+import subprocess
+import sys
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from distributed import Client
+
+RESTARTS = 8
+THREAD_VARIABLES = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
+
+
+def usable_cores() -> int:
+    """The cores that this process may use, allowing for affinity and cgroup limits."""
+    from dask.system import CPU_COUNT
+
+    return CPU_COUNT
+
+
+class _WorkerProcess:
+    def __init__(self, arguments: Sequence[str]) -> None:
+        self.arguments, self.stopped, self.lock = arguments, False, threading.Lock()
+        self.process = self._start()
+
+    def _start(self) -> subprocess.Popen[bytes]:
+        environment = os.environ | dict.fromkeys(THREAD_VARIABLES, "1")
+        environment["PYTHONPATH"] = os.pathsep.join(filter(None, sys.path))
+        command = [sys.executable, "-P", "-m", "cluster.local_worker", *self.arguments]
+        # In its own session, so that Ctrl-C reaches only the client, which then commits.
+        return subprocess.Popen(
+            command, stdin=subprocess.PIPE, stdout=2, env=environment, start_new_session=True
+        )
+
+    def serve(self, address: str) -> None:
+        """Point the worker at its scheduler, and start it again if it dies."""
+        for attempt in range(RESTARTS + 1):
+            with self.lock:
+                if self.stopped:
+                    return
+                process = self.process = self._start() if attempt else self.process
+            if process.stdin:
+                with suppress(BrokenPipeError), process.stdin:
+                    os.write(process.stdin.fileno(), f"{address}\n".encode())
+                    process.wait()
+
+    def stop(self) -> None:
+        with self.lock:
+            self.stopped = True
+            self.process.kill()  # tasks have no side effects
+            self.process.wait()
+
+
+@contextmanager
+def local_cluster(workers: int, threads: int = 1, preload: Sequence[str] = ()) -> Iterator[Client]:
+    """Each worker imports `preload` as it starts."""
+    with ExitStack() as stack:
+        processes = []
+        for name in range(workers):
+            processes.append(_WorkerProcess([str(name), str(threads), *preload]))
+            stack.callback(processes[-1].stop)
+
+        from distributed import Client, LocalCluster
+
+        from cluster.quiet import quieten_dask
+
+        stack.enter_context(quieten_dask())
+        options = {"dashboard": False, "dashboard_address": "127.0.0.1:0"}
+        cluster = LocalCluster(
+            n_workers=0, host="127.0.0.1", scheduler_kwargs=options, silence_logs=logging.CRITICAL
+        )
+        client = stack.enter_context(Client(stack.enter_context(cluster), set_as_default=False))
+        servers = [
+            threading.Thread(target=p.serve, args=[cluster.scheduler_address], daemon=True) for p in processes
+        ]
+        for process, server in zip(processes, servers, strict=True):
+            server.start()
+            stack.callback(process.stop)
+        while len(client.nthreads()) < workers:
+            servers[0].join(0.02)
+            if not all(server.is_alive() for server in servers):
+                raise RuntimeError("a local worker keeps failing as it starts; its output is above")
+        yield client

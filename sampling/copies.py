@@ -1,0 +1,98 @@
+"""Copies of a network in float32, float16 and int8, all in the one form that the kernels run.
+
+Between two products a kernel takes each element y of the product through
+
+    u = y * scale + offset         z - max(centre, 0)
+    e = max(u, floor)              h - max(centre, 0); the neuron fired if u > floor
+    d = u + lift                   z - centre
+    code = e * gain + shift        the next product's input
+
+and sums the powers of e and d. A cheap copy maps each neuron's likely range of h to codes from -128
+to 127, folds the steps into the next layer's rows, and rounds those with one scale for each column.
+The pilot's mean goes through the float32 weights, so rounding touches only the fluctuations.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from sampling.device import Device
+from sampling.pilot import PilotLayer
+from sampling.portable.library import Array
+
+SCALE, OFFSET, FLOOR, LIFT, GAIN, SHIFT = range(6)
+REACH = 4.0
+"""Codes cover this many standard deviations around the mean, and the pilot's highest value."""
+DEAD = -2.3
+"""The int8 copy leaves out neurons whose mean is this many standard deviations below zero."""
+
+
+@dataclass(frozen=True)
+class CopyLayer:
+    weights: Array | None
+    """(codes of the layer before, columns). The first layer's product is the design's business."""
+    constants: np.ndarray
+    """(6, columns), in the order of the names above."""
+    codes: int
+    """How many of the columns the next layer reads."""
+
+    @property
+    def columns(self) -> int:
+        return self.constants.shape[1]
+
+
+@dataclass(frozen=True)
+class Copy:
+    precision: str
+    layers: list[CopyLayer]
+
+
+def make_copy(
+    device: Device, pilot: Sequence[PilotLayer], precision: str, all_columns: bool, unsorted: Sequence[int]
+) -> Copy:
+    """With `all_columns`, neurons that are left out of the next product still get their statistics."""
+    layers: list[CopyLayer] = []
+    step = mean_code = np.empty(0)
+    for index, layer in enumerate(pilot):
+        width = len(layer.mean)
+        live = width
+        if precision == "int8" and index not in unsorted:
+            live = max(1, int(np.sum(layer.mean > DEAD * layer.deviation)))
+            live += -live % device.multiple
+        columns = width if all_columns or index == 0 else live
+        centre = np.maximum(layer.mean, 0)
+        constants = np.zeros((6, width))
+        constants[[SCALE, GAIN]] = 1
+        constants[OFFSET], constants[SHIFT] = layer.bias - centre, centre
+        constants[FLOOR], constants[LIFT] = -centre, centre - layer.mean
+        weights = layer.weights if index else None
+        if precision != "float32":
+            if index:
+                weights, scale = _round(device, layer.weights[: len(step), :columns], step, precision)
+                carried = device.fetch(device.array(mean_code) @ device.array(weights))
+                constants[SCALE, :columns] = scale
+                constants[OFFSET, :columns] = (layer.mean - centre)[:columns] - scale * carried
+            step, zero = _code_range(layer, precision)
+            constants[GAIN], constants[SHIFT] = 1 / step, (centre - zero) / step
+            step, mean_code = step[:live], ((layer.post_mean - zero) / step)[:live]
+        layers.append(CopyLayer(weights, np.ascontiguousarray(constants[:, :columns], np.float32), live))
+    return Copy(precision, layers)
+
+
+def _code_range(layer: PilotLayer, precision: str) -> tuple[np.ndarray, np.ndarray]:
+    """Each neuron's step between codes, and the activation that code 0 stands for."""
+    low = np.maximum(layer.mean - REACH * layer.deviation, 0)
+    high = np.maximum(layer.mean + REACH * layer.deviation, layer.highest)
+    step = np.maximum(np.maximum(high - low, layer.deviation), 1e-12) / 255
+    return step, low + 128 * step if precision == "int8" else layer.post_mean
+
+
+def _round(device: Device, weights: Array, step: np.ndarray, precision: str) -> tuple[Array, np.ndarray]:
+    xp = device.xp
+    folded = weights * device.array(step)[:, None]
+    scale = xp.amax(xp.abs(folded), axis=0) / 127 + 1e-30
+    levels = folded / scale
+    return device.array(xp.round(levels) if precision == "int8" else levels, precision), device.fetch(scale)

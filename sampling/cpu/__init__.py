@@ -1,0 +1,1 @@
+"""The CPU's kernels: onnxruntime's products with one numba pass between them."""

@@ -1,0 +1,45 @@
+"""The pass between two products: scale, ReLU, power sums and the next product's input, in one sweep."""
+
+from __future__ import annotations
+
+import numpy as np
+from numba import njit
+
+from sampling.copies import FLOOR, GAIN, LIFT, OFFSET, SCALE, SHIFT
+from sampling.cpu.lanes import LANES, accumulate, load, maximum, splat, store
+
+RUN = 32
+"""Rows summed in float32 before they go into float64. Long float32 sums of equal terms are biased."""
+
+
+@njit(nogil=True, cache=True)
+def rectify(
+    product: np.ndarray, constants: np.ndarray, codes: np.ndarray, weight: float, powers: np.ndarray
+) -> None:
+    """Add the weighted power sums of `product` (rows, columns) to `powers`, and write its `codes`.
+
+    `sampling.copies` defines the constants, and `sampling.moments` the rows of `powers`.
+    """
+    rows, columns = product.shape
+    higher = powers.shape[0] > 2
+    for start in range(0, rows, RUN):
+        for j in range(0, columns, LANES):
+            scale, offset = load(constants, SCALE, j), load(constants, OFFSET, j)
+            floor, lift = load(constants, FLOOR, j), load(constants, LIFT, j)
+            gain, shift = load(constants, GAIN, j), load(constants, SHIFT, j)
+            e1 = e2 = e3 = e4 = d1 = d2 = d3 = d4 = fired = splat(0.0)
+            for i in range(start, min(start + RUN, rows)):
+                u = load(product, i, j) * scale + offset
+                e = maximum(u, floor)
+                if j < codes.shape[1]:
+                    store(codes, i, j, e * gain + shift)
+                ee = e * e
+                e1, e2 = e1 + e, e2 + ee
+                if higher:
+                    d = u + lift
+                    dd = d * d
+                    e3, e4, fired = e3 + ee * e, e4 + ee * ee, fired + (u > floor)
+                    d1, d2, d3, d4 = d1 + d, d2 + dd, d3 + dd * d, d4 + dd * dd
+            sums = (e1, e2, e3, e4, d1, d2, d3, d4, fired)
+            for k in range(powers.shape[0]):
+                accumulate(powers, k, j, sums[k], weight)

@@ -1,0 +1,52 @@
+"""Single-threaded matrix products with packed weights, by onnxruntime."""
+
+from __future__ import annotations
+
+from functools import cache
+
+import llvmlite.binding
+import numpy as np
+import onnxruntime
+from onnx import TensorProto, helper, numpy_helper
+
+DOT_PRODUCT_FEATURES = ("avx512vnni", "avxvnni", "dotprod")
+
+
+class Product:
+    """``out = rows @ weights``: uint8 rows by int8 weights into int32, or all in float32."""
+
+    def __init__(self, weights: np.ndarray) -> None:
+        integer = weights.dtype == np.int8
+        kinds = (TensorProto.UINT8, TensorProto.INT32) if integer else (TensorProto.FLOAT,) * 2
+        graph = helper.make_graph(
+            [helper.make_node("MatMulInteger" if integer else "MatMul", ["rows", "weights"], ["out"])],
+            "product",
+            [helper.make_tensor_value_info("rows", kinds[0], [None, weights.shape[0]])],
+            [helper.make_tensor_value_info("out", kinds[1], [None, weights.shape[1]])],
+            [numpy_helper.from_array(weights, "weights")],
+        )
+        model = helper.make_model(graph, ir_version=9, opset_imports=[helper.make_opsetid("", 17)])
+        options = onnxruntime.SessionOptions()
+        options.intra_op_num_threads = 1
+        options.enable_cpu_mem_arena = False
+        options.log_severity_level = 3
+        self.session = onnxruntime.InferenceSession(
+            model.SerializeToString(), options, ["CPUExecutionProvider"]
+        )
+
+    def __call__(self, rows: np.ndarray, out: np.ndarray) -> None:
+        binding = self.session.io_binding()
+        binding.bind_cpu_input("rows", rows)
+        binding.bind_output("out", "cpu", 0, out.dtype, out.shape, out.ctypes.data)
+        self.session.run_with_iobinding(binding)
+
+
+@cache
+def int8_is_fast_and_exact() -> bool:
+    """Without dot-product instructions int8 is no faster than float32, and its pair sums can saturate."""
+    features = llvmlite.binding.get_host_cpu_features()
+    if not any(features.get(name) for name in DOT_PRODUCT_FEATURES):
+        return False
+    out = np.empty((16, 64), np.int32)
+    Product(np.full((64, 64), 127, np.int8))(np.full((16, 64), 255, np.uint8), out)
+    return bool((out == 64 * 127 * 255).all())

@@ -1,0 +1,73 @@
+"""What a kind of hardware must provide. Everything else about a block is shared."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, ClassVar, Protocol
+
+import numpy as np
+
+from sampling.portable.library import Array, Library
+
+if TYPE_CHECKING:
+    from sampling.copies import Copy
+
+
+@dataclass(frozen=True)
+class Pass:
+    """One trip of some rows of every batch through a copy of the network."""
+
+    first_layer: Array
+    """(batches, rows, width), before its bias."""
+    mirrored: bool
+    bounds: Sequence[int]
+    """Group g is batches ``bounds[g]`` to ``bounds[g + 1]``."""
+    weight: float
+    keep: Sequence[int]
+    """The layers whose centred pre-activations are wanted."""
+
+
+class Kernel(Protocol):
+    def add(self, trip: Pass, powers: Array) -> list[Array]:
+        """Add `trip.weight` times each group's centred power sums to `powers` (groups, rows, depth, width).
+
+        Returns a float32 (batches, points, columns) array for each layer of `trip.keep`.
+        """
+
+
+class Device(Library):
+    """An array library with forward kernels."""
+
+    kind: ClassVar[str]
+    multiple: ClassVar[int]
+    """Layers are padded to a multiple of this."""
+    out_of_memory: ClassVar[type[BaseException]] = MemoryError
+    hardware: str
+    costs: dict[str, float]
+    """The relative cost of a product in each usable precision, cheapest first and float32 last."""
+    tile_bytes: int
+    """The working memory to aim for."""
+
+    def kernel(self, copy: Copy) -> Kernel:
+        raise NotImplementedError
+
+    def zeros(self, shape: tuple[int, ...]) -> Array:
+        """A float64 array of zeros."""
+        return np.zeros(shape)
+
+    def take(self, array: Array, indices: Array) -> Array:
+        """``array[..., indices]``, C-contiguous."""
+        return np.take(array, indices, axis=-1)
+
+    def fetch(self, array: Array) -> np.ndarray:
+        return array
+
+    def convenient_rows(self, rows: float) -> int:
+        """A number of rows near `rows` that the kernels handle without waste."""
+        return round(rows)
+
+    def working(self) -> AbstractContextManager[object]:
+        """The context in which a thread uses this device."""
+        return nullcontext()

@@ -1,0 +1,60 @@
+"""Choosing a device by name, without importing what it does not need."""
+
+from __future__ import annotations
+
+import ctypes
+from functools import cache
+from importlib.util import find_spec
+from typing import TYPE_CHECKING
+
+from sampling.errors import UserError
+
+if TYPE_CHECKING:
+    from sampling.device import Device
+
+DEVICES = ("auto", "cpu", "cuda")
+
+
+@cache
+def gpu_count() -> int:
+    """The visible NVIDIA GPUs. It asks the driver, since importing torch takes seconds."""
+    count = ctypes.c_int(0)
+    try:
+        driver = ctypes.CDLL("libcuda.so.1")
+    except OSError:
+        return 0
+    return count.value if driver.cuInit(0) == 0 and driver.cuDeviceGetCount(ctypes.byref(count)) == 0 else 0
+
+
+def resolve(name: str) -> str:
+    """``cpu`` or ``cuda``: what `name` means on this machine."""
+    if name not in DEVICES:
+        raise UserError(f"unknown device {name!r}: use one of {', '.join(DEVICES)}")
+    if name == "cpu":
+        return "cpu"
+    installed = find_spec("torch") is not None and find_spec("triton") is not None
+    if installed and gpu_count():
+        return "cuda"
+    if name == "auto":
+        return "cpu"
+    if not gpu_count():
+        raise UserError(
+            "no NVIDIA GPU is visible: use --device cpu, or check the driver and CUDA_VISIBLE_DEVICES"
+        )
+    raise UserError('--device cuda needs torch and triton: install the extra, as in pip install ".[gpu]"')
+
+
+@cache
+def open_device(name: str, ordinal: int = 0) -> Device:
+    """With ``auto``, a GPU that torch cannot use or that fails its self-check gives way to the CPU."""
+    if resolve(name) == "cuda":
+        from sampling.gpu.device import open_gpu
+
+        try:
+            return open_gpu(ordinal % gpu_count())
+        except UserError:
+            if name == "cuda":
+                raise
+    from sampling.cpu.device import CpuDevice
+
+    return CpuDevice()

@@ -1,0 +1,94 @@
+"""Which copies of the network a block uses, and on how many rows.
+
+For any statistic g and any cheap copy of it, ``E[g] = E[g_cheap] + E[g - g_cheap]``. The cheapest rung
+runs on every row of a batch, and each dearer one corrects it on a prefix of those rows, down to
+float32. With variance V and cost C for each term, rows go in proportion to sqrt(V / C), and a given
+error costs (sum of sqrt(V C))^2 (Giles, multilevel Monte Carlo, 2008).
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+
+import numpy as np
+
+from sampling.copies import FLOOR, LIFT, Copy, make_copy
+from sampling.device import Device, Kernel, Pass
+from sampling.layout import PASS_WORK
+from sampling.pilot import PilotLayer
+from sampling.portable.designs import Design
+from sampling.portable.library import Array
+from sampling.spec import Spec
+
+TRIAL_POINTS = 256
+DESIGN_GAIN = {"kerdock": 2.3, "frames": 1.6, "whitened": 1.6}
+"""Roughly how much a design lowers the variance of the first term. It hardly helps the corrections."""
+
+
+@dataclass(frozen=True)
+class Rung:
+    precision: str
+    kernel: Kernel
+    rows: int
+    """It runs on this many leading rows of each batch."""
+
+
+@dataclass(frozen=True)
+class _Candidate:
+    precision: str
+    kernel: Kernel
+    cost: float
+    output: np.ndarray
+
+
+def build_ladder(
+    device: Device, pilot: Sequence[PilotLayer], spec: Spec, design: Design, rng: np.random.Generator
+) -> list[Rung]:
+    """The ladder that a trial on fresh points finds cheapest. For tiny networks that is float32 alone."""
+    first = pilot[0].weights
+    trial = (device.normal(rng, (TRIAL_POINTS, first.shape[0])) @ first)[None]
+    candidates = []
+    for precision in device.costs if spec.precision == "mixed" else ["float32"]:
+        copy = make_copy(device, pilot, precision, spec.stats != "means", spec.pair_layers)
+        kernel = device.kernel(copy)
+        output = _last_layer(device, kernel, copy, trial, len(pilot[-1].mean))
+        candidates.append(_Candidate(precision, kernel, _cost(device, copy, spec), output))
+
+    variance = float(pilot[-1].post_variance.sum()) / DESIGN_GAIN.get(spec.design, 1.0) + 1e-30
+    ladders = [candidates[start:] for start in reversed(range(len(candidates)))]
+    best = min(ladders, key=lambda ladder: _effort(ladder, variance))
+    shares = [math.sqrt(v / rung.cost) for v, rung in zip(_variances(best, variance), best, strict=True)]
+    rungs = [Rung(best[0].precision, best[0].kernel, design.rows)]
+    for candidate, share in zip(best[1:], shares[1:], strict=True):
+        above = rungs[-1].rows
+        rows = device.convenient_rows(max(design.rows * share / shares[0], above / 64))
+        rungs.append(Rung(candidate.precision, candidate.kernel, max(1, min(rows, above // 2))))
+    return rungs
+
+
+def _variances(ladder: Sequence[_Candidate], variance: float) -> list[float]:
+    return [variance, *(float((b.output - a.output).var(axis=0).sum()) for a, b in pairwise(ladder))]
+
+
+def _effort(ladder: Sequence[_Candidate], variance: float) -> float:
+    terms = zip(_variances(ladder, variance), ladder, strict=True)
+    return sum(math.sqrt(v * rung.cost) for v, rung in terms)
+
+
+def _cost(device: Device, copy: Copy, spec: Spec) -> float:
+    products = sum(2 * before.codes * after.columns for before, after in pairwise(copy.layers))
+    passes = PASS_WORK * sum(layer.columns for layer in copy.layers)
+    pairs = sum(8 * copy.layers[layer].columns ** 2 for layer in spec.pair_layers)
+    return products * device.costs[copy.precision] + passes + pairs * device.costs["float32"]
+
+
+def _last_layer(device: Device, kernel: Kernel, copy: Copy, first_layer: Array, width: int) -> np.ndarray:
+    """The last layer's activations, less a constant for each neuron."""
+    depth, constants = len(copy.layers), copy.layers[-1].constants
+    powers = device.zeros((1, 2, depth, max(layer.columns for layer in copy.layers)))
+    (centred,) = kernel.add(Pass(first_layer, False, [0, 1], 1.0, [depth - 1]), powers)
+    output = np.maximum(device.fetch(centred[0]) - constants[LIFT], constants[FLOOR])
+    return np.pad(output, ((0, 0), (0, width - output.shape[1])))

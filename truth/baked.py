@@ -1,0 +1,89 @@
+"""A bake's total as the arrays and attributes of a snapshot, and back."""
+
+from __future__ import annotations
+
+from dataclasses import asdict
+from typing import Any
+
+import numpy as np
+
+from sampling.closed_form import first_layer_cumulants, first_layer_slices
+from sampling.moments import ACTIVE, POST, PRE, Table, cumulants
+from sampling.network import Network
+from sampling.spec import FORMAT, Spec
+from sampling.sums import Sums
+from truth.errors import final_mse, is_calibrated, standard_errors
+from truth.snapshot import Contents, Snapshot
+from truth.total import Total
+from truth.variables import SLICES
+
+COUNTS = ("blocks", "batches", "exact_points", "degrees")
+
+
+def contents_of(total: Total, network: Network, provenance: dict[str, Any]) -> Contents:
+    """What readers want (values and errors), and what a later bake needs to go on (the sums)."""
+    spec, width = total.spec, total.sizes[1]
+    values, errors = cumulants(np, total.pooled().mean(), spec.pair_layers), standard_errors(total)
+    arrays = {"layer0_sampled": np.array([values["neuron"][0, 0, :width], errors["neuron"][0, 0, :width]])}
+
+    first = network.first_weights
+    exact = first_layer_cumulants(first, network.biases[0] if network.biases else None)
+    values["neuron"][:, 0, :width] = exact[: len(values["neuron"])]
+    errors["neuron"][:, 0] = 0
+    if 0 in spec.pair_layers:
+        values["pair"][:, 0, :width, :width], errors["pair"][:, 0] = first_layer_slices(first), 0
+    # A correction can push a rare neuron just outside what is possible; the nearest possible value is closer.
+    np.maximum(values["neuron"][:2], 0, out=values["neuron"][:2])
+    np.clip(values["neuron"][ACTIVE:], 0, 1, out=values["neuron"][ACTIVE:])
+    arrays |= _variables(values, total, "") | _variables(errors, total, "_se")
+
+    for name, part in total.parts.items():
+        arrays |= {f"{name}_{family}_moments": array for family, array in part.moments.items()}
+        arrays |= {f"{name}_{family}_scatter": array for family, array in part.scatter.items()}
+    arrays |= {f"round_{family}_scatter": array for family, array in total.round_scatter.items()}
+
+    noise, variance = final_mse(total), float(values["neuron"][1, -1, : total.sizes[-1]].mean())
+    attributes = {
+        "spec": asdict(spec),
+        "sampling_format": FORMAT,
+        "n_samples": total.samples,
+        "effective_samples": variance / noise if noise else float(total.samples),
+        "noise_floor": noise,
+        "avg_variance": variance,
+        "calibrated": bool(is_calibrated(total)),
+        "rounds": total.rounds,
+        "layers": list(range(network.depth)),
+        "pair_layers": list(spec.pair_layers),
+        "parts": {
+            name: {count: getattr(part, count) for count in COUNTS} for name, part in total.parts.items()
+        },
+    }
+    return Contents(total.blocks, arrays, attributes | provenance)
+
+
+def total_of(snapshot: Snapshot, sizes: tuple[int, ...]) -> Total:
+    def table(prefix: str, kind: str) -> Table:
+        names = {family: f"{prefix}_{family}_{kind}" for family in ("neuron", "pair")}
+        return {family: snapshot.read(name) for family, name in names.items() if name in snapshot.arrays}
+
+    parts = {
+        name: Sums(**counts, moments=table(name, "moments"), scatter=table(name, "scatter"))
+        for name, counts in snapshot.attributes["parts"].items()
+    }
+    return Total(sizes, Spec(**snapshot.attributes["spec"]), **parts, round_scatter=table("round", "scatter"))
+
+
+def _variables(table: Table, total: Total, suffix: str) -> dict[str, np.ndarray]:
+    absent = np.arange(max(total.sizes[1:])) >= np.array(total.sizes[1:])[:, None]
+    neuron = np.where(absent, np.nan, table["neuron"])
+    variables = {"means": neuron[0]}
+    if total.spec.stats != "means":
+        variables |= {
+            "post_cumulants": neuron[POST],
+            "pre_cumulants": neuron[PRE],
+            "p_active": neuron[ACTIVE],
+        }
+    if layers := list(total.spec.pair_layers):
+        outside = absent[layers, :, None] | absent[layers, None, :]
+        variables |= dict(zip(SLICES, np.where(outside, np.nan, table["pair"]), strict=True))
+    return {name + suffix: array for name, array in variables.items()}

@@ -1,0 +1,55 @@
+"""Zarr groups whose attributes carry the store's format version and their own checksum."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+from typing import Any
+
+from sampling.errors import UserError
+from truth.storage import Storage
+
+FORMAT = 1
+MARKER = "zarr.json"
+
+
+class DamagedError(UserError):
+    """Stored bytes are not what was written."""
+
+
+def marker_path(group: str) -> str:
+    return f"{group}/{MARKER}" if group else MARKER
+
+
+def encode_node(attributes: dict[str, Any]) -> bytes:
+    body = {"format": FORMAT, **attributes}
+    node = {
+        "zarr_format": 3,
+        "node_type": "group",
+        "attributes": {"mlptruth": body, "sha256": _checksum(body)},
+    }
+    return json.dumps(node, separators=(",", ":"), allow_nan=False).encode()
+
+
+def read_node(storage: Storage, group: str) -> dict[str, Any] | None:
+    """A group's attributes, or None if it has not been committed."""
+    data = storage.get(marker_path(group))
+    if data is None:
+        return None
+    try:
+        attributes = json.loads(data)["attributes"]
+        body = attributes["mlptruth"]
+        intact = attributes["sha256"] == _checksum(body)
+    except (ValueError, KeyError, TypeError):
+        intact = False
+    if not intact:
+        raise DamagedError(f"{storage.location}/{marker_path(group)} is damaged: bake again to repair it")
+    if body["format"] > FORMAT:
+        raise UserError(
+            f"{storage.location} has format {body['format']}, newer than {FORMAT}: upgrade mlptruth"
+        )
+    return body
+
+
+def _checksum(body: dict[str, Any]) -> str:
+    return hashlib.sha256(json.dumps(body, sort_keys=True).encode()).hexdigest()

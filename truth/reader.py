@@ -1,0 +1,80 @@
+"""`truth.open`: a store as a mapping from network names to lazily read datasets."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator, Mapping
+from typing import TYPE_CHECKING, Any
+
+from sampling.errors import UserError
+from sampling.network import Network
+from truth.snapshot import Snapshot
+from truth.store import Store
+
+if TYPE_CHECKING:
+    import xarray
+
+PICKS = ("design", "precision", "stats", "replicate", "key")
+
+
+class NotBakedError(KeyError, UserError):
+    """The store has no such reference."""
+
+    __str__ = UserError.__str__
+
+
+class References(Mapping[str, "xarray.Dataset"]):
+    """The networks of a store that have truth. Each look-up sees the snapshots that are current then."""
+
+    def __init__(self, store: Store, picks: Mapping[str, Any]) -> None:
+        if unknown := set(picks) - set(PICKS):
+            raise UserError(f"cannot pick by {min(unknown)!r}: use {', '.join(PICKS)}")
+        self.store, self.picks = store, {name: value for name, value in picks.items() if value is not None}
+
+    def pick(self, **picks: Any) -> References:
+        """Only the specs with this `design`, `precision`, `stats`, `replicate` or `key`."""
+        return References(self.store, self.picks | picks)
+
+    def snapshots(self, name: str) -> list[Snapshot]:
+        """The current snapshot of each of a network's picked specs, the most precise first."""
+        found = []
+        for key in self.store.keys(name):
+            if snapshot := self.store.latest(name, key):
+                settings = {**snapshot.attributes.get("spec", {}), "key": key}
+                if all(settings.get(pick) == value for pick, value in self.picks.items()):
+                    found.append(snapshot)
+        return sorted(found, key=lambda snapshot: snapshot.attributes["noise_floor"])
+
+    def network(self, name: str) -> Network:
+        return self.store.network(name)
+
+    def __getitem__(self, name: str) -> xarray.Dataset:
+        from truth.dataset import dataset_of
+
+        if name not in self:
+            picked = "".join(f" with {pick} {value}" for pick, value in self.picks.items())
+            raise NotBakedError(
+                f"{self.store.storage.location} has no truth for {name}{picked}: see mlptruth info"
+            )
+        return dataset_of(name, self.store.record(name), self.snapshots(name))
+
+    def __contains__(self, name: object) -> bool:
+        return isinstance(name, str) and self.store.is_name(name) and bool(self.snapshots(name))
+
+    def __iter__(self) -> Iterator[str]:
+        return (name for name in self.store.names() if name in self)
+
+    def __len__(self) -> int:
+        return sum(1 for _ in self)
+
+    def __repr__(self) -> str:
+        return f"<truth at {self.store.storage.location}: {len(self.store.names())} networks>"
+
+
+def open(location: str | os.PathLike[str], **picks: Any) -> References:
+    """Open a store for reading.
+
+    Where a network was baked under several specs, each layer of each variable comes from the most
+    precise one that has it. Narrow the choice with `design`, `precision`, `stats` or `replicate`.
+    """
+    return References(Store.open(location), picks)

@@ -1,0 +1,123 @@
+"""A group of arrays that is written once and checked whenever it is read.
+
+Each array is one shard file with a chunk for each layer. The group's ``zarr.json`` holds a digest of
+every chunk's values. It is written last, and is the commit.
+"""
+
+from __future__ import annotations
+
+import hashlib
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from sampling.errors import UserError
+from truth.nodes import DamagedError, encode_node, marker_path, read_node
+from truth.storage import Storage
+from truth.variables import DIMENSIONS, ORDERED
+
+if TYPE_CHECKING:
+    from zarr import Array
+
+
+class SnapshotGoneError(UserError):
+    """A running bake pruned the snapshot that a reader had opened."""
+
+
+@dataclass(frozen=True)
+class Contents:
+    count: int
+    """Among a spec's snapshots the largest count is the current one: blocks, for a bake."""
+    arrays: dict[str, np.ndarray]
+    attributes: dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    storage: Storage = field(repr=False)
+    path: str
+    attributes: dict[str, Any] = field(repr=False)
+    _opened: dict[str, Array] = field(default_factory=dict, repr=False, compare=False)
+
+    @classmethod
+    def open(cls, storage: Storage, path: str) -> Snapshot | None:
+        attributes = read_node(storage, path)
+        return None if attributes is None else cls(storage, path, attributes)
+
+    @classmethod
+    def write(cls, storage: Storage, path: str, contents: Contents) -> Snapshot:
+        described = {}
+        files = {}
+        for name, array in contents.arrays.items():
+            digests = [_digest(chunk) for chunk in np.moveaxis(array, _chunk_axis(name), 0)]
+            described[name] = {"shape": list(array.shape), "digests": digests}
+            files |= {f"{path}/{name}/{key}": data for key, data in _encode(name, array)}
+        storage.put(files)
+        attributes = contents.attributes | {
+            "count": contents.count,
+            "committed": time.time(),
+            "arrays": described,
+        }
+        storage.put({marker_path(path): encode_node(attributes)})
+        return cls(storage, path, attributes)
+
+    @property
+    def arrays(self) -> dict[str, dict[str, Any]]:
+        return self.attributes["arrays"]
+
+    def read(self, name: str, chunks: slice = slice(None)) -> np.ndarray:
+        """An array, or a run of its chunks (for a variable, its layers)."""
+        import zarr
+
+        axis, expected = _chunk_axis(name), self.arrays[name]["digests"][chunks]
+        try:
+            if name not in self._opened:
+                self._opened[name] = zarr.open_array(
+                    self.storage.zarr(), path=f"{self.path}/{name}", mode="r", zarr_format=3
+                )
+            values = np.asarray(self._opened[name][(slice(None),) * axis + (chunks,)])
+            if [_digest(chunk) for chunk in np.moveaxis(values, axis, 0)] == expected:
+                return values
+            cause = "its values are not those that were committed"
+        except Exception as error:  # damaged metadata or a cut shard can fail anywhere in zarr
+            cause = " ".join(str(error).split())[:120] or type(error).__name__
+        where = f"{self.storage.location}/{self.path}"
+        if self.storage.get(marker_path(self.path)) is None:
+            raise SnapshotGoneError(f"{where} has been replaced by a newer snapshot: open the store again")
+        raise DamagedError(f"{where}/{name} is damaged ({cause}): bake again to repair it")
+
+    def check(self) -> None:
+        for name in self.arrays:
+            self.read(name)
+
+
+def _chunk_axis(name: str) -> int:
+    return 1 if DIMENSIONS.get(name) == ORDERED else 0
+
+
+def _digest(chunk: np.ndarray) -> str:
+    return hashlib.sha256(np.ascontiguousarray(chunk).data).hexdigest()[:16]
+
+
+def _encode(name: str, array: np.ndarray) -> Iterator[tuple[str, bytes]]:
+    """An array's files. Sampled floats do not compress."""
+    import zarr
+
+    files: dict[str, Any] = {}
+    axis = _chunk_axis(name)
+    zarr.create_array(
+        zarr.storage.MemoryStore(files),
+        shape=array.shape,
+        dtype=array.dtype,
+        shards=array.shape,
+        chunks=(*array.shape[:axis], 1, *array.shape[axis + 1 :]),
+        compressors=zarr.codecs.Crc32cCodec(),
+        fill_value=np.nan,
+        chunk_key_encoding={"name": "default", "separator": "."},
+        dimension_names=DIMENSIONS.get(name),
+        config={"write_empty_chunks": True},
+    )[...] = array
+    return ((key, buffer.to_bytes()) for key, buffer in files.items())

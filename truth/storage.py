@@ -1,0 +1,118 @@
+"""Where a store's files live. Paths are relative to the store's root, with ``/`` between names."""
+
+from __future__ import annotations
+
+import os
+import secrets
+import shutil
+from collections.abc import Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Protocol
+
+from sampling.errors import UserError
+
+if TYPE_CHECKING:
+    from zarr.abc.store import Store
+
+
+class Storage(Protocol):
+    location: str
+
+    def get(self, path: str) -> bytes | None:
+        """A file's bytes, or None if it does not exist."""
+
+    def children(self, path: str) -> list[str]:
+        """The names in a folder, in no order; none if it does not exist."""
+
+    def put(self, files: Mapping[str, bytes]) -> None:
+        """Write files. Each appears whole or not at all, and all survive a power cut once this returns."""
+
+    def delete(self, path: str) -> None:
+        """Remove a file or a folder, if it is there."""
+
+    def modified(self, path: str) -> float:
+        """When something was last written in a folder, in seconds since the epoch."""
+
+    def check_writable(self) -> None:
+        """Refuse a place that cannot take a store, leaving nothing behind."""
+
+    def zarr(self) -> Store:
+        """The same files for zarr to read."""
+
+
+def open_storage(location: str | os.PathLike[str]) -> Storage:
+    if "://" in str(location):
+        raise UserError(f"cannot open {location}: give a local path")
+    return LocalStorage(Path(location).expanduser())
+
+
+class LocalStorage:
+    def __init__(self, root: Path) -> None:
+        self.root, self.location = root.absolute(), str(root)
+
+    def get(self, path: str) -> bytes | None:
+        try:
+            return (self.root / path).read_bytes()
+        except (FileNotFoundError, NotADirectoryError):
+            return None
+
+    def children(self, path: str) -> list[str]:
+        try:
+            return [entry.name for entry in os.scandir(self.root / path)]
+        except (FileNotFoundError, NotADirectoryError):
+            return []
+
+    def put(self, files: Mapping[str, bytes]) -> None:
+        changed: set[Path] = set()
+        for path, data in files.items():
+            target = self.root / path
+            changed |= {target.parent, *(folder.parent for folder in target.parents if not folder.exists())}
+            target.parent.mkdir(parents=True, exist_ok=True)
+            partial = target.with_name(f".{secrets.token_hex(4)}.partial")
+            try:
+                with partial.open("wb") as file:
+                    file.write(data)
+                    file.flush()
+                    os.fsync(file.fileno())
+                partial.replace(target)
+            finally:
+                partial.unlink(missing_ok=True)
+        for folder in sorted(changed) if os.name == "posix" else ():
+            descriptor = os.open(folder, os.O_RDONLY)
+            try:
+                os.fsync(descriptor)
+            finally:
+                os.close(descriptor)
+
+    def delete(self, path: str) -> None:
+        target = self.root / path
+        if target.is_dir():
+            shutil.rmtree(target, ignore_errors=True)  # another writer may be pruning it too
+        else:
+            target.unlink(missing_ok=True)
+
+    def modified(self, path: str) -> float:
+        try:
+            return (self.root / path).stat().st_mtime
+        except FileNotFoundError:
+            return 0.0
+
+    def check_writable(self) -> None:
+        nearest = next(path for path in (self.root, *self.root.parents) if os.path.lexists(path))
+        if not nearest.is_dir():
+            raise UserError(
+                f"cannot write to {self.location}: {nearest} is not a folder; choose another path"
+            )
+        probe = nearest / f".{secrets.token_hex(4)}.partial"
+        try:
+            probe.touch()
+        except OSError as error:
+            raise UserError(
+                f"cannot write to {self.location}: {error.strerror}; choose another path"
+            ) from None
+        probe.unlink()
+
+    def zarr(self) -> Store:
+        from zarr.storage import LocalStore
+
+        return LocalStore(self.root, read_only=True)
