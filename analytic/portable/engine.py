@@ -1,0 +1,155 @@
+"""The loop over layers."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+
+from sampling.portable.namespace import Array, Namespace
+from sampling.portable.strassen import Products
+
+from .birth import give_birth
+from .closure import close
+from .compression import compress
+from .guard import damp, trust
+from .head import Advice, Head, advise, shift_post, shift_pre
+from .linear import inverse_root, transport
+from .readouts import Legs, all_legs
+from .rectifier import rectify, rectify_pairs
+from .settings import Constants, Settings
+from .sources import Source, push, read
+from .state import Carried, Fourth, Layout, Post, Pre, Step
+from .taps import tap
+
+_TILT_LIMIT = 3.0
+"""The folds expand around z_i = 0, which is |a| standard deviations away; past this they stop growing."""
+
+
+@dataclass(frozen=True)
+class Engine:
+    """Everything that decides the result. Layers past the end of `constants` use its last entry."""
+
+    settings: Settings
+    constants: Sequence[Constants] = (Constants(),)
+    head: Head | None = None
+
+
+class Hooks:
+    """Subclass this to look at, or replace, the engine's values. They are in the units of ``pre.frame``."""
+
+    def before(self, pre: Pre, legs: Callable[[], Sequence[Legs]]) -> Pre:
+        """Called just before the rectifier. ``legs()`` computes every source's legs, newest first."""
+        return pre
+
+    def mean(self, pre: Pre, mean: Array) -> Array:
+        """Called with the mean of h. Whatever is returned goes on, with the central moments unchanged."""
+        return mean
+
+
+@dataclass(frozen=True)
+class Layer:
+    """One layer's results, in the order and units of ``pre.frame``."""
+
+    pre: Pre
+    post: Post
+    weights: Array
+    """(in, out), with the rows in the previous layer's frame."""
+    radial: float
+    """The factor that turns this layer's means into those for Gaussian input."""
+    trust: float
+    """Below 1 where the higher terms were damped."""
+    taps: Array | None
+
+    def in_network_order(self, xp: Namespace, values: Array) -> Array:
+        """An array with a row for each neuron, back in the network's order."""
+        order = self.pre.frame.order
+        return values if order is None else xp.take(values, xp.argsort(order))
+
+    def means(self, xp: Namespace) -> Array:
+        """E[h] in the network's order, still to be multiplied by ``pre.frame.scale``, a float64."""
+        unit = self.pre.frame.unit
+        return self.in_network_order(
+            xp, self.post.mean * (self.radial if unit is None else unit * self.radial)
+        )
+
+
+def run(
+    xp: Namespace,
+    weights: Sequence[Array],
+    engine: Engine,
+    *,
+    hooks: Hooks | None = None,
+    taps: bool = False,
+    layouts: Sequence[Layout] | None = None,
+    multiply: Products | None = None,
+) -> Iterator[Layer]:
+    """Yield each layer in turn.
+
+    With `layouts` the shapes are fixed and nothing is read back from the device; weights must then be at
+    He scale, and nothing is damped.
+    """
+    settings, depth, inputs = engine.settings, len(weights), len(weights[0])
+    multiply = multiply or Products(xp, levels=5 if xp.billed else 0)
+    taps = taps or engine.head is not None
+    radial = mean_radius(inputs) if settings.sphere else 1.0
+    kappa = -6 / (inputs + 2) if settings.sphere else 0.0
+    carried = Carried(None, xp.zeros(inputs), xp.zeros(inputs) + 1.0, None, Fourth(kappa))
+    sources: Sequence[Source] = ()
+    advice = Advice({})
+    for layer, matrix in enumerate(weights):
+        constants = engine.constants[min(layer, len(engine.constants) - 1)]
+        step, last = Step(xp, multiply, settings, constants, layer, depth), layer == depth - 1
+        complete = not last or taps or hooks is not None
+        linear = transport(step, carried, matrix, layouts[layer] if layouts else None, complete)
+        pre, layout, legs, reading, r, factor = linear.pre, linear.pre.frame.layout, None, None, None, 1.0
+        if sources:
+            newest, legs = push(step, sources[0], linear.weights, layout, last)
+            sources, r = [newest, *sources[1:]], _tilt(step, pre)
+            reading = read(step, sources, legs, layout, r, complete)
+        if settings.third_order:
+            pre = close(step, carried, linear, reading, r)
+            factor = trust(step, pre) if settings.guarded and not layouts else 1.0
+            pre = damp(pre, factor)
+        tapped = tap(step, pre) if taps else None
+        if engine.head is not None:
+            advice = advise(xp, engine.head, pre, tapped, linear.weights, advice)
+            pre = shift_pre(pre, advice.shifts)
+        if hooks is not None:
+            pre = hooks.before(pre, functools.partial(all_legs, step, sources, legs))
+        post = rectify(step, pre)
+        shifted = shift_post(xp, post, advice.shifts) if advice.shifts else post
+        mean = shifted.mean if hooks is None else hooks.mean(pre, shifted.mean)
+        yield Layer(pre, replace(shifted, mean=mean), linear.weights, radial, factor, tapped)
+        if last:
+            return
+
+        post = replace(shifted, mean=post.mean)
+        pairs = rectify_pairs(step, pre, post)
+        carried = Carried(pre.frame, mean, post.variance, None, pairs.fourth)
+        if settings.third_order:
+            birth = give_birth(step, pre, post, pairs, advice.shifts)
+            carried = replace(carried, trace=birth.trace, whole_trace=birth.whole_trace)
+            older = compress(step, sources, reading, len(mean)) if reading else ()
+            source = (
+                birth.source
+                if factor == 1
+                else replace(birth.source, gain=birth.source.gain * factor ** (1 / 3))
+            )
+            sources = [source, *older]
+        covariance = xp.with_diagonal(pairs.cov * 1.0, post.variance[: layout.kept])
+        carried = replace(carried, covariance=covariance)
+
+
+def mean_radius(dimension: int) -> float:
+    """E[chi_n] / sqrt(n)."""
+    return math.exp(math.lgamma((dimension + 1) / 2) - math.lgamma(dimension / 2)) * math.sqrt(2 / dimension)
+
+
+def _tilt(step: Step, pre: Pre) -> Array:
+    """r = -a / sigma, for the rows that are read."""
+    rows = pre.frame.layout.rows
+    inverse = inverse_root(step.xp, pre.variance[rows])
+    a = pre.mean[rows] * inverse
+    return (step.xp.clip(a, -_TILT_LIMIT, _TILT_LIMIT) if step.settings.tilted else a) * -inverse

@@ -1,0 +1,105 @@
+"""A small network inside the loop: from a neuron's taps to shifts of its cumulants, slopes and source."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+
+from sampling.portable.namespace import Array, Namespace
+
+from .linear import inverse_root
+from .state import Post, Pre
+
+SHIFTS = {
+    "variance": (1e-3, 2),
+    "k3": (1e-2, 3),
+    "k4": (2e-2, 4),
+    "k21_rows": (1e-1, 0),
+    "mean": (1e-4, 1),
+    "post_variance": (3e-4, 2),
+    "slope1": (1e-3, 0),
+    "slope2": (1e-2, -1),
+    "slope3": (3e-2, -2),
+    "gain": (1e-2, 0),
+    "leg": (3e-2, 0),
+    "d": (5e-2, -1),
+    "y": (2e-2, 1),
+    "f": (5e-2, 3),
+    "trace": (3e-4, 1),
+}
+"""For each output, its typical size at width 1024 and its power of sigma."""
+MESSAGES = 4
+"""Outputs that go to the next layer's head through W, and as many again through its square."""
+
+
+@dataclass(frozen=True)
+class Head:
+    """out = (tanh(tanh(x A + a_layer) B + b_layer) * (x C + c_layer)) D, for standardised inputs x.
+
+    What the engine misses is nearly linear in the small taps, with coefficients that depend on a: hence
+    the product of a gate and a linear map.
+    """
+
+    center: Array
+    inverse_spread: Array
+    """Of the taps, (layers, taps)."""
+    first: Array
+    second: Array
+    linear: Array
+    biases: Array
+    """(layers, 3, hidden)."""
+    out: Array
+
+
+@dataclass(frozen=True)
+class Advice:
+    shifts: Mapping[str, Array]
+    messages: Array | None = None
+
+
+def advise(xp: Namespace, head: Head, pre: Pre, taps: Array, weights: Array, previous: Advice) -> Advice:
+    """The head's outputs for one layer, in the engine's units."""
+    layer, width = pre.frame.layer, len(taps)
+    inputs = xp.clip((taps - head.center[layer]) * head.inverse_spread[layer], -6.0, 6.0)
+    if previous.messages is None:
+        inputs = xp.concatenate([inputs, xp.zeros(width, 2 * MESSAGES)], 1)
+    else:
+        odd, even = previous.messages[:MESSAGES] @ weights, previous.messages[MESSAGES:] @ (weights * weights)
+        inputs = xp.concatenate([inputs, odd.T, even.T], 1)
+    biases = head.biases[layer]
+    gate = xp.tanh(xp.tanh(inputs @ head.first + biases[0]) @ head.second + biases[1])
+    outputs = ((gate * (inputs @ head.linear + biases[2])) @ head.out).T
+
+    # A saturated neuron is exactly zero or linear, so it needs no shift; only its variance passes on.
+    outputs, spread = outputs * xp.sqrt(taps[:, 1] + 1e-12), outputs[0] * pre.variance
+    inverse = inverse_root(xp, pre.variance)
+    sigma, variance = pre.variance * inverse, pre.variance
+    powers = {
+        -2: inverse * inverse,
+        -1: inverse,
+        1: sigma,
+        2: variance,
+        3: sigma * variance,
+        4: variance * variance,
+    }
+    shifts = {"variance": spread * SHIFTS["variance"][0]}
+    for row, (name, (size, power)) in enumerate(SHIFTS.items()):
+        if row:
+            shifts[name] = outputs[row] * size * powers[power] if power else outputs[row] * size
+    return Advice(shifts, outputs[len(SHIFTS) :])
+
+
+def shift_pre(pre: Pre, shifts: Mapping[str, Array]) -> Pre:
+    k21 = pre.k21 * (1 + shifts["k21_rows"][: pre.frame.layout.kept, None])
+    return replace(
+        pre, k21=k21, **{name: getattr(pre, name) + shifts[name] for name in ("variance", "k3", "k4")}
+    )
+
+
+def shift_post(xp: Namespace, post: Post, shifts: Mapping[str, Array]) -> Post:
+    return replace(
+        post,
+        mean=xp.maximum(post.mean + shifts["mean"], 0.0),
+        variance=xp.maximum(post.variance + shifts["post_variance"], 0.0),
+        slopes=(post.slopes[0], *(post.slopes[k] + shifts[f"slope{k}"] for k in (1, 2, 3))),
+    )

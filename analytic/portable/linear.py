@@ -1,0 +1,106 @@
+"""The linear step: means and covariances through the weights, and the cuts that follow from them."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+
+from sampling.portable.namespace import Array, Namespace
+
+from .settings import Cuts
+from .state import Carried, Frame, Layout, Pre, Step
+
+_SPREAD = 16.0
+"""Neurons are rescaled when their sizes differ from one, or from each other, by more than this factor."""
+
+
+@dataclass(frozen=True)
+class Linear:
+    """A layer's Gaussian part, and its (in, out) weights with both sides in the engine's order and units."""
+
+    pre: Pre
+    weights: Array
+
+
+def transport(step: Step, carried: Carried, weights: Array, layout: Layout | None, complete: bool) -> Linear:
+    """m = W^T mu and S = W^T C W. Unless `complete`, only the diagonal of S is found."""
+    xp, before, unit = step.xp, carried.frame, None
+    scale = before.scale if before else 1.0
+    if before and before.order is not None:
+        weights = xp.take(weights, before.order)
+    if before and before.unit is not None:
+        weights = weights * before.unit[:, None]
+    if step.settings.guarded and layout is None:
+        weights, unit, factor = _balance(xp, carried, weights)
+        scale *= factor
+
+    kept = len(weights) if carried.covariance is None else len(carried.covariance)
+    head = weights[:kept]
+    half = head if carried.covariance is None else step.multiply(carried.covariance, head)
+    mean, variance = carried.mean @ weights, xp.dot(head, half, axis=0)
+    if kept < len(weights):
+        tail = weights[kept:]
+        variance = variance + carried.variance[kept:] @ (tail * tail)
+    if step.settings.guarded or not step.settings.third_order:
+        variance = xp.maximum(variance, 0.0)
+
+    width, order = len(mean), None
+    if step.settings.cuts is None:
+        layout = Layout(width, width, slice(0, width), slice(0, width))
+    else:
+        deadness = xp.constant(mean * -inverse_root(xp, variance))
+        order = xp.argsort(deadness)
+        layout = layout or choose_layout(step, step.settings.cuts, xp.take(deadness, order))
+        mean, variance, weights = xp.take(mean, order), xp.take(variance, order), xp.take(weights, order, 1)
+        unit = None if unit is None else xp.take(unit, order)
+    cov = None
+    if complete:
+        half = half if order is None else xp.take(half, order[: layout.kept], 1)
+        cov = xp.with_diagonal(step.multiply.symmetric(weights[:kept, : layout.kept].T, half), 0.0)
+    return Linear(Pre(Frame(step.layer, layout, order, unit, scale), mean, variance, cov), weights)
+
+
+def inverse_root(xp: Namespace, variance: Array) -> Array:
+    """1 / sigma, kept finite where a neuron has no variance."""
+    return 1 / xp.sqrt(variance + (1e-40 if xp.dtype_name == "float64" else 1e-12))
+
+
+def choose_layout(step: Step, cuts: Cuts, deadness: Array) -> Layout:
+    """Count the neurons inside each bound, from -a in rising order; rounded, so that shapes repeat."""
+    width, progress = len(deadness), step.layer / max(step.depth - 1, 1)
+    granule = 2 ** max(0, width.bit_length() - 5)
+    bounds = [
+        sign * (early if early == late else early + (late - early) * progress)
+        for sign, (early, late) in zip(
+            (1, 1, -1, 1, -1),
+            (cuts.kept, cuts.live, cuts.births, cuts.rows_below, cuts.rows_above),
+            strict=True,
+        )
+    ]
+    kept, live, linear, below, above = step.xp.lib.searchsorted(deadness, step.xp.array(bounds)).tolist()
+
+    def rounded(count: int, limit: int) -> int:
+        return min(limit, granule * max(1, round(count / granule)))
+
+    live = rounded(live, width)
+    rows = rounded(below - above, width)
+    first = min(max(0, (below + above - rows) // 2), width - rows)
+    kept = min(width, granule * math.ceil(max(rounded(kept, width), live, first + rows) / granule))
+    return Layout(kept, live, slice(live - rounded(live - linear, live), live), slice(first, first + rows))
+
+
+def _balance(xp: Namespace, carried: Carried, weights: Array) -> tuple[Array, Array | None, float]:
+    """Weights that keep every neuron near size one, with the units that undo it. He weights are left alone.
+
+    The rectifier commutes with positive scaling, so this changes no mean.
+    """
+    sizes = xp.constant(xp.sqrt((carried.variance + carried.mean * carried.mean) @ (weights * weights)))
+    largest = float(xp.lib.max(sizes))
+    if not 0 < largest < math.inf:
+        return weights, None, 1.0
+    if float(xp.sum(sizes * (sizes < largest / _SPREAD))) > 0:
+        unit = xp.maximum(sizes / largest, 1e-18)
+        return weights / (unit * largest), unit, largest
+    if 1 / _SPREAD < largest < _SPREAD:
+        return weights, None, 1.0
+    return weights / largest, None, largest

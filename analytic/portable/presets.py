@@ -1,0 +1,83 @@
+"""The named settings of the engine, and the entry point that a submission calls."""
+
+from __future__ import annotations
+
+import functools
+import json
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from sampling.portable.namespace import Array, Namespace
+
+from .engine import Engine, run
+from .settings import UNBOUNDED, Compression, Constants, Cuts, Settings
+
+# Yoo's table of the memoryless law's multiple, fitted at width 1024 for h of second moment one.
+_YOO_LAW = (17.99, 15.39, 13.45, 13.2, 11.94, 10.89, 8.8, 7.87, 7.47, 7.55, 7.31, 6.91, 8.21, 6.69, 6.87)
+
+_TILTED = Settings(
+    residual_rank=0, exact_residual=False, chain_ages=((0, math.inf),), tilted=True, trace=True, guarded=True
+)
+_DEFAULT = replace(
+    _TILTED,
+    cuts=Cuts((3.0, 3.0), (1.9, 1.9), (2.2, 2.2), (2.3, 2.3), (2.3, 2.3)),
+    compression=Compression(age=5, rank=0.3125),
+)
+
+PRESETS = {
+    "covariance": Engine(Settings(third_order=False, sphere=False, higher_terms=False, guarded=True)),
+    "k3-simple": Engine(
+        Settings(
+            sphere=False,
+            fourth_order="arc",
+            higher_terms=False,
+            residual_rank=None,
+            star_ages=0,
+            chain_ages=(),
+        )
+    ),
+    "recipe": Engine(Settings()),
+    "yoo": Engine(
+        Settings(
+            sphere=False,
+            fourth_order="memoryless",
+            residual_rank=4,
+            exact_residual=False,
+            chain_ages=(),
+            cuts=Cuts((3.0, 3.0), (2.0, 2.0), UNBOUNDED, (3.0, 3.0), (3.0, 3.0)),
+            compression=Compression(age=6, rank=0.25),
+            guarded=True,
+        ),
+        [Constants(hub=0.0, memoryless=1.024 * multiple) for multiple in _YOO_LAW],
+    ),
+    "accurate": Engine(replace(_TILTED, residual_rank=2), [Constants(chain=0.9, k4_isotropic=0.9)]),
+    "default": Engine(_DEFAULT, [Constants(chain=0.9, k4_isotropic=0.9)]),
+}
+
+
+@functools.cache
+def load(name: str) -> Any:
+    """Read the preset's fitted values once."""
+    if name not in PRESETS:
+        raise ValueError(f"there is no preset {name!r}: use one of {', '.join(PRESETS)}")
+    path = Path(__file__).with_name(f"{name}.json")
+    return json.loads(path.read_text(encoding="utf-8")) if path.exists() else None
+
+
+def engine_for(xp: Namespace, name: str, sizes: Sequence[int]) -> Engine:
+    """The preset's engine for a network with these sizes: the input's dimension, then each layer's width."""
+    load(name)
+    return PRESETS[name]
+
+
+def sizes_of(weights: Sequence[Array]) -> list[int]:
+    return [weights[0].shape[0], *(matrix.shape[1] for matrix in weights)]
+
+
+def estimate(xp: Namespace, weights: Sequence[Array], name: str = "default") -> Array:
+    """Every layer's means, (depth, width), from (in, out) matrices of one width."""
+    layers = run(xp, weights, engine_for(xp, name, sizes_of(weights)))
+    return xp.stack([layer.means(xp) * layer.pre.frame.scale for layer in layers])

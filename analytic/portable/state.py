@@ -1,0 +1,107 @@
+"""What passes between the steps of a layer. Vectors and matrices are in the order and units of a `Frame`."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from sampling.portable.namespace import Array, Namespace
+from sampling.portable.strassen import Products
+
+from .settings import Constants, Settings
+
+
+@dataclass(frozen=True)
+class Step:
+    """What every step of one layer works with."""
+
+    xp: Namespace
+    multiply: Products
+    settings: Settings
+    constants: Constants
+    layer: int
+    depth: int
+
+
+@dataclass(frozen=True)
+class Layout:
+    """The cuts of one layer, as positions among its neurons sorted by falling a. See `Cuts`."""
+
+    kept: int
+    live: int
+    births: slice
+    rows: slice
+
+
+@dataclass(frozen=True)
+class Frame:
+    """How the engine's arrays map to the network's neurons.
+
+    Position p holds neuron ``order[p]``, and its true value is ``scale * unit[p]`` times the engine's.
+    `order` and `unit` are None where they change nothing. Matrices cover the first ``layout.kept`` positions.
+    """
+
+    layer: int
+    layout: Layout
+    order: Array | None = None
+    unit: Array | None = None
+    scale: float = 1.0
+
+
+@dataclass(frozen=True)
+class Pre:
+    """The cumulants of z just before the rectifier. The slices have zero diagonals; None stands for zero."""
+
+    frame: Frame
+    mean: Array
+    variance: Array
+    cov: Array
+    k3: Array = None
+    k4: Array = None
+    k21: Array = None
+    """With the folds, k21 + r_i k31 / 3 for the part of k31 that the sources hold; r = -mean / variance."""
+    k31: Array = None
+    """The part that is not folded."""
+    k22: Array = None
+    trace: Array = None
+    """The vector U of the third cumulant's part 3 Sym(U x S), which no source holds."""
+    parts: Mapping[str, Array] = field(default_factory=dict)
+    """Terms of k3 and k4, by name, for the taps."""
+
+
+@dataclass(frozen=True)
+class Post:
+    """The cumulants of h, and the slopes that carried them through the rectifier."""
+
+    mean: Array
+    variance: Array
+    k3: Array
+    k4: Array
+    wick: tuple[Array, ...]
+    """w0 to w6: the mean's derivatives for a Gaussian z."""
+    slopes: tuple[Array, ...]
+    """V0 to V3: the same, with the k3 and k4 terms. V1 is the gain."""
+
+
+@dataclass(frozen=True)
+class Fourth:
+    """The carried fourth cumulant: kappa, or the memoryless law's diagonal and its multiple of C."""
+
+    kappa: Array | float
+    diagonal: Array | None = None
+    multiple: Array | float = 0.0
+
+
+@dataclass(frozen=True)
+class Carried:
+    """What one layer hands to the next, besides its sources. No covariance stands for the identity."""
+
+    frame: Frame | None
+    mean: Array
+    variance: Array
+    covariance: Array | None
+    fourth: Fourth
+    trace: Array = None
+    """U, as in `Pre`."""
+    whole_trace: Array | None = None
+    """The same for the whole third cumulant, sources included."""

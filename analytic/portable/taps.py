@@ -1,0 +1,47 @@
+"""Dimensionless numbers for each neuron, which heads and correctors learn from."""
+
+from __future__ import annotations
+
+from sampling.portable.namespace import Array
+
+from .linear import inverse_root
+from .state import Pre, Step
+
+OWN = ("a", "density", "density_slope", "share", "variance", "k3", "k4")
+"""a, exp(-a^2 / 2), a times that, Phi(a), the variance over its layer's mean, standardised cumulants."""
+PARTS = ("newest", "oldest", "hub", "chain", "trace", "whole_trace", "read")
+"""Standardised terms of k3 and k4 (zero where a preset has none), and 1 for the rows that were read."""
+MATRICES = ("cov", "cov^2", "cov^3", "k21", "k21.T", "k21*cov", "(k21*cov).T", "k21^2")
+PROBES = ("density", "density_slope", "share")
+TAPS = (*OWN, *PARTS, *(f"{matrix} @ {probe}" for matrix in MATRICES for probe in PROBES))
+"""The last ones sum a standardised slice over the other neurons, weighted by one of their own taps."""
+
+_ORDERS = {"newest": 3, "oldest": 3, "hub": 4, "chain": 4, "trace": 1, "whole_trace": 1}
+
+
+def tap(step: Step, pre: Pre) -> Array:
+    """A (neurons, len(TAPS)) array."""
+    xp, width, kept, rows = step.xp, len(pre.mean), pre.frame.layout.kept, pre.frame.layout.rows
+    inverse, zeros = inverse_root(xp, pre.variance), xp.zeros(width)
+    a, square = pre.mean * inverse, inverse * inverse
+    powers = {1: inverse, 3: square * inverse, 4: square * square}
+    density = xp.exp(a * a * -0.5)
+    own = [a, density, a * density, xp.normal_cdf(a), pre.variance * (width / (xp.sum(pre.variance) + 1e-30))]
+    own += [zeros if value is None else value * powers[order] for value, order in ((pre.k3, 3), (pre.k4, 4))]
+    parts = {**pre.parts, "trace": pre.trace}
+    for name, order in _ORDERS.items():
+        part = parts.get(name)
+        if part is not None and len(part) < width:
+            part = xp.add_into(xp.zeros(width), rows, part)
+        own.append(zeros if part is None else part * powers[order])
+    own.append(xp.add_into(xp.zeros(width), rows, 1.0))
+    columns = xp.stack(own, 1)
+
+    inverse, probes = inverse[:kept], columns[:kept, 1:4]
+    cov = inverse[:, None] * pre.cov * inverse
+    k21 = cov * 0.0 if pre.k21 is None else square[:kept, None] * pre.k21 * inverse
+    energy, cross = cov * cov, k21 * cov
+    matrices = (cov, energy, energy * cov, k21, k21.T, cross, cross.T, k21 * k21)
+    sums = xp.concatenate([matrix @ probes for matrix in matrices], 1)
+    sums = sums if kept == width else xp.concatenate([sums, xp.zeros(width - kept, sums.shape[1])])
+    return xp.concatenate([columns, sums], 1)

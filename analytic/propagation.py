@@ -1,0 +1,146 @@
+"""The engine for users: checked input, float64 results in the network's own order and units."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+
+import numpy as np
+import scipy.special
+from numpy.typing import ArrayLike
+
+from analytic.frames import to_network
+from analytic.portable.engine import Engine, Hooks, Layer, run
+from analytic.portable.presets import engine_for, sizes_of
+from analytic.portable.taps import TAPS
+from sampling import UserError
+from sampling.network import MAX_DEPTH, MAX_WIDTH
+from sampling.portable.namespace import Namespace, NumpyNamespace
+
+
+class DampedWarning(UserWarning):
+    """The network is too deep for its width, so the result is nearer to covariance propagation's."""
+
+
+@dataclass(frozen=True)
+class LayerState:
+    """One layer as the engine saw it. Where `Propagation.sphere` is set, it is for an input on the sphere.
+
+    `pre` has z's mean, variance, k3 and k4, and the slices cov, k21, k31 and k22 (zero on the diagonal, NaN
+    where cut), as far as the preset carries them. `post` has h's first four cumulants.
+    """
+
+    pre: Mapping[str, np.ndarray]
+    post: Mapping[str, np.ndarray]
+    taps: Mapping[str, np.ndarray]
+
+
+@dataclass(frozen=True)
+class Propagation:
+    means: np.ndarray
+    """E[h] under Gaussian input, (depth, width). Layers narrower than the widest are padded with NaN."""
+    trust: np.ndarray
+    """For each layer, the factor on the higher terms: 1 unless they were damped."""
+    sphere: bool
+    states: tuple[LayerState, ...] | None = None
+
+
+def propagate(
+    weights: Sequence[ArrayLike],
+    preset: str | Engine = "default",
+    *,
+    states: bool = False,
+    hooks: Hooks | None = None,
+    xp: Namespace | None = None,
+) -> Propagation:
+    """Every neuron's mean under Gaussian input, without sampling. Layer l is ``relu(h @ weights[l])``.
+
+    It computes in the weights' type, on numpy unless `xp` is another library's namespace. `states` also
+    returns every layer's cumulants, slices and taps, and `hooks` can replace them on the way.
+
+    >>> propagate([[[3.0, 0.0], [4.0, 0.0]]]).means.round(3)
+    array([[1.995, 0.   ]])
+    """
+    matrices = _checked(weights)
+    single = all(matrix.dtype.kind == "f" and matrix.itemsize <= 4 for matrix in matrices)
+    xp = xp or NumpyNamespace(np, scipy.special, "float32" if single else "float64")
+    sizes = sizes_of(matrices)
+    try:
+        engine = preset if isinstance(preset, Engine) else engine_for(xp, preset, sizes)
+    except ValueError as error:
+        raise UserError(str(error)) from None
+    means, trust, found = np.full((len(matrices), max(sizes[1:])), np.nan), [], []
+    with np.errstate(all="ignore"):
+        layers = run(xp, [xp.array(matrix) for matrix in matrices], engine, hooks=hooks, taps=states)
+        for index, layer in enumerate(layers):
+            row = np.asarray(layer.means(xp), np.float64) * layer.pre.frame.scale
+            _check_finite(row, layer, index, engine)
+            means[index, : len(row)] = row
+            trust.append(layer.trust)
+            if states:
+                found.append(_state(xp, layer))
+    if min(trust) < 1:
+        warnings.warn(
+            f"the higher cumulants stop being small at layer {np.argmax(np.less(trust, 1))}, so they were "
+            "damped toward covariance propagation: expect its accuracy, and bake this network for better",
+            DampedWarning,
+            stacklevel=2,
+        )
+    return Propagation(means, np.array(trust), engine.settings.sphere, tuple(found) if states else None)
+
+
+def _checked(weights: Sequence[ArrayLike]) -> list[np.ndarray]:
+    try:
+        matrices = [np.asarray(matrix) for matrix in weights]
+    except (TypeError, ValueError) as error:
+        raise UserError(f"the weights are not a list of matrices ({error}): give network.weights") from None
+    if not 1 <= len(matrices) <= MAX_DEPTH:
+        raise UserError(f"depth {len(matrices)} is out of range: give 1 to {MAX_DEPTH:,} matrices")
+    for layer, matrix in enumerate(matrices):
+        if matrix.ndim != 2 or not 1 <= min(matrix.shape) <= max(matrix.shape) <= MAX_WIDTH:
+            raise UserError(
+                f"layer {layer}'s weights have shape {matrix.shape}: "
+                f"give a list of (in, out) matrices with sides of 1 to {MAX_WIDTH:,}"
+            )
+        if matrix.dtype.kind not in "fiub" or not np.isfinite(matrix).all():
+            raise UserError(f"layer {layer}'s weights are not all finite real numbers: replace the others")
+    for layer, (before, after) in enumerate(pairwise(matrices)):
+        if before.shape[1] != after.shape[0]:
+            raise UserError(
+                f"layer {layer} has {before.shape[1]} outputs but layer {layer + 1} takes "
+                f"{after.shape[0]} inputs: give (in, out) matrices, in order"
+            )
+    return matrices
+
+
+def _check_finite(means: np.ndarray, layer: Layer, index: int, engine: Engine) -> None:
+    if np.isfinite(means).all():
+        return
+    if engine.settings.guarded:
+        raise UserError(f"the activations overflow at layer {index}: scale the weights down")
+    raise UserError(
+        f"this preset's expansion diverges at layer {index} (it needs He-scaled weights and a depth "
+        "under about a quarter of the width): use the preset default or accurate"
+    )
+
+
+def _state(xp: Namespace, layer: Layer) -> LayerState:
+    frame, width = layer.pre.frame, len(layer.pre.mean)
+
+    def convert(holder: object, names: Sequence[str]) -> dict[str, np.ndarray]:
+        held = {name: getattr(holder, name) for name in names}
+        return {
+            name: to_network(frame, name, np.asarray(value), width)
+            for name, value in held.items()
+            if value is not None
+        }
+
+    own = ("mean", "variance", "k3", "k4")
+    taps = np.asarray(layer.in_network_order(xp, layer.taps), np.float64)
+    return LayerState(
+        convert(layer.pre, (*own, "cov", "k21", "k31", "k22")),
+        convert(layer.post, own),
+        dict(zip(TAPS, taps.T, strict=True)),
+    )
