@@ -8,9 +8,11 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from cluster.baking import bake as bake
+    from cluster.importing import import_truth as import_truth
 
 _HOMES = {
     "bake": "cluster.baking",
+    "import_truth": "cluster.importing",
 }
 __all__ = list(_HOMES)
 

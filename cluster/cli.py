@@ -13,6 +13,8 @@ import typer
 COMMANDS = {
     "bake": "bake",
     "info": "info",
+    "import": "imports",
+    "export": "export",
 }
 """Each command's module, which defines ``command`` (a function) or ``app`` (a group)."""
 

@@ -87,5 +87,8 @@ def dataset_of(name: str, record: dict[str, Any], snapshots: Sequence[Snapshot])
 def _attributes(snapshot: Snapshot) -> dict[str, Any]:
     stored = snapshot.attributes
     attributes = {name: stored[name] for name in (*COPIED, "versions") if name in stored}
+    attributes |= {
+        name: value for name, value in stored.get("origin", {}).items() if name in ("mlp_name", "split")
+    }
     spec = stored.get("spec", {})
     return attributes | spec | {"spec": spec, "key": snapshot.path.split("/")[1]}

@@ -9,7 +9,7 @@ from typing import Annotated
 
 from typer import Option
 
-from cluster.commands.info import print_references
+from cluster.commands.info import print_references, rows_of
 from cluster.commands.networks import networks_from
 from cluster.commands.options import (
     Json,
@@ -58,8 +58,6 @@ def command(
     the rest. With no network option, the networks in the store go on under their stored settings.
     """
     from cluster.baking import bake
-    from truth.store import Store
-    from truth.summary import summarise
 
     start = time.perf_counter()
     try:
@@ -97,9 +95,7 @@ def command(
             )
         return
     seconds = time.perf_counter() - start
-    places = {(item.name, item.key) for item in baked}
-    rows = summarise(Store.open(store), [item.name for item in baked])
-    rows = [row for row in rows if (row["name"], row["key"]) in places]
+    rows = rows_of(store, [(item.name, item.key) for item in baked])
     if json:
         print_json({"new_samples": new, "seconds": seconds, "networks": rows})
     else:

@@ -26,6 +26,16 @@ def command(store: StorePath, json: Json = False) -> None:
             print(f"{label}: {', '.join(sorted(values))}")
 
 
+def rows_of(store: str, places: list[tuple[str, str]]) -> list[dict[str, Any]]:
+    """The rows of `info` for some (network, spec key) pairs."""
+    from truth.store import Store
+    from truth.summary import summarise
+
+    wanted = set(places)
+    rows = summarise(Store.open(store), list(dict.fromkeys(name for name, _ in places)))
+    return [row for row in rows if (row["name"], row["key"]) in wanted]
+
+
 def print_references(rows: list[dict[str, Any]]) -> None:
     def cells(row: dict[str, Any]) -> list[str]:
         figures = ["", "", ""]

@@ -1,0 +1,79 @@
+"""`cluster.import_truth`: add truth from elsewhere to a store."""
+
+from __future__ import annotations
+
+import os
+import warnings
+from collections import deque
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from cluster.mapping import Mapper
+from sampling.errors import UserError
+from truth.imported import Source, contents_of_source
+from truth.store import Store
+
+if TYPE_CHECKING:
+    from distributed import Client
+
+
+@dataclass(frozen=True)
+class Imported:
+    name: str
+    key: str
+    new: bool
+
+
+def import_truth(
+    source: str | os.PathLike[str],
+    store: str | os.PathLike[str],
+    *,
+    split: str | None = None,
+    client: Client | None = None,
+    scheduler: str | None = None,
+    workers: int | None = None,
+    progress: bool = False,
+) -> list[Imported]:
+    """Import an ``.npz`` or a WhestBench data set. What the store already holds, whole, is left as it is."""
+    mapper = Mapper(client, scheduler, workers, "import" if progress else "")
+    opened, path = Store.for_writing(store), Path(source).expanduser()
+    sources: Iterable[Source]
+    if path.is_dir():
+        from truth.formats.whest import DataSet
+
+        dataset = DataSet.open(path, split)
+        sources, count = dataset.sources(), dataset.count
+    elif split is not None or path.suffix in (".parquet", ".json"):
+        raise UserError(f"{source} is not the folder of a data set: give the one that holds metadata.json")
+    else:
+        from truth.formats.npz import read_npz
+
+        sources = read_npz(path)
+        count = len(sources)
+
+    results: list[Imported] = []
+    pending: deque[Source] = deque()
+
+    def missing() -> Iterator[Source]:
+        for item in sources:
+            opened.check_name(item.network)
+            new = opened.discard_damaged(item.network.name, item.key) is None
+            results.append(Imported(item.network.name, item.key, new))
+            if new:
+                pending.append(item)
+                yield item
+            else:
+                opened.register(item.network, item.key)
+
+    for contents in mapper(contents_of_source, missing(), count):
+        item = pending.popleft()
+        if not contents.attributes.get("plausible", True):
+            warnings.warn(
+                f"the means given for {item.network.name} are far from its own: check the seed and layer",
+                stacklevel=2,
+            )
+        opened.register(item.network, item.key)
+        opened.commit(item.network.name, item.key, contents)
+    return results

@@ -1,0 +1,107 @@
+"""A function over many items: here, on a local cluster or on a remote one, whichever the options ask for."""
+
+from __future__ import annotations
+
+import secrets
+import time
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sized
+from dataclasses import dataclass
+from functools import partial
+from itertools import islice
+from typing import TYPE_CHECKING, TypeVar
+
+from cluster.connect import check_cluster_options, connect
+from cluster.local import usable_cores
+from cluster.progress import progress_bar
+
+if TYPE_CHECKING:
+    from distributed import Client, Future
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+START_SECONDS = 4.0
+"""About what it costs to start a local cluster and warm its workers."""
+WINDOW = 2
+"""Items in flight for each slot."""
+
+
+@dataclass(frozen=True)
+class Mapper:
+    """``Mapper(workers=..., scheduler=...)(function, items)`` yields ``function(item)`` in order.
+
+    With no option it works in this process, and moves to a local cluster once the time that it has
+    measured says that one pays. Workers share no disk with the caller, so items carry their data;
+    they are drawn only as there is room, so a generator can read them from a store.
+    """
+
+    client: Client | None = None
+    scheduler: str | None = None
+    workers: int | None = None
+    title: str = ""
+    """Labels a progress bar; without one there is none."""
+    item_bytes: int = 0
+    """A worker's peak memory, if that may limit how many start by default."""
+
+    def __post_init__(self) -> None:
+        check_cluster_options(self.client, self.scheduler, self.workers)
+
+    def __call__(
+        self, function: Callable[[Item], Result], items: Iterable[Item], count: int | None = None
+    ) -> Iterator[Result]:
+        """`count` is the number of items, or an upper bound. It saves listing a generator."""
+        if count is None:
+            items = items if isinstance(items, Sized) else list(items)
+            count = len(items)
+        with progress_bar(self.title, "networks", bool(self.title)) as report:
+            report(0, count)
+            for done, result in enumerate(self._results(function, iter(items), count), 1):
+                report(done, count)
+                yield result
+
+    def _results(
+        self, function: Callable[[Item], Result], items: Iterator[Item], left: int
+    ) -> Iterator[Result]:
+        workers = None
+        if self.client is None and self.scheduler is None:
+            warm = False
+            while (workers := min(self.workers or self._room(), left)) == 1 or (left and not self.workers):
+                try:
+                    item = next(items)
+                except StopIteration:
+                    return
+                wall, busy = time.perf_counter(), time.process_time()
+                result = function(item)
+                wall, busy = time.perf_counter() - wall, time.process_time() - busy
+                left -= 1
+                yield result
+                workers = min(workers, left)
+                # A function that already keeps every core busy gains nothing; a first call may be compiling.
+                saving = left * (wall - busy / workers) if workers > 1 else 0
+                if saving > START_SECONDS and (warm or wall > START_SECONDS):
+                    break
+                warm = True
+        if left:
+            with connect(self.client, self.scheduler, workers) as client:
+                yield from _on_cluster(client, function, items)
+
+    def _room(self) -> int:
+        import psutil
+
+        return max(1, min(usable_cores(), psutil.virtual_memory().available // max(1, self.item_bytes)))
+
+
+def _on_cluster(
+    client: Client, function: Callable[[Item], Result], items: Iterator[Item]
+) -> Iterator[Result]:
+    window: deque[Future] = deque()
+    run, numbered = secrets.token_hex(8), enumerate(items)
+    while True:
+        room = WINDOW * max(1, sum(client.nthreads().values())) - len(window)
+        for index, item in islice(numbered, max(0, room)):
+            call = partial(function, item)  # as an argument, Dask would search the item for tasks
+            window.append(client.submit(call, key=("map", run, index), priority=-index))
+        if not window:
+            return
+        yield window.popleft().result()

@@ -1,0 +1,1 @@
+"""The files that truth is imported from and exported to: a module for each format."""

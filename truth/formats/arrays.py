@@ -1,0 +1,30 @@
+"""Reading NumPy's files without ever unpickling."""
+
+from __future__ import annotations
+
+import zipfile
+import zlib
+from pathlib import Path
+
+import numpy as np
+
+from sampling.errors import UserError
+
+
+def load_numpy(path: Path) -> dict[str, np.ndarray] | np.ndarray:
+    """An ``.npz`` as a dictionary, or an ``.npy`` as its array."""
+    try:
+        with path.open("rb") as file:
+            loaded = np.load(file, allow_pickle=False)
+            if isinstance(loaded, np.ndarray):
+                return loaded
+            return {name: array for name in loaded if isinstance(array := loaded[name], np.ndarray)}
+    except OSError as error:
+        raise UserError(f"cannot read {path}: {error.strerror or error}; check the path") from None
+    except (ValueError, EOFError, zipfile.BadZipFile, zlib.error) as error:
+        if "Object arrays" in str(error):
+            raise UserError(
+                f"{path} holds Python objects, which are never unpickled: "
+                "save plain arrays, as in numpy.savez(path, *arrays)"
+            ) from None
+        raise UserError(f"{path} is cut short or is not a NumPy file: save or copy it again") from None

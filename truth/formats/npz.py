@@ -1,0 +1,140 @@
+"""Seeded networks of one shape in one ``.npz``, with a leading axis over networks."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from sampling.errors import UserError
+from sampling.network import Network
+from truth.formats.arrays import load_numpy
+from truth.imported import Source
+from truth.variables import DIMENSIONS, NEURON, ORDERED, PAIR
+
+if TYPE_CHECKING:
+    import xarray
+
+REQUIRED = ("mlp_seed", "width", "depth", "n_samples", "means")
+KNOWN = {"avg_variance": float, "weights_sha256": str, "calibrated": bool}
+NO_SEED = -1
+
+
+def read_npz(path: Path) -> list[Source]:
+    """The whole file is checked before anything is returned."""
+    loaded = load_numpy(path)
+    try:
+        return _sources(loaded if isinstance(loaded, dict) else {})
+    except UserError as error:
+        raise UserError(f"cannot import {path}: {error}") from None
+
+
+def _sources(file: dict[str, np.ndarray]) -> list[Source]:
+    if missing := [name for name in REQUIRED if name not in file]:
+        raise UserError(f"it has no {missing[0]}; an .npz needs {', '.join(REQUIRED)}")
+    seeds = _whole(file, "mlp_seed")
+    if NO_SEED in seeds:
+        raise UserError("it has networks without a seed, whose weights it lacks: copy their store instead")
+    widths, depths, samples = (_whole(file, name, len(seeds)) for name in ("width", "depth", "n_samples"))
+    if len(set(widths)) != 1 or len(set(depths)) != 1 or min(samples) < 1:
+        raise UserError("it needs at least one network, a single width and depth, and positive n_samples")
+    width, depth = widths[0], depths[0]
+    networks = [Network.from_seed(seed, width, depth) for seed in seeds]
+    layers = _layers(file, "layer", depth) or list(range(depth))
+    pair_layers = _layers(file, "pair_layer", depth)
+    shapes = {
+        NEURON: (len(seeds), len(layers), width),
+        ORDERED: (len(seeds), 4, len(layers), width),
+        PAIR: (len(seeds), len(pair_layers), width, width),
+    }
+    variables = {name: _shaped(file, name, shapes[DIMENSIONS[name]]) for name in DIMENSIONS if name in file}
+    labels = {name: _each(file, name, len(seeds)) for name in (*KNOWN, "mlp_name") if name in file}
+
+    sources = []
+    for index, network in enumerate(networks):
+        arrays = {}
+        for name, stacked in variables.items():
+            arrays[name] = stacked[index].astype(np.float64)
+            if DIMENSIONS[name] != PAIR:
+                spread = np.full((*stacked.shape[1:-2], depth, width), np.nan)
+                spread[..., layers, :] = arrays[name]
+                arrays[name] = spread
+        _check_values(arrays, network.name)
+        known = {name: kind(labels[name][index]) for name, kind in KNOWN.items() if name in labels}
+        origin = {"mlp_name": str(labels["mlp_name"][index])} if "mlp_name" in labels else {}
+        sources.append(Source(network, samples[index], arrays, known | {"pair_layers": pair_layers}, origin))
+    return sources
+
+
+def _each(file: dict[str, np.ndarray], name: str, count: int) -> list[Any]:
+    values = file[name].astype(str) if file[name].dtype.kind == "S" else file[name]
+    if values.size not in (1, count):
+        raise UserError(f"{name} has {values.size} values for {count} networks: give one, or one for each")
+    return np.broadcast_to(values.ravel(), count).tolist()
+
+
+def _whole(file: dict[str, np.ndarray], name: str, count: int | None = None) -> list[int]:
+    values, dtype = _each(file, name, file[name].size if count is None else count), file[name].dtype
+    if dtype.kind == "f" and name == "mlp_seed" and max(values, default=0) > 2 ** np.finfo(dtype).nmant:
+        raise UserError(f"mlp_seed is {dtype}, which has rounded its last digits: save the seeds as int64")
+    if not all(str(value).removesuffix(".0").lstrip("-").isdecimal() for value in values):
+        raise UserError(f"{name} must hold whole numbers")
+    return [int(value) for value in values]
+
+
+def _layers(file: dict[str, np.ndarray], name: str, depth: int) -> list[int]:
+    layers = [layer + depth * (layer < 0) for layer in _whole(file, name)] if name in file else []
+    if len(set(layers)) < len(layers) or not all(0 <= layer < depth for layer in layers):
+        raise UserError(f"{name} is {file[name].tolist()}: name distinct layers from 0 to {depth - 1}")
+    return layers
+
+
+def _shaped(file: dict[str, np.ndarray], name: str, shape: tuple[int, ...]) -> np.ndarray:
+    """Axes of length 1 may be left out, and an error may be one value for a layer, a network or the file."""
+    array = file[name]
+    if array.dtype.kind not in "fiu":
+        raise UserError(f"{name} has dtype {array.dtype}: give real numbers")
+    for kept in range(len(shape), -1 if name.endswith("_se") else len(shape) - 1, -1):
+        if array.squeeze().shape == tuple(size for size in shape[:kept] if size != 1):
+            return np.broadcast_to(array.reshape(shape[:kept] + (1,) * (len(shape) - kept)), shape)
+    hint = "" if "layer" in file else ", or add `layer` to say which layers it holds"
+    raise UserError(f"{name} has shape {array.shape}: give {shape}, a row for each network{hint}")
+
+
+def _check_values(arrays: dict[str, np.ndarray], name: str) -> None:
+    present = ~np.isnan(arrays["means"]).all(axis=1)
+    if not present.any() or not np.isfinite(arrays["means"][present]).all():
+        raise UserError(f"the means of {name} hold NaN or infinity: a layer is finite, or NaN throughout")
+    if "means_se" in arrays:
+        errors = arrays["means_se"]
+        if not (np.isfinite(errors) & (errors >= 0))[present].all():
+            raise UserError(f"means_se of {name} is negative or not finite: mend it, or leave it out")
+        errors[~present] = np.nan
+
+
+def write_npz(datasets: Sequence[xarray.Dataset], variables: Sequence[str], path: Path) -> None:
+    """Compressed float32, whose rounding is far below any sampling error. The networks have one shape."""
+    first = datasets[0]
+    file: dict[str, Any] = {
+        "name": [dataset.attrs["name"] for dataset in datasets],
+        "mlp_seed": np.array([dataset.attrs.get("mlp_seed", NO_SEED) for dataset in datasets], np.int64),
+        "width": first.attrs["width"],
+        "depth": first.attrs["depth"],
+    }
+    for name in ("n_samples", *KNOWN, "mlp_name"):
+        if all(name in dataset.attrs for dataset in datasets):
+            file[name] = [dataset.attrs[name] for dataset in datasets]
+    for name in variables:
+        for dataset in datasets:
+            pairs = DIMENSIONS[name] == PAIR
+            if name not in dataset or (pairs and not dataset["pair_layer"].equals(first["pair_layer"])):
+                raise UserError(
+                    f"{dataset.attrs['name']} lacks {name}, or has it for other layers: "
+                    "narrow the export with --only or --variables"
+                )
+        file[name] = np.stack([dataset[name].values.astype(np.float32) for dataset in datasets])
+        file |= {"pair_layer": first["pair_layer"].values} if pairs else {}
+    with path.open("wb") as output:
+        np.savez_compressed(output, **file)

@@ -1,0 +1,204 @@
+"""WhestBench data sets: ``metadata.json`` and Parquet files with a row for each network, streamed."""
+
+from __future__ import annotations
+
+import json
+import re
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from sampling.errors import UserError
+from sampling.network import Network
+from truth.imported import Source
+
+if TYPE_CHECKING:
+    import xarray
+
+SPLIT = re.compile(r"[a-z][a-z0-9]*(-[a-z0-9]+)*")
+SHARD = re.compile(r"(.+)-\d{5}-of-\d{5}\.parquet")
+DEFAULT_SPLIT = "public"
+LABELS = ("mlp_id", "mlp_name", "mlp_seed")
+SHARD_BYTES = 2**31
+BREAKDOWN = "sampling_budget_breakdown"
+"""The one column of free JSON. An export notes its true sample count and errors there."""
+
+
+@dataclass(frozen=True)
+class DataSet:
+    width: int
+    depth: int
+    shards: dict[str, list[Path]]
+    samples: dict[str, int]
+    count: int
+    exported: bool
+    """Whether mlptruth wrote it."""
+
+    @classmethod
+    def open(cls, folder: Path, split: str | None = None) -> DataSet:
+        """Check all that can be checked without reading weights. By default it takes every split."""
+        try:
+            metadata = json.loads((folder / "metadata.json").read_text("utf-8-sig"))
+            splits = metadata.get("splits") or {metadata.get("split", DEFAULT_SPLIT): {}}
+            facts = {name: metadata | own for name, own in splits.items() if split in (None, name)}
+            width, depth = int(metadata["width"]), int(metadata["depth"])
+            samples = {name: int(own["n_samples"]) for name, own in facts.items()}
+            counts = {name: int(own["n_mlps"]) for name, own in facts.items()}
+        except OSError as error:
+            raise UserError(
+                f"cannot read {folder}/metadata.json: {error.strerror}; give a WhestBench data set's folder"
+            ) from None
+        except KeyError as error:
+            raise UserError(
+                f"{folder}/metadata.json has no {error}: add it, or fetch the file again"
+            ) from None
+        except (ValueError, TypeError, AttributeError) as error:
+            raise UserError(f"{folder}/metadata.json is malformed ({error}): fetch it again") from None
+        if not facts:
+            raise UserError(f"{folder} has no split {split!r}: use one of {', '.join(splits)}")
+        if min(samples.values()) < 1:
+            raise UserError(f"{folder} was baked with no samples, so it holds no truth: bake it again")
+        files = sorted((folder / "data").glob("*.parquet"))
+        shards = {name: [f for f in files if SHARD.sub(r"\1", f.name) == name] for name in facts}
+        for name, paths in shards.items():
+            if (rows := sum(map(_count_rows, paths))) != counts[name]:
+                raise UserError(
+                    f"{folder}/data has {rows} of the {counts[name]} networks of split {name}: "
+                    "fetch the rest, or choose another with --split"
+                )
+        return cls(width, depth, shards, samples, sum(counts.values()), metadata.get("backend") == "mlptruth")
+
+    def sources(self) -> Iterator[Source]:
+        for split, paths in self.shards.items():
+            for path in paths:
+                with _reading(path) as file:
+                    for row in file.iter_batches(batch_size=1, use_threads=False):
+                        yield self._source(row, split, path)
+
+    def _source(self, row: pa.RecordBatch, split: str, path: Path) -> Source:
+        origin = {name: row[name][0].as_py() for name in LABELS if name in row.schema.names}
+        weights, means = _leaves(row["weights"]), _leaves(row["all_layer_means"])
+        if (weights.size, means.size) != (self.depth * self.width**2, self.depth * self.width):
+            raise UserError(f"{path} does not hold {self.width}x{self.depth} networks: check metadata.json")
+        variance = row["avg_variance"][0].as_py()
+        if not np.isfinite(np.append(means, np.float64(variance))).all():
+            raise UserError(f"network {origin['mlp_id']} of {path} has NaN for its truth: bake it again")
+        network = Network.from_weights(list(weights.reshape(self.depth, self.width, self.width)))
+        known = {"avg_variance": variance, "weights_sha256": network.sha256}
+        if 0 <= origin["mlp_seed"] < 2**63:  # under seed protocol 2.0 the seed does not give the weights
+            seeded = Network.from_seed(origin["mlp_seed"], self.width, self.depth)
+            network = seeded.unloaded() if seeded.sha256 == network.sha256 else network
+        arrays = {"means": means.reshape(self.depth, self.width).astype(np.float64)}
+        noted = json.loads(row[BREAKDOWN][0].as_py())["mlptruth"] if self.exported else {}
+        samples = noted.pop("n_samples", self.samples[split])
+        return Source(network, samples, arrays, known | noted, origin | {"split": split})
+
+
+@contextmanager
+def _reading(path: Path) -> Iterator[pq.ParquetFile]:
+    try:
+        # A buffer, so that a row group of many networks is never in memory at once.
+        with pq.ParquetFile(
+            path, buffer_size=2**20, pre_buffer=False, page_checksum_verification=True
+        ) as file:
+            yield file
+    except (pa.ArrowException, OSError) as error:
+        raise UserError(f"{path} is damaged or is not Parquet ({error}): fetch it again") from None
+
+
+def _count_rows(path: Path) -> int:
+    with _reading(path) as file:
+        needed = {"mlp_id", "mlp_seed", "weights", "all_layer_means", "avg_variance"}
+        if missing := needed - set(file.schema_arrow.names):
+            raise UserError(f"{path} has no column {min(missing)}: give a WhestBench data set")
+        return file.metadata.num_rows
+
+
+def _leaves(array: pa.Array) -> np.ndarray:
+    array = getattr(array, "storage", array)  # an extension type, once `datasets` has been imported
+    while hasattr(array, "flatten"):
+        array = array.flatten()
+    return array.to_numpy(zero_copy_only=False)
+
+
+@dataclass(frozen=True)
+class Row:
+    weights: np.ndarray
+    truth: xarray.Dataset
+    origin: dict[str, Any]
+    """The labels that it was imported with, if any."""
+
+
+def write_split(folder: Path, split: str, rows: Iterable[Row], count: int, row_bytes: int) -> None:
+    """One row group for each network, so that readers can stream it."""
+    size, rows = max(1, SHARD_BYTES // row_bytes), iter(rows)
+    (folder / "data").mkdir(parents=True, exist_ok=True)
+    for shard, start in enumerate(range(0, count, size)):
+        path = folder / "data" / f"{split}-{shard:05}-of-{-(-count // size):05}.parquet"
+        table = _table(next(rows), start)
+        options = {"use_dictionary": False, "write_statistics": False, "write_page_checksum": True}
+        with pq.ParquetWriter(path, table.schema, compression="none", **options) as writer:
+            writer.write_table(table)
+            for index in range(start + 1, min(start + size, count)):
+                writer.write_table(_table(next(rows), index))
+
+
+def _table(row: Row, index: int) -> pa.Table:
+    stated, means = row.truth.attrs, row.truth["means"].values.astype(np.float32)
+    # Weights that no seed gives still need an `mlp_seed`, which then seeds only the estimator.
+    seed = row.origin.get("mlp_seed", stated.get("mlp_seed", int(stated["weights_sha256"][:15], 16)))
+    noted = {name: stated[name] for name in ("n_samples", "calibrated")}
+    noted["layer_noise"] = np.mean(row.truth["means_se"].values ** 2, axis=1).tolist()
+    columns = {
+        "mlp_id": pa.array([index], pa.int32()),
+        "mlp_name": pa.array([row.origin.get("mlp_name") or stated.get("mlp_name") or stated["name"]]),
+        "mlp_seed": pa.array([seed], pa.int64()),
+        "weights": _nested(row.weights),
+        "all_layer_means": _nested(means),
+        "final_means": pa.FixedSizeListArray.from_arrays(means[-1], means.shape[1]),
+        "avg_variance": pa.array([stated["avg_variance"]], pa.float64()),
+        BREAKDOWN: pa.array([json.dumps({"flopscope_overhead_time_s": 0.0, "mlptruth": noted})]),
+    }
+    fixed_shapes = {  # what `datasets` reads as Array2D and Array3D
+        name: {
+            "ARROW:extension:name": f"datasets.features.features.Array{array.ndim}DExtensionType",
+            "ARROW:extension:metadata": json.dumps([array.shape, "float32"]),
+        }
+        for name, array in (("weights", row.weights), ("all_layer_means", means))
+    }
+    fields = [
+        pa.field(name, column.type, metadata=fixed_shapes.get(name)) for name, column in columns.items()
+    ]
+    return pa.table(columns, pa.schema(fields))
+
+
+def _nested(array: np.ndarray) -> pa.Array:
+    values = pa.array(array.ravel())
+    for size in reversed(array.shape):
+        values = pa.ListArray.from_arrays(np.arange(0, len(values) + 1, size, dtype=np.int32), values)
+    return values
+
+
+def write_metadata(folder: Path, counts: dict[str, int], facts: dict[str, Any]) -> None:
+    first = next(iter(counts))
+    metadata = {
+        "schema_version": "3.0",
+        "format": "hf-datasets-parquet",
+        "backend": "mlptruth",
+        "seed_protocol": {"name": "whestbench_explicit_per_mlp_seeds", "version": "3.0"},
+        "created_at_utc": (now := datetime.now(UTC).isoformat()),
+        **facts,
+    }
+    if len(counts) == 1:
+        metadata |= {"split": first, "n_mlps": counts[first]}
+    else:
+        splits = {name: {"n_mlps": count, "created_at_utc": now} for name, count in counts.items()}
+        metadata |= {"splits": splits, "default_split": first}
+    (folder / "metadata.json").write_text(json.dumps(metadata, indent=2))

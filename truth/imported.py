@@ -1,0 +1,93 @@
+"""Truth from elsewhere as a snapshot. Where it comes without error bars, they are those of plain sampling."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from sampling.network import Network
+from truth.snapshot import Contents
+
+PILOT_POINTS = 2048
+RARE = 16
+"""A neuron that fired fewer times in the pilot gets its variance from its mean instead."""
+FAR = 25
+"""Means whose squared distance from the pilot's is this many times its variance are another network's."""
+
+
+@dataclass(frozen=True)
+class Source:
+    """One network's truth as a file gives it."""
+
+    network: Network
+    n_samples: int
+    arrays: dict[str, np.ndarray]
+    """Variables in the store's shapes, with NaN for the layers that are absent. `means_se` is optional."""
+    known: dict[str, Any] = field(default_factory=dict)
+    """Attributes that the file states: `avg_variance`, `weights_sha256`, `calibrated`, `pair_layers`,
+    and `layer_noise`, each layer's mean squared standard error."""
+    origin: dict[str, Any] = field(default_factory=dict)
+    """Its labels there: `mlp_name`, and in a data set `split`, `mlp_id` and `mlp_seed`."""
+
+    @property
+    def key(self) -> str:
+        """The same truth always gets the same key, so importing it twice stores it once."""
+        digest = hashlib.sha256(json.dumps([self.n_samples, self.origin], sort_keys=True).encode())
+        for name in sorted(self.arrays):
+            digest.update(np.ascontiguousarray(self.arrays[name]).data)
+        return f"imported-{digest.hexdigest()[:12]}"
+
+
+def contents_of_source(source: Source) -> Contents:
+    network, arrays, known = source.network.unloaded(), dict(source.arrays), dict(source.known)
+    means = arrays["means"]
+    layers = np.flatnonzero(np.isfinite(means[:, 0])).tolist()
+    last = layers[-1]
+    if "means_se" not in arrays or "avg_variance" not in known:
+        pilot_means, variances = _pilot(network, means)
+        distance = np.mean((pilot_means - means)[layers] ** 2)
+        known["plausible"] = bool(
+            distance <= FAR * variances[layers].mean() * (1 / PILOT_POINTS + 1 / source.n_samples)
+        )
+        known.setdefault("avg_variance", float(variances[last].mean()))
+        stated = {last: known["avg_variance"]}
+        stated |= dict(enumerate(source.n_samples * np.array(known.pop("layer_noise", ()))))
+        for layer, variance in stated.items():
+            variances[layer] *= variance / (variances[layer].mean() or 1)
+        # As in a bake, a neuron that never fired is allowed one event of typical size.
+        floor = variances.mean(axis=1, keepdims=True) / source.n_samples
+        errors = np.sqrt(np.where(variances > 0, variances, floor) / source.n_samples)
+        arrays.setdefault("means_se", np.where(np.isnan(means), np.nan, errors))
+    noise = float(np.mean(arrays["means_se"][last] ** 2))
+    attributes = {
+        "n_samples": source.n_samples,
+        "effective_samples": known["avg_variance"] / noise if noise else float(source.n_samples),
+        "noise_floor": noise,
+        "calibrated": True,
+        "layers": layers,
+        "pair_layers": [],
+        "weights_sha256": known.get("weights_sha256") or network.sha256,
+        "origin": source.origin,
+    }
+    return Contents(source.n_samples, arrays, attributes | known)
+
+
+def _pilot(network: Network, given: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Each neuron's mean and variance from a short run of plain samples."""
+    rng = np.random.default_rng(int(network.sha256, 16))
+    activations = rng.standard_normal((PILOT_POINTS, network.sizes[0]), dtype=np.float32)
+    means, variances = np.empty_like(given), np.empty_like(given)
+    for layer, matrix in enumerate(network.weights):
+        activations = activations @ matrix
+        deviation = activations.std(axis=0)
+        np.maximum(activations, 0, out=activations)
+        # Far out in a Gaussian tail, E[h^2] is about half the pre-activation's deviation times E[h].
+        tail = np.fmax(given[layer], 0) * deviation / 2
+        rare = np.count_nonzero(activations, axis=0) < RARE
+        means[layer] = activations.mean(axis=0)
+        variances[layer] = np.where(rare, tail, activations.var(axis=0))
+    return means, variances
