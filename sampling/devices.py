@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ctypes
 from functools import cache
+from importlib.metadata import version
 from importlib.util import find_spec
 from typing import TYPE_CHECKING
 
@@ -33,7 +34,8 @@ def resolve(name: str) -> str:
     if name == "cpu":
         return "cpu"
     installed = find_spec("torch") is not None and find_spec("triton") is not None
-    if installed and gpu_count():
+    installed = installed and bool(gpu_count()) and not version("torch").endswith("+cpu")
+    if installed:
         return "cuda"
     if name == "auto":
         return "cpu"
@@ -41,12 +43,14 @@ def resolve(name: str) -> str:
         raise UserError(
             "no NVIDIA GPU is visible: use --device cpu, or check the driver and CUDA_VISIBLE_DEVICES"
         )
-    raise UserError('--device cuda needs torch and triton: install the extra, as in pip install ".[gpu]"')
+    raise UserError(
+        '--device cuda needs a CUDA build of torch, and triton: install the extra, as in pip install ".[gpu]"'
+    )
 
 
 @cache
 def open_device(name: str, ordinal: int = 0) -> Device:
-    """With ``auto``, a GPU that torch cannot use or that fails its self-check gives way to the CPU."""
+    """With ``auto``, a GPU that the kernels cannot use gives way to the CPU."""
     if resolve(name) == "cuda":
         from sampling.gpu.device import open_gpu
 

@@ -1,0 +1,1 @@
+"""The kernels for NVIDIA GPUs: Triton products with the ReLU and the power sums fused in."""

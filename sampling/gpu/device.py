@@ -1,0 +1,91 @@
+"""A GPU as a device. Under Triton's interpreter the same code runs on torch's CPU device."""
+
+from __future__ import annotations
+
+import math
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+import torch
+
+from sampling.copies import Copy
+from sampling.device import Device
+from sampling.errors import UserError
+from sampling.gpu.kernel import MULTIPLE, GpuKernel, Tiling
+
+HOPPER = Tiling(128, 256, 128, 8, 4, True)
+MODEST = Tiling(128, 128, 64, 4, 3)
+"""For cards with 100 kB of shared memory."""
+
+
+class GpuDevice(Device):
+    kind = "cuda"
+    multiple = MULTIPLE
+    out_of_memory = torch.OutOfMemoryError
+
+    def __init__(self, place: torch.device) -> None:
+        super().__init__(torch, torch.special.ndtri)
+        self.host, self.place = np, place
+        self.costs = {"int8": 1.0, "float16": 1.8, "float32": 22.0}
+        self.hardware, self.tile_bytes, self.tiling = "Triton interpreter", 2**30, MODEST
+        self._thread = threading.local()
+        if place.type == "cuda":
+            card = torch.cuda.get_device_properties(place)
+            self.hardware, self.tile_bytes = card.name, card.total_memory // 7
+            self.tiling = HOPPER if card.major == 9 else MODEST
+
+    def kernel(self, copy: Copy) -> GpuKernel:
+        return GpuKernel(self, copy, self.tiling)
+
+    def array(self, values: Any, dtype: str = "float32") -> torch.Tensor:
+        if not isinstance(values, torch.Tensor):
+            values = torch.from_numpy(np.require(values, dtype, "CW"))
+        return values.to(self.place, getattr(torch, dtype), non_blocking=True)
+
+    def zeros(self, shape: tuple[int, ...]) -> torch.Tensor:
+        return torch.zeros(shape, dtype=torch.float64, device=self.place)
+
+    def take(self, array: torch.Tensor, indices: torch.Tensor) -> torch.Tensor:
+        return array[..., indices].contiguous()
+
+    def fetch(self, array: torch.Tensor) -> np.ndarray:
+        return array.cpu().numpy()
+
+    def solve_upper(self, triangle: torch.Tensor, right: torch.Tensor) -> torch.Tensor:
+        return torch.linalg.solve_triangular(triangle, right, upper=True)
+
+    def convenient_rows(self, rows: float) -> int:
+        return 2 ** max(2, round(math.log2(rows)))
+
+    @contextmanager
+    def working(self) -> Iterator[None]:
+        """Each thread has its own stream, so that one's waits do not stall the others' kernels."""
+        torch.set_float32_matmul_precision("highest")  # TF32 has float16's bias
+        if self.place.type != "cuda":
+            yield
+            return
+        if not hasattr(self._thread, "stream"):
+            self._thread.stream = torch.cuda.Stream(self.place)
+        with torch.cuda.device(self.place), torch.cuda.stream(self._thread.stream):
+            yield
+            self._thread.stream.synchronize()
+
+
+def open_gpu(ordinal: int) -> GpuDevice:
+    if not torch.cuda.is_available():
+        raise UserError(
+            "torch cannot use the GPU: install a build that suits the driver, or use --device cpu"
+        )
+    if torch.cuda.get_device_capability(ordinal) < (8, 0):
+        raise UserError(f"the {torch.cuda.get_device_name(ordinal)} is older than Ampere: use --device cpu")
+    device = GpuDevice(torch.device("cuda", ordinal))
+    with device.working():
+        odd = device.array(np.full((256, 256), 1 + 2.0**-16))
+        if not torch.equal(odd @ device.array(np.eye(256)), odd):
+            raise UserError(
+                "float32 products are forced into TF32, which biases means: unset the TF32 override"
+            )
+    return device

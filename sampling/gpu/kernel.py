@@ -1,0 +1,121 @@
+"""A copy of a network on a GPU: which program runs each layer, and in what tiles."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+import torch
+import triton
+from triton.tools.tensor_descriptor import TensorDescriptor
+
+from sampling.copies import Copy
+from sampling.device import Device, Pass
+from sampling.gpu.programs import fused_layer, gather_sums, rectify
+
+MULTIPLE = 128
+
+
+@dataclass(frozen=True)
+class Tiling:
+    neurons: int
+    points: int
+    step_bytes: int
+    warps: int
+    stages: int
+    tma: bool = False
+
+    def fitted(self, points: int) -> Tiling:
+        """For batches of so few points that the usual tile would be mostly padding."""
+        fewer = max(16, triton.next_power_of_2(points))
+        if fewer >= self.points:
+            return self
+        return replace(self, points=fewer, warps=4)
+
+
+RECTIFY = Tiling(64, 128, 0, 4, 1)
+
+
+class GpuKernel:
+    def __init__(self, device: Device, copy: Copy, tiling: Tiling) -> None:
+        self.device, self.tiling = device, tiling
+        self.fused = copy.precision != "float32"
+        self.dtype = getattr(torch, copy.precision)
+        self.codes = [layer.codes for layer in copy.layers[:-1]] + [0]
+        self.constants = [device.array(layer.constants) for layer in copy.layers]
+        weights = (layer.weights for layer in copy.layers if layer.weights is not None)
+        self.weights = [matrix.T.contiguous() if self.fused else matrix for matrix in weights]
+
+    def add(self, trip: Pass, powers: torch.Tensor) -> list[torch.Tensor]:
+        source, groups, rows = trip.first_layer, *powers.shape[:2]
+        batches, points = source.shape[0], source.shape[1] * (2 if trip.mirrored else 1)
+        plain, fused = RECTIFY.fitted(points), self.tiling.fitted(points)
+        unit = fused.points if self.fused else plain.points
+        plain = replace(plain, points=min(plain.points, unit))
+        padded = triton.cdiv(points, unit) * unit
+        bounds, weight = self.device.array(trip.bounds, "int64"), self.device.array([trip.weight], "float64")
+        wanted = []
+        for layer, (constants, coded) in enumerate(zip(self.constants, self.codes, strict=True)):
+            columns = constants.shape[1]
+            tiling = fused if layer and self.fused else plain
+            tiles = padded // tiling.points
+            codes = source.new_empty((batches * padded, coded or 1), dtype=self.dtype)
+            sums = constants.new_empty((batches * tiles, rows, columns))
+            kept = constants.new_empty((batches, padded, columns)) if layer in trip.keep else None
+            shared = (
+                constants,
+                codes,
+                sums,
+                kept,
+                columns,
+                coded,
+                points,
+                padded,
+                rows,
+                points != padded,
+                tiling.neurons,
+                tiling.points,
+            )
+            grid = (batches * tiles * (columns // tiling.neurons),)
+            if layer and self.fused:
+                weights, step = self.weights[layer - 1], tiling.step_bytes // codes.element_size()
+                operands = (weights, source)
+                if tiling.tma:
+                    operands = (
+                        TensorDescriptor.from_tensor(weights, [tiling.neurons, step]),
+                        TensorDescriptor.from_tensor(source, [tiling.points, step]),
+                    )
+                fused_layer[grid](
+                    *operands,
+                    weights.shape[1],
+                    *shared,
+                    step,
+                    tiling.tma,
+                    num_warps=tiling.warps,
+                    num_stages=tiling.stages,
+                )
+            else:
+                product = (
+                    (source @ self.weights[layer - 1]).view(batches, padded, columns) if layer else source
+                )
+                rectify[grid](
+                    product,
+                    product.stride(0),
+                    *shared,
+                    int(trip.mirrored and not layer),
+                    num_warps=tiling.warps,
+                )
+            gather_sums[groups, rows, columns // MULTIPLE](
+                sums,
+                bounds,
+                tiles,
+                weight,
+                powers[:, :, layer],
+                *powers.stride()[:2],
+                columns,
+                MULTIPLE,
+                num_warps=1,
+            )
+            source = codes
+            if kept is not None:
+                wanted.append(kept[:, :points])
+        return wanted
