@@ -59,7 +59,7 @@ def import_truth(
     def missing() -> Iterator[Source]:
         for item in sources:
             opened.check_name(item.network)
-            new = opened.discard_damaged(item.network.name, item.key) is None
+            new = opened.history(item.network.name, item.key).repair() is None
             results.append(Imported(item.network.name, item.key, new))
             if new:
                 pending.append(item)

@@ -12,7 +12,7 @@ from cluster.goal import Goal
 from sampling.errors import UserError
 from sampling.layout import Layout
 from sampling.network import Network
-from sampling.spec import Spec
+from sampling.spec import FORMAT, Spec
 from truth.baked import contents_of, total_of
 from truth.store import Store
 from truth.total import Total
@@ -38,18 +38,24 @@ class Job:
 
     @classmethod
     def survey(cls, store: Store, network: Network, spec: Spec, goal: Goal, repair: bool) -> Job:
-        """Where a bake stands. The store's sums are checked, but not kept in memory until `load`."""
-        empty = Total(network.sizes, spec)
+        """Where a bake stands. The store's files are checked, but its sums are not kept until `load`."""
+        history, empty = store.history(network.name, spec.key), Total(network.sizes, spec)
         job = cls(network, spec, goal, empty, goal.blocks(empty))
-        job.load(store, repair)
-        job.total = empty
+        if snapshot := history.repair() if repair else history.current(check=True):
+            stored = snapshot.attributes
+            if stored["sampling_format"] != FORMAT:
+                raise UserError(
+                    f"{network.name} was baked by a version that samples differently: "
+                    "use another --replicate or another store"
+                )
+            job.blocks = job.committed = job.submitted = stored["count"]
+            if goal.mse is not None and stored["noise_floor"] > goal.mse:
+                job.target = goal.blocks(total_of(snapshot, network.sizes))
         return job
 
-    def load(self, store: Store, repair: bool = True) -> None:
-        """Go on from the store's current whole snapshot."""
-        place = (self.network.name, self.spec.key)
-        self.total = Total(self.network.sizes, self.spec)
-        if snapshot := store.discard_damaged(*place) if repair else store.latest(*place, check=True):
+    def load(self, store: Store) -> None:
+        """Go on from the store's current snapshot, which another writer may have advanced since the survey."""
+        if snapshot := store.latest(self.network.name, self.spec.key):
             self.total = total_of(snapshot, self.network.sizes)
             self.provenance = {key: snapshot.attributes[key] for key in CARRIED}
         self.blocks = self.committed = self.submitted = self.total.blocks
@@ -77,8 +83,8 @@ class Job:
         known = self.provenance
         if known.get("weights_sha256", result.weights_sha256) != result.weights_sha256:
             raise UserError(
-                f"worker {result.worker} built other weights for {self.network.name} than those baked so far: "
-                "install the same numpy everywhere"
+                f"worker {result.worker} built other weights for {self.network.name} than those baked "
+                "so far: install the same numpy everywhere"
             )
         self.provenance = {
             "weights_sha256": result.weights_sha256,

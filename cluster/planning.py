@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
-from contextlib import suppress
 from dataclasses import asdict
 from typing import Any
 
@@ -11,7 +10,6 @@ from cluster.memory import workers_that_fit
 from sampling.errors import UserError
 from sampling.network import Network
 from sampling.spec import Spec
-from truth.nodes import DamagedError
 from truth.store import Store
 
 Request = tuple[Network, Spec]
@@ -23,7 +21,8 @@ def requests_for(
     """`settings` are the fields of a spec that the user gave. Without networks, those in the store go on."""
     spec = Spec(**settings)
     if networks is None:
-        requests = [(store.network(name), _continued(store, name, spec, settings)) for name in store.names()]
+        names = (name for name in store.names() if store.keys(name))
+        requests = [(store.network(name), _continued(store, name, spec, settings)) for name in names]
         if not requests:
             raise UserError(
                 f"{store.storage.location} has no networks to continue: "
@@ -55,9 +54,8 @@ def _continued(store: Store, name: str, default: Spec, settings: Mapping[str, An
     """The stored spec with most samples among those that agree with `settings`, or else a new one."""
     agreeing = {}
     for key in store.keys(name):
-        with suppress(DamagedError):
-            spec = store.spec(name, key)
-            if spec and all(asdict(spec)[field] == asdict(default)[field] for field in settings):
-                snapshot = store.latest(name, key)
-                agreeing[spec] = snapshot.attributes["n_samples"] if snapshot else 0
+        spec = store.spec(name, key)
+        if spec and all(asdict(spec)[field] == asdict(default)[field] for field in settings):
+            snapshot = store.latest(name, key)
+            agreeing[spec] = snapshot.attributes["n_samples"] if snapshot else 0
     return max(agreeing, key=agreeing.__getitem__, default=default)

@@ -16,6 +16,17 @@ MARKER = "zarr.json"
 class DamagedError(UserError):
     """Stored bytes are not what was written."""
 
+    def __init__(self, fault: str, remedy: str = "bake or import it again to repair it") -> None:
+        super().__init__(fault, remedy)
+        self.fault, self.remedy = fault, remedy
+
+    @classmethod
+    def at(cls, storage: Storage, path: str, state: str = "damaged") -> DamagedError:
+        return cls(f"{storage.location}/{path} is {state}")
+
+    def __str__(self) -> str:
+        return f"{self.fault}: {self.remedy}"
+
 
 def marker_path(group: str) -> str:
     return f"{group}/{MARKER}" if group else MARKER
@@ -37,13 +48,12 @@ def read_node(storage: Storage, group: str) -> dict[str, Any] | None:
     if data is None:
         return None
     try:
-        attributes = json.loads(data)["attributes"]
-        body = attributes["mlptruth"]
-        intact = attributes["sha256"] == _checksum(body)
+        body = json.loads(data)["attributes"]["mlptruth"]
+        intact = data == encode_node(body)
     except (ValueError, KeyError, TypeError):
         intact = False
     if not intact:
-        raise DamagedError(f"{storage.location}/{marker_path(group)} is damaged: bake again to repair it")
+        raise DamagedError.at(storage, marker_path(group))
     if body["format"] > FORMAT:
         raise UserError(
             f"{storage.location} has format {body['format']}, newer than {FORMAT}: upgrade mlptruth"

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterator, Mapping
+from itertools import compress
 from typing import TYPE_CHECKING, Any
 
 from sampling.errors import UserError
@@ -43,7 +44,7 @@ class References(Mapping[str, "xarray.Dataset"]):
                 settings = {**snapshot.attributes.get("spec", {}), "key": key}
                 if all(settings.get(pick) == value for pick, value in self.picks.items()):
                     found.append(snapshot)
-        return sorted(found, key=lambda snapshot: snapshot.attributes["noise_floor"])
+        return sorted(found, key=_imprecision)
 
     def network(self, name: str) -> Network:
         return self.store.network(name)
@@ -51,24 +52,32 @@ class References(Mapping[str, "xarray.Dataset"]):
     def __getitem__(self, name: str) -> xarray.Dataset:
         from truth.dataset import dataset_of
 
-        if name not in self:
+        snapshots = self.snapshots(name) if isinstance(name, str) and self.store.is_name(name) else []
+        if not snapshots:
             picked = "".join(f" with {pick} {value}" for pick, value in self.picks.items())
             raise NotBakedError(
                 f"{self.store.storage.location} has no truth for {name}{picked}: see mlptruth info"
             )
-        return dataset_of(name, self.store.record(name), self.snapshots(name))
+        return dataset_of(name, self.store.record(name), snapshots)
 
     def __contains__(self, name: object) -> bool:
         return isinstance(name, str) and self.store.is_name(name) and bool(self.snapshots(name))
 
     def __iter__(self) -> Iterator[str]:
-        return (name for name in self.store.names() if name in self)
+        names = self.store.names()
+        return compress(names, self.store.each(self.__contains__, names))
 
     def __len__(self) -> int:
         return sum(1 for _ in self)
 
     def __repr__(self) -> str:
         return f"<truth at {self.store.storage.location}: {len(self.store.names())} networks>"
+
+
+def _imprecision(snapshot: Snapshot) -> tuple[bool, float]:
+    """An import without the last layer has its noise floor from another, which cannot be compared."""
+    stored = snapshot.attributes
+    return stored["layers"][-1] + 1 < stored["arrays"]["means"]["shape"][0], stored["noise_floor"]
 
 
 def open(location: str | os.PathLike[str], **picks: Any) -> References:

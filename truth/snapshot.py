@@ -1,14 +1,14 @@
 """A group of arrays that is written once and checked whenever it is read.
 
 Each array is one shard file with a chunk for each layer. The group's ``zarr.json`` holds a digest of
-every chunk's values. It is written last, and is the commit.
+every file, and of every chunk's values so that one can be read alone. It is written last, and is the commit.
 """
 
 from __future__ import annotations
 
 import hashlib
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
@@ -53,8 +53,13 @@ class Snapshot:
         files = {}
         for name, array in contents.arrays.items():
             digests = [_digest(chunk) for chunk in np.moveaxis(array, _chunk_axis(name), 0)]
-            described[name] = {"shape": list(array.shape), "digests": digests}
-            files |= {f"{path}/{name}/{key}": data for key, data in _encode(name, array)}
+            encoded = _encode(name, array)
+            described[name] = {
+                "shape": list(array.shape),
+                "digests": digests,
+                "files": {key: _digest(data) for key, data in encoded.items()},
+            }
+            files |= {f"{path}/{name}/{key}": data for key, data in encoded.items()}
         storage.put(files)
         attributes = contents.attributes | {
             "count": contents.count,
@@ -83,26 +88,42 @@ class Snapshot:
                 return values
             cause = "its values are not those that were committed"
         except Exception as error:  # damaged metadata or a cut shard can fail anywhere in zarr
-            cause = " ".join(str(error).split())[:120] or type(error).__name__
-        where = f"{self.storage.location}/{self.path}"
-        if self.storage.get(marker_path(self.path)) is None:
-            raise SnapshotGoneError(f"{where} has been replaced by a newer snapshot: open the store again")
-        raise DamagedError(f"{where}/{name} is damaged ({cause}): bake again to repair it")
+            cause = str(error).partition("\n")[0][:200] or type(error).__name__
+        self.check([name])
+        raise OSError(f"cannot read {self.storage.location}/{self.path}/{name} ({cause}): try again")
 
-    def check(self) -> None:
-        for name in self.arrays:
-            self.read(name)
+    def damage(self, names: Iterable[str] | None = None) -> list[DamagedError]:
+        """The files that are missing or differ from their digests. A failure to read is not damage."""
+        found = []
+        for name in self.arrays if names is None else names:
+            for key, digest in self.arrays[name].get("files", {}).items():
+                data = self.storage.get(path := f"{self.path}/{name}/{key}")
+                if data is None or _digest(data) != digest:
+                    found.append(
+                        DamagedError.at(self.storage, path, "missing" if data is None else "damaged")
+                    )
+        if found and self.storage.get(marker_path(self.path)) is None:
+            raise SnapshotGoneError(
+                f"{self.storage.location}/{self.path} has been replaced by a newer snapshot: open the store again"
+            )
+        return found
+
+    def check(self, names: Iterable[str] | None = None) -> None:
+        if found := self.damage(names):
+            raise found[0]
 
 
 def _chunk_axis(name: str) -> int:
     return 1 if DIMENSIONS.get(name) == ORDERED else 0
 
 
-def _digest(chunk: np.ndarray) -> str:
-    return hashlib.sha256(np.ascontiguousarray(chunk).data).hexdigest()[:16]
+def _digest(data: np.ndarray | bytes) -> str:
+    return hashlib.sha256(data if isinstance(data, bytes) else np.ascontiguousarray(data).data).hexdigest()[
+        :16
+    ]
 
 
-def _encode(name: str, array: np.ndarray) -> Iterator[tuple[str, bytes]]:
+def _encode(name: str, array: np.ndarray) -> dict[str, bytes]:
     """An array's files. Sampled floats do not compress."""
     import zarr
 
@@ -120,4 +141,4 @@ def _encode(name: str, array: np.ndarray) -> Iterator[tuple[str, bytes]]:
         dimension_names=DIMENSIONS.get(name),
         config={"write_empty_chunks": True},
     )[...] = array
-    return ((key, buffer.to_bytes()) for key, buffer in files.items())
+    return {key: buffer.to_bytes() for key, buffer in files.items()}

@@ -6,6 +6,7 @@ import os
 import secrets
 import shutil
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Protocol
 
@@ -15,11 +16,20 @@ if TYPE_CHECKING:
     from zarr.abc.store import Store
 
 
+INDEX = "index.json"
+"""Under this name a server lists a folder's children."""
+
+
 class Storage(Protocol):
     location: str
+    threads: int
+    """How many requests are worth having in flight."""
 
-    def get(self, path: str) -> bytes | None:
-        """A file's bytes, or None if it does not exist."""
+    def get(self, path: str, span: range | None = None) -> bytes | None:
+        """A file's bytes, or a span of them; None if it does not exist."""
+
+    def size(self, path: str) -> int | None:
+        """None unless it is a file that lies inside the store."""
 
     def children(self, path: str) -> list[str]:
         """The names in a folder, in no order; none if it does not exist."""
@@ -30,9 +40,6 @@ class Storage(Protocol):
     def delete(self, path: str) -> None:
         """Remove a file or a folder, if it is there."""
 
-    def modified(self, path: str) -> float:
-        """When something was last written in a folder, in seconds since the epoch."""
-
     def check_writable(self) -> None:
         """Refuse a place that cannot take a store, leaving nothing behind."""
 
@@ -41,28 +48,54 @@ class Storage(Protocol):
 
 
 def open_storage(location: str | os.PathLike[str]) -> Storage:
-    if "://" in str(location):
-        raise UserError(f"cannot open {location}: give a local path")
-    return LocalStorage(Path(location).expanduser())
+    scheme, remote, _ = str(location).partition("://")
+    if not scheme:
+        raise UserError("the store's path is empty: give a folder, or an s3:// or http:// address")
+    if not remote:
+        return LocalStorage(Path(location).expanduser())
+    if scheme not in ("s3", "http", "https"):
+        raise UserError(f"cannot open {location}: give a folder, or an s3:// or http:// address")
+    from truth.remote import ObjectStorage, ServedStorage
+
+    return (ObjectStorage if scheme == "s3" else ServedStorage)(str(location))
 
 
 class LocalStorage:
+    threads = 1
+
     def __init__(self, root: Path) -> None:
         self.root, self.location = root.absolute(), str(root)
 
-    def get(self, path: str) -> bytes | None:
+    def get(self, path: str, span: range | None = None) -> bytes | None:
         try:
-            return (self.root / path).read_bytes()
-        except (FileNotFoundError, NotADirectoryError):
+            with open(f"{self.root}/{path}", "rb") as file:  # noqa: PTH123 (pathlib would double `info`'s time)
+                if span is None:
+                    return file.read()
+                file.seek(span.start)
+                return file.read(len(span))
+        except (FileNotFoundError, NotADirectoryError, IsADirectoryError):
             return None
+
+    def size(self, path: str) -> int | None:
+        target = (self.root / path).resolve()
+        with suppress(FileNotFoundError):
+            if target.is_relative_to(self.root.resolve()) and target.is_file():
+                return target.stat().st_size
+        return None
 
     def children(self, path: str) -> list[str]:
         try:
-            return [entry.name for entry in os.scandir(self.root / path)]
+            return [entry.name for entry in os.scandir(f"{self.root}/{path}")]
         except (FileNotFoundError, NotADirectoryError):
             return []
 
     def put(self, files: Mapping[str, bytes]) -> None:
+        try:
+            self._put(files)
+        except OSError as error:
+            raise OSError(f"cannot write to {self.location} ({error.strerror})") from error
+
+    def _put(self, files: Mapping[str, bytes]) -> None:
         changed: set[Path] = set()
         for path, data in files.items():
             target = self.root / path
@@ -75,8 +108,9 @@ class LocalStorage:
                     file.flush()
                     os.fsync(file.fileno())
                 partial.replace(target)
-            finally:
+            except BaseException:
                 partial.unlink(missing_ok=True)
+                raise
         for folder in sorted(changed) if os.name == "posix" else ():
             descriptor = os.open(folder, os.O_RDONLY)
             try:
@@ -90,12 +124,6 @@ class LocalStorage:
             shutil.rmtree(target, ignore_errors=True)  # another writer may be pruning it too
         else:
             target.unlink(missing_ok=True)
-
-    def modified(self, path: str) -> float:
-        try:
-            return (self.root / path).stat().st_mtime
-        except FileNotFoundError:
-            return 0.0
 
     def check_writable(self) -> None:
         nearest = next(path for path in (self.root, *self.root.parents) if os.path.lexists(path))

@@ -1,30 +1,30 @@
-"""The tree of a store: ``NETWORK/SPEC/COUNT-RANDOMID/``. Nothing is edited in place, so writers need no lock."""
+"""The tree of a store: ``NETWORK/SPEC/SNAPSHOT/``. Nothing is edited in place, so writers need no lock."""
 
 from __future__ import annotations
 
 import os
 import re
-import secrets
-import time
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import asdict, dataclass
-from typing import Any
+from typing import Any, TypeVar
 
 from sampling.errors import UserError
 from sampling.network import Network
 from sampling.spec import Spec
+from truth.history import History
 from truth.nodes import MARKER, DamagedError, encode_node, marker_path, read_node
 from truth.snapshot import Contents, Snapshot
 from truth.storage import Storage, open_storage
 
 NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,199}")
-SNAPSHOT_NAME = re.compile(r"(\d+)-[0-9a-f]+")
+KEY = re.compile(r"[a-z0-9]+(-[a-z0-9]+)+")
 SEEDED_NAME = re.compile(r"(\d+)x(\d+)-(\d+)")
 WEIGHTS = "weights"
-GRACE_SECONDS = 600
-"""How long a replaced snapshot stays for readers that have it open."""
+
+Result = TypeVar("Result")
 
 
 @dataclass(frozen=True)
@@ -50,62 +50,80 @@ class Store:
 
     def _exists(self) -> bool:
         """False for an empty place; anything else that is not a store is refused."""
-        try:
+        with suppress(DamagedError):
             if read_node(self.storage, "") is not None:
                 return True
-        except DamagedError:
-            pass
-        if not self._children("") and self.storage.get(MARKER) is None:
+        names = [name for name in self.storage.children("") if name[0] != "." and name != "lost+found"]
+        if not names:
             return False
-        for name in self._children("")[:8]:  # a root that lost its marker is still known by its networks
-            with suppress(DamagedError):
-                if "sizes" in (read_node(self.storage, name) or {}):
-                    return True
+        # A store with a damaged root is still known by its markers. The root's may also have just appeared.
+        for group in ("", *sorted(filter(self.is_name, names))[:8]):
+            if b'"attributes":{"mlptruth":' in (self.storage.get(marker_path(group)) or b""):
+                return True
         raise UserError(
             f"{self.storage.location} holds other files and is not an mlptruth store: use another path"
         )
 
-    def _children(self, path: str) -> list[str]:
-        return [
-            name for name in self.storage.children(path) if name != MARKER and not name.endswith(".partial")
-        ]
-
     @staticmethod
     def is_name(name: str) -> bool:
-        return bool(NAME.fullmatch(name)) and name != MARKER and not name.endswith(".partial")
+        return bool(NAME.fullmatch(name)) and name != MARKER
 
     def names(self) -> list[str]:
-        """The networks' names, in order of shape and seed."""
-        names = (name for name in self._children("") if NAME.fullmatch(name))
+        """What may be networks, in order of shape and seed. A stray file has no `record`."""
+        names = filter(self.is_name, self.storage.children(""))
         return sorted(names, key=lambda name: [part.zfill(20) for part in re.split(r"(\d+)", name)])
+
+    def each(self, function: Callable[[str], Result], names: Iterable[str]) -> Iterator[Result]:
+        """`map`, with several requests in flight where the storage is remote."""
+        if self.storage.threads == 1:
+            return map(function, names)
+        with ThreadPoolExecutor(self.storage.threads) as pool:
+            return iter(list(pool.map(function, names)))
+
+    def node(self, group: str) -> dict[str, Any] | None:
+        """A group's attributes. Its marker is written first, so one with contents and no marker is damaged."""
+        node = read_node(self.storage, group)
+        if node is None and any(
+            name == WEIGHTS or KEY.fullmatch(name) for name in self.storage.children(group)
+        ):
+            node = read_node(self.storage, group)
+            if node is None:
+                raise DamagedError.at(self.storage, marker_path(group), "missing")
+        return node
 
     def record(self, name: str) -> dict[str, Any]:
         """A network's `sizes` and `mlp_seed`, and `weights_sha256` if its weights are stored."""
-        record = read_node(self.storage, name) if self.is_name(name) else None
+        record = self.node(name) if self.is_name(name) else None
         if record is None:
             raise KeyError(name)
         return record
 
     def network(self, name: str) -> Network:
-        record = self.record(name)
-        if "weights_sha256" not in record:
-            return Network.from_seed(record["mlp_seed"], record["sizes"][1], len(record["sizes"]) - 1)
+        """A network is rebuilt from its name or its stored weights, so a damaged record does not lose it."""
+        with suppress(DamagedError):
+            self.record(name)
+        if seeded := SEEDED_NAME.fullmatch(name):
+            return Network.from_seed(int(seeded[3]), int(seeded[1]), int(seeded[2]))
         stored = self.latest(name, WEIGHTS, check=True)
         if stored is None:
             raise DamagedError(
-                f"the weights of {name} are missing or damaged: bake again with the same --weights"
+                f"the weights of {name} are missing or damaged", "give the same --weights again"
             )
-        layers = range(len(record["sizes"]) - 1)
+        layers = range(sum(array.startswith("weights") for array in stored.arrays))
         biases = [stored.read(f"bias{layer}")[0] for layer in layers] if "bias0" in stored.arrays else None
         return Network.from_weights([stored.read(f"weights{layer}")[0] for layer in layers], biases, name)
 
     def keys(self, name: str) -> list[str]:
         """The keys of the specs that a network has, begun or not."""
-        return sorted(key for key in self._children(name) if key != WEIGHTS and NAME.fullmatch(key))
+        return sorted(filter(KEY.fullmatch, self.storage.children(name)))
 
     def spec(self, name: str, key: str) -> Spec | None:
-        """None for truth that was not baked here."""
-        node = read_node(self.storage, f"{name}/{key}")
+        """None for truth that was not baked here. Snapshots repeat the spec, in case its marker is damaged."""
+        try:
+            node = self.node(f"{name}/{key}")
+        except DamagedError:
+            snapshot = self.latest(name, key)
+            node = snapshot.attributes if snapshot else None
         return Spec(**node["spec"]) if node and "spec" in node else None
 
     def check_name(self, network: Network) -> None:
@@ -113,93 +131,50 @@ class Store:
         name = network.name
         if not self.is_name(name):
             raise UserError(f"cannot store a network named {name!r}: use letters, digits and . _ - only")
-        if network.seed is None and SEEDED_NAME.fullmatch(name):
+        if network.seed is not None:
+            return
+        if SEEDED_NAME.fullmatch(name):
             raise UserError(f"the name {name} belongs to a seeded network: give these weights another")
-        with suppress(KeyError, DamagedError):
-            if self.record(name) != {"format": self.record(name)["format"], **_record_of(network)}:
-                raise UserError(
-                    f"{self.storage.location} has other weights named {name}: give these another name"
-                )
+        try:
+            known = [self.record(name)]
+        except KeyError:
+            return
+        except DamagedError:
+            known = [found.attributes for key in self.keys(name) if (found := self.latest(name, key))]
+        sizes = list(network.sizes)
+        if any(it["weights_sha256"] != network.sha256 or it.get("sizes", sizes) != sizes for it in known):
+            raise UserError(
+                f"{self.storage.location} has other weights named {name}: give these another name"
+            )
 
     def register(self, network: Network, key: str, spec: Spec | None = None) -> None:
         """Write whatever is missing or damaged above a spec's snapshots, from the root down."""
         self.check_name(network)
+        name, own = network.name, network.seed is None
+        digest = {"weights_sha256": network.sha256} if own else {}
         self._ensure("", {})
-        name = network.name
-        self._ensure(name, _record_of(network))
-        if network.seed is None and self.discard_damaged(name, WEIGHTS) is None:
+        self._ensure(name, {"sizes": list(network.sizes), "mlp_seed": network.seed, **digest})
+        if own:
+            self._ensure(f"{name}/{WEIGHTS}", {})
+        if own and self.history(name, WEIGHTS).repair() is None:
             arrays = {f"weights{layer}": matrix[None] for layer, matrix in enumerate(network.weights)}
             arrays |= {f"bias{layer}": bias[None] for layer, bias in enumerate(network.biases or ())}
-            self._ensure(f"{name}/{WEIGHTS}", {})
             self.commit(name, WEIGHTS, Contents(0, arrays, {}))
         self._ensure(f"{name}/{key}", {"spec": asdict(spec)} if spec else {})
 
     def _ensure(self, group: str, attributes: dict[str, Any]) -> None:
-        with suppress(DamagedError):
-            if read_node(self.storage, group) is not None:
+        try:
+            if self.node(group) is not None:
                 return
+        except DamagedError as error:
+            warnings.warn(f"{error.fault}: writing it again", stacklevel=2)
         self.storage.put({marker_path(group): encode_node(attributes)})
 
-    def snapshot_paths(self, name: str, key: str) -> list[str]:
-        """Committed or not, the largest count first."""
-        matches = filter(None, map(SNAPSHOT_NAME.fullmatch, self.storage.children(f"{name}/{key}")))
-        ordered = sorted(matches, key=lambda match: (int(match[1]), match[0]), reverse=True)
-        return [f"{name}/{key}/{match[0]}" for match in ordered]
-
-    def snapshots(self, name: str, key: str, check: bool = False) -> Iterator[Snapshot]:
-        """The committed snapshots, the current one first. A damaged one gives a warning and is passed over."""
-        for path in self.snapshot_paths(name, key):
-            try:
-                snapshot = Snapshot.open(self.storage, path)
-                if snapshot and check:
-                    snapshot.check()
-            except DamagedError as error:
-                warnings.warn(str(error), stacklevel=2)
-                continue
-            if snapshot:
-                yield snapshot
+    def history(self, name: str, key: str) -> History:
+        return History(self.storage, f"{name}/{key}")
 
     def latest(self, name: str, key: str, check: bool = False) -> Snapshot | None:
-        return next(self.snapshots(name, key, check), None)
-
-    def discard_damaged(self, name: str, key: str) -> Snapshot | None:
-        """Delete damaged snapshots down to the first whole one, and return that."""
-        for path in self.snapshot_paths(name, key):
-            try:
-                if snapshot := Snapshot.open(self.storage, path):
-                    snapshot.check()
-                    return snapshot
-            except DamagedError as error:
-                warnings.warn(f"{str(error).rpartition(':')[0]}: baking that part again", stacklevel=2)
-                self._delete(path)
-        return None
+        return self.history(name, key).current(check)
 
     def commit(self, name: str, key: str, contents: Contents) -> Snapshot:
-        """Write a snapshot durably, and only then prune: keep two, and any that was recently current."""
-        path = f"{name}/{key}/{contents.count}-{time.time_ns():016x}{secrets.token_hex(4)}"
-        try:
-            snapshot = Snapshot.write(self.storage, path, contents)
-        except OSError:
-            self._delete(path)
-            raise
-        cutoff, newer = time.time() - GRACE_SECONDS, list[float]()
-        for other in self.snapshot_paths(name, key):
-            with suppress(DamagedError):
-                committed = Snapshot.open(self.storage, other)
-                if committed is None:
-                    stale = self.storage.modified(other) < cutoff
-                else:
-                    stale = len(newer) >= 2 and min(newer) < cutoff
-                    newer.append(committed.attributes["committed"])
-                if stale:
-                    self._delete(other)
-        return snapshot
-
-    def _delete(self, path: str) -> None:
-        self.storage.delete(marker_path(path))
-        self.storage.delete(path)
-
-
-def _record_of(network: Network) -> dict[str, Any]:
-    digest = {"weights_sha256": network.sha256} if network.seed is None else {}
-    return {"sizes": list(network.sizes), "mlp_seed": network.seed, **digest}
+        return self.history(name, key).commit(contents)

@@ -2,49 +2,50 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Iterable
+from functools import partial
 from typing import Any
 
+from truth.nodes import DamagedError
 from truth.store import Store
 
-SHOWN = (
-    *(
-        "n_samples",
-        "effective_samples",
-        "noise_floor",
-        "calibrated",
-        "rounds",
-        "pair_layers",
-        "weights_sha256",
-    ),
-    *("goal", "seconds", "kernels", "hardware", "versions", "committed"),
+FIGURES = ("n_samples", "effective_samples", "noise_floor", "calibrated", "rounds", "pair_layers")
+PROVENANCE = (
+    "spec",
+    "origin",
+    "weights_sha256",
+    "goal",
+    "seconds",
+    "kernels",
+    "hardware",
+    "versions",
+    "committed",
 )
 
 
 def summarise(store: Store, names: Iterable[str] | None = None) -> list[dict[str, Any]]:
     """One row for each spec of each network. A spec that has not been begun has no samples."""
+    each = store.each(partial(_rows, store), store.names() if names is None else names)
+    return [row for rows in each for row in rows]
+
+
+def _rows(store: Store, name: str) -> list[dict[str, Any]]:
+    try:
+        record = store.record(name)
+    except KeyError:  # a stray file, or a writer is just creating it
+        return []
+    except DamagedError as error:
+        warnings.warn(str(error), stacklevel=2)
+        return []
+    sizes = record["sizes"]
+    network = {"name": name, "width": max(sizes[1:]), "depth": len(sizes) - 1, "mlp_seed": record["mlp_seed"]}
     rows = []
-    for name in store.names() if names is None else names:
-        try:
-            record = store.record(name)
-        except KeyError:  # a writer is just creating it
-            continue
-        sizes = record["sizes"]
-        network = {
-            "name": name,
-            "width": max(sizes[1:]),
-            "depth": len(sizes) - 1,
-            "mlp_seed": record["mlp_seed"],
-        }
-        for key in store.keys(name):
-            snapshot = store.latest(name, key)
-            stored = snapshot.attributes if snapshot else {"n_samples": 0}
-            row = (
-                network
-                | {"key": key, "spec": stored.get("spec")}
-                | {field: stored.get(field) for field in SHOWN}
-            )
-            rows.append(row | {"progress": _progress(stored)})
+    for key in store.keys(name):
+        snapshot = store.latest(name, key)
+        stored = snapshot.attributes if snapshot else {"n_samples": 0}
+        shown = {field: stored.get(field) for field in (*FIGURES, *PROVENANCE)}
+        rows.append({**network, "key": key, **shown, "progress": _progress(stored)})
     return rows
 
 

@@ -1,0 +1,121 @@
+"""The snapshots of one spec of one network: committing, finding the current one, pruning and repair.
+
+A snapshot's folder is ``COUNT-ID``. While it is being written or deleted, an empty file ``COUNT-ID.open``
+stands beside it, which tells what a killed writer left from a snapshot that has lost its marker.
+"""
+
+from __future__ import annotations
+
+import re
+import secrets
+import time
+import warnings
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+
+from truth.nodes import DamagedError, marker_path
+from truth.snapshot import Contents, Snapshot, SnapshotGoneError
+from truth.storage import Storage
+
+SNAPSHOT_NAME = re.compile(r"(\d+)-([0-9a-f]{16})[0-9a-f]{8}")
+"""The count, then the time of writing in nanoseconds, then random digits."""
+OPEN = ".open"
+GRACE_SECONDS = 600
+"""How long a replaced snapshot stays for readers that have it open."""
+
+
+@dataclass(frozen=True)
+class History:
+    storage: Storage
+    group: str
+
+    def paths(self) -> list[str]:
+        """Committed or not, the largest count first."""
+        names = {name.removesuffix(OPEN) for name in self.storage.children(self.group)}
+        matches = filter(None, map(SNAPSHOT_NAME.fullmatch, names))
+        ordered = sorted(matches, key=lambda match: (int(match[1]), match[0]), reverse=True)
+        return [f"{self.group}/{match[0]}" for match in ordered]
+
+    def open(self, path: str) -> Snapshot | None:
+        """None if it is not committed."""
+        if snapshot := Snapshot.open(self.storage, path):
+            return snapshot
+        if self.storage.get(path + OPEN) is not None:
+            return None
+        # No writer has it now, so look again: one may have just committed or deleted it.
+        snapshot = Snapshot.open(self.storage, path)
+        if snapshot is None and self.storage.children(path):
+            raise DamagedError.at(self.storage, marker_path(path), "missing")
+        return snapshot
+
+    def current(self, check: bool = False) -> Snapshot | None:
+        """A damaged snapshot gives a warning and is passed over. With `check`, all of its files are read."""
+        for path in self.paths():
+            try:
+                if snapshot := self.open(path):
+                    if check:
+                        snapshot.check()
+                    return snapshot
+            except DamagedError as error:
+                warnings.warn(str(error), stacklevel=2)
+        return None
+
+    def inspect(self) -> Iterator[tuple[str, Snapshot | list[DamagedError]]]:
+        """Each committed snapshot's path, with the snapshot if all its files are whole, or else the damage."""
+        for path in self.paths():
+            try:
+                if snapshot := self.open(path):
+                    yield path, snapshot.damage() or snapshot
+            except DamagedError as error:
+                yield path, [error]
+            except SnapshotGoneError:
+                continue
+
+    def repair(self) -> Snapshot | None:
+        """Delete every damaged snapshot, prune, and return the current one."""
+        whole = []
+        for path, found in self.inspect():
+            if isinstance(found, Snapshot):
+                whole.append(found)
+            else:
+                warnings.warn(f"{found[0].fault}: discarding that snapshot", stacklevel=2)
+                self._delete(path)
+        self.prune()
+        return whole[0] if whole else None
+
+    def commit(self, contents: Contents) -> Snapshot:
+        """Write a snapshot durably, and only then prune."""
+        path = f"{self.group}/{contents.count}-{time.time_ns():016x}{secrets.token_hex(4)}"
+        try:
+            self.storage.put({path + OPEN: b""})
+            snapshot = Snapshot.write(self.storage, path, contents)
+        except OSError:
+            with suppress(OSError):
+                self._delete(path)
+            raise
+        if self.storage.get(path + OPEN) is None:  # this writer stalled, and another took its work for litter
+            self._delete(path)
+            return self.commit(contents)
+        self.storage.delete(path + OPEN)
+        self.prune()
+        return snapshot
+
+    def prune(self) -> None:
+        """Keep two, any that was recently current, and any that a writer may still be at."""
+        cutoff, newer = time.time() - GRACE_SECONDS, list[float]()
+        for path in self.paths():
+            with suppress(DamagedError):
+                if snapshot := self.open(path):
+                    stale = len(newer) >= 2 and min(newer) < cutoff
+                    newer.append(snapshot.attributes["committed"])
+                else:
+                    stale = int(path[-24:-8], 16) / 1e9 < cutoff - 5 * GRACE_SECONDS
+                if stale:
+                    self._delete(path)
+
+    def _delete(self, path: str) -> None:
+        if self.storage.get(path + OPEN) is None:
+            self.storage.put({path + OPEN: b""})
+        for part in (marker_path(path), path, path + OPEN):
+            self.storage.delete(part)
