@@ -1,0 +1,125 @@
+"""The figures that reports share. A series gets its colour and marker from its place in the list."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator, PercentFormatter
+
+from truth.intervals import Interval
+
+COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#6f42c1", "#333333")
+"""Mostly Okabe and Ito's, which colour-blind readers can tell apart."""
+MARKERS = "osD^vP*"
+SHARE_COLOURS = ("#b8bfc7", "#56b4e9", "#e69f00", "#7fcfb5", "#e3b2cd")
+
+
+@dataclass(frozen=True)
+class Series:
+    name: str
+    x: Sequence[float]
+    y: Sequence[Interval]
+
+
+def curves(
+    series: Sequence[Series],
+    x_label: str,
+    y_label: str,
+    *,
+    log_x: bool = False,
+    log_y: bool = True,
+    guides: Sequence[Series] = (),
+) -> Figure:
+    """Lines with their intervals as bands, or single points with bars. `guides` are dashed grey lines."""
+    figure, axes = _figure(4.2)
+    drawn = []
+    for index, item in enumerate(series):
+        value, low, high = _columns(item.y, log_y)
+        style: dict[str, Any] = {"color": COLOURS[index % len(COLOURS)]}
+        marker = {"marker": MARKERS[index % len(MARKERS)], "markersize": 7 if len(value) == 1 else 3.5}
+        drawn += axes.plot(item.x, value, linestyle="-" if len(value) > 1 else "", **style, **marker)
+        if len(value) > 1:
+            axes.fill_between(item.x, low, high, alpha=0.15, linewidth=0, **style)
+        else:
+            axes.vlines(item.x, low, high, **style)
+    for index, guide in enumerate(guides):
+        dashes = ("--", ":", "-.")[index % 3]
+        drawn += axes.plot(guide.x, _columns(guide.y, log_y)[0], dashes, color="#6e7781", linewidth=1.2)
+    everything = [*series, *guides]
+    if log_y and any(point.value > 0 for item in everything for point in item.y):
+        axes.set_yscale("log")
+    if log_x and any(x > 0 for item in everything for x in item.x):
+        axes.set_xscale("log")
+    elif all(float(x).is_integer() for item in everything for x in item.x):
+        axes.xaxis.set_major_locator(MaxNLocator(integer=True))
+    axes.set(xlabel=x_label, ylabel=y_label)
+    axes.grid(color="#e6e9ed")
+    _legend(axes, drawn, [item.name for item in everything])
+    return figure
+
+
+def ranges(rows: Mapping[str, Interval], x_label: str, *, mark: float | None = None) -> Figure:
+    """A point and a bar for each row, on a logarithmic axis, with a line at `mark`: for ratios."""
+    figure, axes = _figure(0.9 + 0.35 * len(rows))
+    value, low, high = _columns(list(rows.values()), log=True)
+    axes.plot(value, range(len(rows)), "o", color=COLOURS[0])
+    axes.hlines(range(len(rows)), low, high, color=COLOURS[0])
+    if mark is not None:
+        axes.axvline(mark, linestyle="--", color="#6e7781", linewidth=1.2)
+    axes.set(xlabel=x_label, xscale="log" if np.isfinite(value).any() else "linear")
+    axes.grid(color="#e6e9ed")
+    _name_rows(axes, list(rows))
+    return figure
+
+
+def stacked_shares(rows: Mapping[str, Mapping[str, float]], x_label: str) -> Figure:
+    """A bar for each row, cut into shares that add up to one. All rows have the same parts."""
+    figure, axes = _figure(0.9 + 0.4 * len(rows))
+    parts, start, drawn = list(next(iter(rows.values()))), np.zeros(len(rows)), []
+    for index, part in enumerate(parts):
+        sizes = np.array([row[part] for row in rows.values()])
+        bars = axes.barh(range(len(rows)), sizes, left=start, color=SHARE_COLOURS[index % len(SHARE_COLOURS)])
+        axes.bar_label(bars, [f"{size:.0%}" if size >= 0.04 else "" for size in sizes], label_type="center")
+        start = start + sizes
+        drawn.append(bars)
+    axes.set(xlabel=x_label, xlim=(0, 1))
+    axes.xaxis.set_major_formatter(PercentFormatter(1))
+    _name_rows(axes, list(rows))
+    _legend(axes, drawn, parts)
+    return figure
+
+
+def _figure(height: float) -> tuple[Figure, Axes]:
+    figure = Figure(figsize=(7.5, height))
+    axes = figure.subplots()
+    axes.spines[["top", "right"]].set_visible(False)
+    axes.set_axisbelow(True)
+    return figure, axes
+
+
+def _columns(points: Sequence[Interval], log: bool) -> np.ndarray:
+    """Values, lows and highs. On a logarithmic axis, bars stop at a factor of 100 and zeros are left out."""
+    columns = np.array([[p.value, p.low, p.high] for p in points], dtype=float).reshape(-1, 3).T
+    if log:
+        columns[:, ~(columns[0] > 0)] = np.nan
+        columns = np.clip(columns, columns[0] / 100, columns[0] * 100)
+    return columns
+
+
+def _name_rows(axes: Axes, names: Sequence[str]) -> None:
+    axes.set_yticks(range(len(names)), names, parse_math=False)
+    axes.set_ylim(len(names) - 0.5, -0.5)
+
+
+def _legend(axes: Axes, drawn: Sequence[Any], names: Sequence[str]) -> None:
+    if drawn:
+        legend = axes.legend(
+            drawn, ["."] * len(names), loc="upper left", bbox_to_anchor=(1.01, 1), frameon=False
+        )
+        for text, name in zip(legend.get_texts(), names, strict=True):  # a leading _ or a $ stays text
+            text.set(text=name, parse_math=False)

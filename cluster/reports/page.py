@@ -1,0 +1,97 @@
+"""One HTML page with no scripts and no outside files. Whatever text is passed in stays text.
+
+>>> html = page("Scores", [heading("Methods"), table(["method", "MSE"], [["<iid>", "1e-5"]])])
+>>> "&lt;iid&gt;" in html
+True
+"""
+
+from __future__ import annotations
+
+import base64
+import io
+import os
+from collections.abc import Iterable, Sequence
+from html import escape
+from pathlib import Path
+from typing import TYPE_CHECKING, NewType
+
+from sampling.errors import UserError
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+Block = NewType("Block", str)
+"""Finished HTML."""
+
+STYLE = """
+body { font: 16px/1.5 system-ui, sans-serif; color: #1c2128; background: #fff; max-width: 62rem;
+       margin: 2rem auto; padding: 0 1rem; overflow-wrap: anywhere; }
+h1 { font-size: 1.6rem; margin-bottom: 0.3rem; }
+h2 { font-size: 1.2rem; margin: 2.2rem 0 0.5rem; }
+.table { overflow-x: auto; }
+table { border-collapse: collapse; font-size: 0.9rem; font-variant-numeric: tabular-nums; }
+th, td { padding: 0.3rem 1.1rem 0.3rem 0; text-align: left; white-space: nowrap; }
+td { border-bottom: 1px solid #d8dee4; }
+th { border-bottom: 2px solid #1c2128; }
+figure { margin: 0.5rem 0; }
+img { max-width: 100%; }
+figcaption { color: #57606a; font-size: 0.9rem; }
+.notice { background: #fff6dd; border-left: 4px solid #d4a72c; padding: 0.5rem 0.8rem;
+          white-space: pre-wrap; }
+"""
+
+
+def heading(text: str) -> Block:
+    return Block(f"<h2>{escape(text)}</h2>")
+
+
+def paragraph(text: str) -> Block:
+    return Block(f"<p>{escape(text)}</p>")
+
+
+def notice(text: str) -> Block:
+    """A paragraph that must not be missed."""
+    return Block(f'<p class="notice">{escape(text)}</p>')
+
+
+def table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> Block:
+    def row(tag: str, cells: Sequence[str]) -> str:
+        return "<tr>" + "".join(f"<{tag}>{escape(cell)}</{tag}>" for cell in cells) + "</tr>"
+
+    body = "\n".join(row("td", cells) for cells in rows)
+    return Block(f'<div class="table"><table>{row("th", header)}\n{body}</table></div>')
+
+
+def picture(figure: Figure, caption: str) -> Block:
+    image = io.BytesIO()
+    figure.savefig(image, format="svg", bbox_inches="tight", metadata={"Date": None})
+    source = "data:image/svg+xml;base64," + base64.b64encode(image.getvalue()).decode()
+    text = escape(caption)
+    return Block(f'<figure><img src="{source}" alt="{text}"><figcaption>{text}</figcaption></figure>')
+
+
+def page(title: str, blocks: Iterable[Block]) -> str:
+    return "\n".join(
+        [
+            '<!doctype html>\n<html lang="en"><head><meta charset="utf-8">',
+            '<meta name="viewport" content="width=device-width, initial-scale=1">',
+            f'<link rel="icon" href="data:,"><title>{escape(title)}</title><style>{STYLE}</style></head>',
+            f"<body><h1>{escape(title)}</h1>",
+            *blocks,
+            "</body></html>\n",
+        ]
+    )
+
+
+def check_destination(path: Path) -> None:
+    """Call it before the work: a report may replace an earlier page, but no other kind of file."""
+    if path.is_dir() or (path.exists() and path.suffix.lower() not in (".html", ".htm")):
+        raise UserError(f"--report {path} exists and is not an HTML page: name a file such as report.html")
+    existing = next(place for place in (path, *path.absolute().parents) if place.exists())
+    if not os.access(existing, os.W_OK) or (existing != path and not existing.is_dir()):
+        raise UserError(f"--report {path} cannot be written, because of {existing}: choose another place")
+
+
+def write(path: Path, html: str) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(html, encoding="utf-8", errors="replace")
