@@ -19,7 +19,7 @@ HEAVY_WORK = 1e13
 
 
 def forecast(client: Client, jobs: Sequence[Job], device: str) -> dict[Job, float]:
-    """Each job's seconds. One trial serves each shape and spec; it also sets the `target` of a new error goal."""
+    """Each job's seconds. One trial serves each shape and spec, and sets a new error goal's `target`."""
     threads, kinds = client.nthreads(), client.run(resolve, device)
     speed = sum(1 if kinds.get(worker) == "cuda" else count for worker, count in threads.items())
     trials: dict[tuple[tuple[int, ...], Spec], tuple[Total, float]] = {}

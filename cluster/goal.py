@@ -46,7 +46,7 @@ class Goal:
         shortfall = final_mse(total) / self.mse
         if total.samples * shortfall > MAX_SAMPLES:
             raise UserError(
-                f"--mse {self.mse:g} would take {total.samples * shortfall:.0e} samples, past the limit of 1e13: "
-                "ask for a larger error"
+                f"--mse {self.mse:g} would take {total.samples * shortfall:.0e} samples, "
+                "past the limit of 1e13: ask for a larger error"
             )
         return layout.whole_rounds(math.ceil(total.blocks * max(1.0, shortfall)))

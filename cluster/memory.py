@@ -20,7 +20,7 @@ def piece_bytes(network: Network, spec: Spec) -> int:
 
 
 def worker_bytes(network: Network, spec: Spec) -> int:
-    """Roughly a CPU worker's peak: the weights while their copies are made, a group's first layer, and sums."""
+    """Roughly a CPU worker's peak: the weights and their copies, a group's first layer, and sums."""
     weights = 4 * sum(before * after for before, after in pairwise(network.sizes))
     layout = layout_of(network.sizes, spec)
     points = max(map(len, layout.groups(layout.min_blocks))) * layout.design.points
@@ -41,7 +41,7 @@ def workers_that_fit(network: Network, spec: Spec, local: bool) -> int:
     if client + worker * local > memory:
         remedy = "fewer --layers" if len(spec.pair_layers) > 1 else "a smaller shape or a larger machine"
         raise UserError(
-            f"{network.name} with --stats {spec.stats} needs about {(client + worker * local) / GB:,.0f} GB of "
-            f"memory and this machine has {memory / GB:,.0f}: use {remedy}"
+            f"{network.name} with --stats {spec.stats} needs about {(client + worker * local) / GB:,.0f} GB "
+            f"of memory and this machine has {memory / GB:,.0f}: use {remedy}"
         )
     return max(1, (memory - client) // worker)

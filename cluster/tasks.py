@@ -43,7 +43,8 @@ def sample(network: Network, identity: str, spec: Spec, device: str, blocks: ran
     worker = get_worker()
     with _lock:
         key = (identity, spec, device)
-        slot = _slots[key] = _slots.pop(key, None) or _Slot()
+        slot = _slots.setdefault(key, _Slot())
+        _slots.move_to_end(key)
         while len(_slots) > worker.state.nthreads + 1:
             _slots.popitem(last=False)
         opened = _device(device, worker.name)
@@ -58,5 +59,5 @@ def sample(network: Network, identity: str, spec: Spec, device: str, blocks: ran
 
 
 def _device(name: str, worker_name: object) -> Device:
-    """A local cluster numbers its workers, and each takes that GPU. Others take the first that they can see."""
+    """A local cluster numbers its workers, and each takes that GPU. Others take the first they see."""
     return open_device(name, worker_name if isinstance(worker_name, int) else 0)

@@ -24,9 +24,9 @@ from sampling.pilot import PilotLayer
 from sampling.portable.library import Array
 
 SCALE, OFFSET, FLOOR, LIFT, GAIN, SHIFT = range(6)
-REACH = 4.0
+REACH = 4.6
 """Codes cover this many standard deviations around the mean, and the pilot's highest value."""
-DEAD = -2.3
+DEAD = -2.5
 """The int8 copy leaves out neurons whose mean is this many standard deviations below zero."""
 
 
@@ -86,7 +86,7 @@ def _code_range(layer: PilotLayer, precision: str) -> tuple[np.ndarray, np.ndarr
     """Each neuron's step between codes, and the activation that code 0 stands for."""
     low = np.maximum(layer.mean - REACH * layer.deviation, 0)
     high = np.maximum(layer.mean + REACH * layer.deviation, layer.highest)
-    step = np.maximum(np.maximum(high - low, layer.deviation), 1e-12) / 255
+    step = np.maximum(np.maximum(high - low, REACH * layer.deviation), 1e-12) / 255
     return step, low + 128 * step if precision == "int8" else layer.post_mean
 
 

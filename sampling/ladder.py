@@ -9,7 +9,7 @@ error costs (sum of sqrt(V C))^2 (Giles, multilevel Monte Carlo, 2008).
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 
@@ -67,6 +67,14 @@ def build_ladder(
         rows = device.convenient_rows(max(design.rows * share / shares[0], above / 64))
         rungs.append(Rung(candidate.precision, candidate.kernel, max(1, min(rows, above // 2))))
     return rungs
+
+
+def weighted_runs(ladder: Sequence[Rung]) -> Iterator[tuple[Kernel, slice, float]]:
+    """The telescoping sum as a weight for each run of rows, so that no row goes through a kernel twice."""
+    for rung, below in pairwise(ladder):
+        yield rung.kernel, slice(below.rows, rung.rows), 1 / rung.rows
+        yield rung.kernel, slice(below.rows), 1 / rung.rows - 1 / below.rows
+    yield ladder[-1].kernel, slice(ladder[-1].rows), 1 / ladder[-1].rows
 
 
 def _variances(ladder: Sequence[_Candidate], variance: float) -> list[float]:

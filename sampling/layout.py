@@ -73,7 +73,7 @@ class Layout:
         return blocks if blocks < self.round_blocks else -(-blocks // self.round_blocks) * self.round_blocks
 
     def groups(self, block: int) -> list[range]:
-        """A block's batches in groups: many in the first blocks, and then few, since each costs a conversion."""
+        """A block's batches in groups: many in the first blocks, then few, as each costs a conversion."""
         start, stop = self.first_batch(block), self.first_batch(block + 1)
         count = min(stop - start, MIN_DEGREES + 1 if block < self.min_blocks else COARSE_GROUPS)
         return [

@@ -4,16 +4,15 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Iterator, Sequence
-from functools import reduce
-from itertools import accumulate, groupby, pairwise
-from operator import add
+from itertools import accumulate, pairwise
 
 import numpy as np
 
+from sampling.arrangement import Arrangement
 from sampling.device import Device, Pass
-from sampling.ladder import build_ladder
+from sampling.ladder import build_ladder, weighted_runs
 from sampling.layout import layout_of
-from sampling.moments import NEURON_ORDERS, PAIR_ORDERS, Table, cumulants, neuron_rows, raw_moments
+from sampling.moments import Table, cumulants, neuron_rows
 from sampling.network import Network
 from sampling.pilot import run_pilot
 from sampling.portable.library import Array
@@ -22,135 +21,106 @@ from sampling.sums import Sums
 
 
 class Sampler:
-    """Holds the prepared copies of a network. A block is a pure function of its index; threads may share it."""
+    """A network's prepared copies. A block is a pure function of its index, and threads may share them."""
 
     def __init__(self, network: Network, spec: Spec, device: Device) -> None:
-        self.spec, self.device, self.sha256 = spec, device, network.sha256
-        self.width, self.depth = network.width, network.depth
+        self.spec, self.device, self.sha256, self.depth = spec, device, network.sha256, network.depth
         self.layout = layout_of(network.sizes, spec)
-        self.span = self.layout.span(device.kind)
         self.tile_bytes = device.tile_bytes
         design = self.layout.design
-        self._draw_radii = network.biases is not None and design.sphere is not None
+        # A bias breaks homogeneity: each point then gets its own chi radius in place of the exact factor.
+        self._chi = design.sphere if network.biases else None
         self._last = threading.local()
         with device.working():
             pilot = run_pilot(network, device, spec.stream(self.sha256, "pilot"), spec.pair_layers)
             self.ladder = build_ladder(device, pilot, spec, design, spec.stream(self.sha256, "trial"))
+            self._arrangement = Arrangement(
+                device, pilot, spec, lambda p: 1 if self._chi else design.radial(p)
+            )
             self._first_weights = pilot[0].weights
-            self._padded = max(len(layer.mean) for layer in pilot)
-            places = [np.pad(layer.place, (0, self.width - len(layer.place))) for layer in pilot]
-            self._places = device.array(
-                np.array(places) + self._padded * np.arange(self.depth)[:, None], "int64"
-            )
-            self._centre = device.array(
-                np.array([p.mean[i] for p, i in zip(pilot, places, strict=True)]), "float64"
-            )
-            # A bias breaks homogeneity: each point then gets a chi radius, in place of the exact factor.
-            units = np.array([layer.unit for layer in pilot])
-            factor = np.array([units**p * (1 if self._draw_radii else design.radial(p)) for p in range(5)])
-            self._factors = {
-                "neuron": factor[list(NEURON_ORDERS[: neuron_rows(spec.stats)]), :, None],
-                "pair": factor[[a + b for a, b in PAIR_ORDERS]][:, list(spec.pair_layers), None, None],
-            }
-            self._factors = {family: device.array(f, "float64") for family, f in self._factors.items()}
 
     def sums(self, blocks: range, merge: bool = True) -> list[Sums]:
         """Each block's sums in order; with `merge`, those of a whole round are added into one."""
-        size, result = self.layout.round_blocks, []
+        size, pieces = self.layout.round_blocks, list[Sums]()
         with self.device.working():
-            for _, numbered in groupby(self._each_block(blocks), lambda item: item[0] // size):
-                index, first = next(numbered)
-                rest = (sums for _, sums in numbered)
-                whole = merge and index % size == 0 and index + size <= blocks.stop
-                pieces = [reduce(add, rest, first)] if whole else [first, *rest]
-                result += [piece.map(self.device.fetch) for piece in pieces]
-        if not all(np.isfinite(table).all() for piece in result for table in piece.scatter.values()):
+            for index, sums in self._each_block(blocks):
+                origin = index - index % size
+                if merge and index > origin >= blocks.start and origin + size <= blocks.stop:
+                    pieces[-1] += sums
+                else:
+                    pieces.append(sums)
+            pieces = [piece.map(self.device.fetch) for piece in pieces]
+        if not all(np.isfinite(array).all() for piece in pieces for array in piece.scatter.values()):
             raise FloatingPointError(f"blocks {blocks.start} to {blocks.stop - 1} overflowed")
-        return result
+        return pieces
 
     def _each_block(self, blocks: range) -> Iterator[tuple[int, Sums]]:
         """Spans are always computed whole, so that a block's bits do not depend on what else was asked."""
-        for start in range(blocks.start - blocks.start % self.span, blocks.stop, self.span):
-            span = range(start, start + self.span)
+        length = self.layout.span(self.device.kind)
+        for start in range(blocks.start - blocks.start % length, blocks.stop, length):
+            span = range(start, start + length)
             yield from (item for item in zip(span, self._span(span), strict=True) if item[0] in blocks)
 
-    def _span(self, span: range) -> list[Sums]:
-        device, blocks = self.device, [self.layout.groups(block) for block in span]
+    def _span(self, span: range) -> Iterator[Sums]:
+        blocks = [self.layout.groups(block) for block in span]
         groups = [group for block in blocks for group in block]
         owner = np.repeat(np.arange(len(span)), [len(block) for block in blocks])
-        batches = device.array((owner == np.arange(len(span))[:, None]) * [len(g) for g in groups], "float64")
-        totals: dict[str, list[Array]] = {}
-        done = 0
+        batches = (owner == np.arange(len(span))[:, None]) * [len(group) for group in groups]
+        weights, totals, done = self.device.array(batches, "float64"), dict[str, list[Array]](), 0
         while done < len(groups):
-            tile = groups[done : done + self._groups_in_tile(max(map(len, groups)))]
+            tile = groups[done : done + self._groups_in_tile(int(batches.max()))]
             try:
-                raw = self._moments(tile)
-                cumulant = cumulants(device.xp, raw, self.spec.pair_layers)
-                weights, updated = batches[:, done : done + len(tile)], {}
-                for family in raw:
-                    terms = (raw[family], cumulant[family], cumulant[family] * cumulant[family])
-                    shape = (len(span), *raw[family].shape[1:])
-                    sums = [(weights @ term.reshape(len(tile), -1)).reshape(shape) for term in terms]
-                    updated[family] = list(map(add, totals[family], sums)) if totals else sums
-            except device.out_of_memory:
+                totals = self._accumulate(totals, tile, weights[:, done : done + len(tile)])
+                done += len(tile)
+            except self.device.out_of_memory:
                 if len(tile) == 1:
                     raise
                 self.tile_bytes //= 2
-                continue
-            totals, done = updated, done + len(tile)
 
-        counts = [sum(map(len, block)) for block in blocks]
-        divisor = device.array(np.array(counts), "float64")
-        scatter = {
-            family: squares - first * first / divisor.reshape(-1, *[1] * (first.ndim - 1))
-            for family, (_, first, squares) in totals.items()
-        }
-        exact = self.ladder[-1].rows * self.layout.design.points // self.layout.design.rows
-        return [
-            Sums(
-                1,
-                count,
-                count * exact,
-                len(blocks[i]) - 1,
-                {family: total[0][i] for family, total in totals.items()},
-                {family: array[i] for family, array in scatter.items()},
-            )
-            for i, count in enumerate(counts)
-        ]
+        scatter, counts = {}, weights.sum(1)
+        for family, (_, first, squares) in totals.items():
+            scatter[family] = squares - first * first / counts.reshape(-1, *[1] * (first.ndim - 1))
+        design = self.layout.design
+        exact = self.ladder[-1].rows * design.points // design.rows
+        for i, count in enumerate(batches.sum(axis=1).tolist()):
+            moments = {family: total[0][i] for family, total in totals.items()}
+            spread = {family: array[i] for family, array in scatter.items()}
+            yield Sums(1, count, count * exact, len(blocks[i]) - 1, moments, spread)
 
     def _groups_in_tile(self, batches: int) -> int:
-        pairs, width = len(self.spec.pair_layers), self._padded
+        pairs, width = len(self.spec.pair_layers), self._arrangement.columns
         activations = batches * self.layout.design.points * width * (8 + 4 * pairs)
         tables = 48 * width * (neuron_rows(self.spec.stats) * self.depth + 4 * pairs * width)
         return max(1, self.tile_bytes // (activations + tables))
 
+    def _accumulate(
+        self, totals: dict[str, list[Array]], groups: Sequence[range], weights: Array
+    ) -> dict[str, list[Array]]:
+        """Each block's weighted sums of its groups' raw moments, cumulants, and cumulants squared."""
+        raw = self._moments(groups)
+        converted, updated = cumulants(self.device.xp, raw, self.spec.pair_layers), {}
+        for family, moments in raw.items():
+            terms = (moments, converted[family], converted[family] * converted[family])
+            sums = [(weights @ term.reshape(len(groups), -1)).reshape(-1, *term.shape[1:]) for term in terms]
+            updated[family] = [a + b for a, b in zip(totals[family], sums, strict=True)] if totals else sums
+        return updated
+
     def _moments(self, groups: Sequence[range]) -> Table:
-        """Each group's unbiased raw moments: the ladder's telescoping sum, as weights on runs of rows."""
+        """Each group's unbiased raw moments."""
         device, design, layers = self.device, self.layout.design, self.spec.pair_layers
+        width, columns = self._arrangement.width, self._arrangement.columns
         first_layer = self._first_layer(range(groups[0].start, groups[-1].stop))
         bounds = [0, *accumulate(map(len, groups))]
-        powers = device.zeros((len(groups), neuron_rows(self.spec.stats), self.depth, self._padded))
-        joint = device.zeros((len(groups), 4, len(layers), self.width, self.width))
-        for rung, head in zip(self.ladder, [*(rung.rows for rung in self.ladder[1:]), 0], strict=True):
-            runs = [(slice(head, rung.rows), 1 / rung.rows)]
-            runs += [(slice(head), 1 / rung.rows - 1 / head)] if head else []
-            for rows, weight in runs:
-                trip = Pass(
-                    first_layer[:, rows],
-                    design.mirrored,
-                    bounds,
-                    weight * design.rows / design.points,
-                    layers,
-                )
-                for position, centred in enumerate(rung.kernel.add(trip, powers)):
-                    self._add_pairs(centred[:, :, : self.width], trip, joint[:, :, position])
-
+        powers = device.zeros((len(groups), neuron_rows(self.spec.stats), self.depth, columns))
+        joint = device.zeros((len(groups), 4, len(layers), width, width))
+        for kernel, rows, weight in weighted_runs(self.ladder):
+            trip = Pass(first_layer[:, rows], design.mirrored, bounds, weight / (1 + design.mirrored), layers)
+            for position, centred in enumerate(kernel.add(trip, powers)):
+                _add_pairs(centred[:, :, :width], trip, joint[:, :, position])
         batches = device.array(np.diff(bounds), "float64")[:, None, None, None]
-        neuron = device.take(powers.reshape(*powers.shape[:2], -1), self._places) / batches
-        raw = raw_moments(
-            device.xp, {"neuron": neuron, "pair": joint / batches[..., None]}, self._centre, layers
-        )
-        return {family: array * self._factors[family] for family, array in raw.items()}
+        powers /= batches
+        joint /= batches[..., None]
+        return self._arrangement.raw_moments(powers, joint)
 
     def _first_layer(self, batches: range) -> Array:
         device, design, parts = self.device, self.layout.design, []
@@ -163,18 +133,19 @@ class Sampler:
             wanted = range(max(batches.start - origin, 0), min(batches.stop - origin, design.batches))
             parts.append(design.project(device, self._last.drawn, wanted))
         first_layer = parts[0] if len(parts) == 1 else device.xp.concatenate(parts)
-        if self._draw_radii and design.sphere:
-            streams = (self.spec.stream(self.sha256, "radii", batch) for batch in batches)
-            squares = np.array([rng.chisquare(design.sphere, (design.rows, 1)) for rng in streams])
-            return first_layer * device.array(np.sqrt(squares / design.sphere))
-        return first_layer
+        if self._chi is None:
+            return first_layer
+        streams = (self.spec.stream(self.sha256, "radii", batch) for batch in batches)
+        squares = np.array([rng.chisquare(self._chi, (design.rows, 1)) for rng in streams])
+        return first_layer * device.array(np.sqrt(squares / self._chi))
 
-    def _add_pairs(self, centred: Array, trip: Pass, joint: Array) -> None:
-        width = centred.shape[2]
-        for group, (start, stop) in enumerate(pairwise(trip.bounds)):
-            once = centred[start:stop].reshape(-1, width)
-            twice = once * once
-            for row, (left, right) in enumerate(
-                [(once, once), (twice, once), (twice * once, once), (twice, twice)]
-            ):
-                joint[group, row, :width, :width] += trip.weight * (left.T @ right)
+
+def _add_pairs(centred: Array, trip: Pass, joint: Array) -> None:
+    width = centred.shape[2]
+    for group, (start, stop) in enumerate(pairwise(trip.bounds)):
+        once = centred[start:stop].reshape(-1, width)
+        twice = once * once
+        for row, (left, right) in enumerate(
+            [(once, once), (twice, once), (twice * once, once), (twice, twice)]
+        ):
+            joint[group, row, :width, :width] += trip.weight * (left.T @ right)

@@ -1,0 +1,70 @@
+"""Baking without Dask or a store, and a plain float64 Monte Carlo to hold it against."""
+
+import numpy as np
+
+from sampling.cpu.device import CpuDevice
+from sampling.moments import cumulants
+from sampling.sampler import Sampler
+from truth.errors import standard_errors
+from truth.total import Total
+
+
+def int8_device():
+    """A CPU that prefers int8 even for networks too small to gain from it."""
+    device = CpuDevice()
+    device.costs = {"int8": 1.0, "float32": 30.0}
+    return device
+
+
+def total_of(network, spec, samples, device=None, sampler=None):
+    total = Total(network.sizes, spec)
+    sampler = sampler or Sampler(network, spec, device or int8_device())
+    for piece in sampler.sums(range(total.layout.blocks_for(int(samples)))):
+        total = total.add(piece)
+    return total
+
+
+def estimates(total):
+    """Tables of values and of standard errors."""
+    return cumulants(np, total.pooled().mean(), total.spec.pair_layers), standard_errors(total)
+
+
+def plain_monte_carlo(network, pair_layers, batches=64, points=2**14):
+    """The same two tables from textbook formulas on Gaussian points, sharing no code with the product."""
+    rng = np.random.default_rng(5)
+    tables = {"neuron": [], "pair": []}
+    for _ in range(batches):
+        h = rng.standard_normal((points, network.sizes[0]))
+        neuron = np.zeros((9, network.depth, network.width))
+        pair = np.zeros((4, len(pair_layers), network.width, network.width))
+        for layer, weights in enumerate(network.weights):
+            z = h @ weights + (network.biases[layer] if network.biases else 0)
+            h, n = np.maximum(z, 0), z.shape[1]
+            neuron[:, layer, :n] = [*plain_cumulants(h), *plain_cumulants(z), (z > 0).mean(axis=0)]
+            if layer in pair_layers:
+                pair[:, pair_layers.index(layer), :n, :n] = plain_slices(z)
+        tables["neuron"].append(neuron)
+        tables["pair"].append(pair)
+    return (
+        {family: np.mean(rows, axis=0) for family, rows in tables.items()},
+        {family: np.std(rows, axis=0, ddof=1) / batches**0.5 for family, rows in tables.items()},
+    )
+
+
+def plain_cumulants(x):
+    d = x - x.mean(axis=0)
+    dd = d * d
+    return (
+        x.mean(axis=0),
+        dd.mean(axis=0),
+        (dd * d).mean(axis=0),
+        (dd * dd).mean(axis=0) - 3 * dd.mean(axis=0) ** 2,
+    )
+
+
+def plain_slices(z):
+    d = z - z.mean(axis=0)
+    dd = d * d
+    cov, v = d.T @ d / len(d), dd.mean(axis=0)
+    k31 = (dd * d).T @ d / len(d) - 3 * v[:, None] * cov
+    return cov, dd.T @ d / len(d), k31, dd.T @ dd / len(d) - np.outer(v, v) - 2 * cov**2

@@ -1,0 +1,115 @@
+"""The GPU's code: on a card if there is one, and otherwise in Triton's interpreter on torch's CPU device."""
+
+import os
+
+import numpy as np
+import pytest
+
+from sampling import Network, Spec, UserError, ladder, layout
+from sampling.cpu.device import CpuDevice
+from sampling.devices import gpu_count, resolve
+from sampling.portable.designs import DESIGNS
+from sampling.sampler import Sampler
+from tests.baking import estimates
+from truth.total import Total
+
+torch = pytest.importorskip("torch")
+if not torch.cuda.is_available():
+    os.environ["TRITON_INTERPRET"] = "1"
+pytest.importorskip("triton")
+
+RNG = np.random.default_rng(0)
+NETWORK = Network.from_weights(
+    [RNG.standard_normal((70, 100)) / 6, RNG.standard_normal((100, 130)) / 7],
+    [RNG.normal(0, 0.3, n) for n in (100, 130)],
+)
+LADDERS = {
+    "int8+float16+float32": {"int8": 1e3, "float16": 1e5, "float32": 1e7},
+    "float16+float32": {"float16": 1e3, "float32": 1e5},
+}
+
+
+@pytest.fixture
+def gpu(monkeypatch):
+    """With blocks of four batches, which the interpreter can manage."""
+    from sampling.gpu.device import GpuDevice, open_gpu
+
+    for name, value in {
+        "GPU_SPAN_POINTS": 1,
+        "BLOCK_POINTS": 1,
+        "BATCH_POINTS": 300,
+        "MIN_DEGREES": 3,
+    }.items():
+        monkeypatch.setattr(layout, name, value)
+    monkeypatch.setattr(ladder, "_effort", lambda rungs, variance: -len(rungs))  # take every precision
+    layout.layout_of.cache_clear()
+    yield open_gpu(0) if torch.cuda.is_available() else GpuDevice(torch.device("cpu"))
+    layout.layout_of.cache_clear()
+
+
+def block(sampler, index=1):
+    return sampler.sums(range(index, index + 1))[0]
+
+
+def assert_equal_to_rounding(one, other):
+    for family, array in one.mean().items():
+        np.testing.assert_allclose(array, other.mean()[family], rtol=1e-4, atol=1e-4)
+
+
+@pytest.mark.parametrize("design", DESIGNS)
+def test_in_float32_a_block_is_the_cpus_block(gpu, design):
+    spec = Spec(design, "float32", "pairs", (0, 1))
+    assert_equal_to_rounding(block(Sampler(NETWORK, spec, gpu)), block(Sampler(NETWORK, spec, CpuDevice())))
+
+
+@pytest.mark.parametrize("rungs", LADDERS)
+@pytest.mark.parametrize(
+    "spec", [Spec(stats="means"), Spec(stats="pairs", pair_layers=(1,))], ids=["means", "pairs"]
+)
+def test_a_mixed_block_is_within_its_error_of_float32_on_the_same_points(gpu, rungs, spec):
+    gpu.costs, cpu = LADDERS[rungs], CpuDevice()
+    cpu.costs = {"float32": 1.0}
+    sampler = Sampler(NETWORK, spec, gpu)
+    assert "+".join(rung.precision for rung in sampler.ladder) == rungs
+    mixed, plain = (
+        estimates(Total(NETWORK.sizes, spec).add(block(s))) for s in (sampler, Sampler(NETWORK, spec, cpu))
+    )
+    for family in plain[0]:  # P(z > 0), the ninth row, is too coarse on the few rows of the last rung
+        gaps, errors = (mixed[0][family] - plain[0][family])[:8], plain[1][family][:8]
+        assert np.all(np.sum(gaps**2, axis=-1).sum(axis=1) < 0.5 * np.sum(errors**2, axis=-1).sum(axis=1))
+
+
+def test_the_cpu_and_the_gpu_extend_one_total(gpu):
+    spec, total = Spec(stats="means"), Total(NETWORK.sizes, Spec(stats="means"))
+    samplers = [Sampler(NETWORK, spec, device) for device in (gpu, CpuDevice(), CpuDevice(), CpuDevice())]
+    reference = Total(NETWORK.sizes, Spec(precision="float32", stats="means"))
+    for index in range(12):
+        total = total.add(block(samplers[index % 4], index))
+    for piece in Sampler(NETWORK, reference.spec, CpuDevice()).sums(range(64)):
+        reference = reference.add(piece)
+    (values, errors), (expected, expected_errors) = estimates(total), estimates(reference)
+    gaps = (values["neuron"] - expected["neuron"]) / np.hypot(errors["neuron"], expected_errors["neuron"])
+    assert np.abs(gaps[0]).max() < 5.5
+
+
+def test_running_out_of_memory_shrinks_the_tile_and_changes_only_rounding(gpu):
+    gpu.costs, gpu.tile_bytes = LADDERS["float16+float32"], 2**24
+    roomy, tight = (Sampler(NETWORK, Spec(stats="means"), gpu) for _ in range(2))
+    kernel = tight.ladder[1].kernel
+    add = kernel.add
+
+    def add_if_small(trip, powers):
+        if len(trip.bounds) > 3:
+            raise torch.OutOfMemoryError
+        return add(trip, powers)
+
+    kernel.add = add_if_small
+    assert_equal_to_rounding(block(roomy), block(tight))
+    assert tight.tile_bytes < roomy.tile_bytes
+
+
+@pytest.mark.skipif(gpu_count() > 0, reason="this machine has a GPU")
+def test_without_a_gpu_auto_is_the_cpu_and_cuda_is_refused():
+    assert resolve("auto") == "cpu"
+    with pytest.raises(UserError, match="--device cpu"):
+        resolve("cuda")

@@ -1,0 +1,39 @@
+import numpy as np
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from sampling import Spec
+from sampling.layout import MIN_DEGREES, layout_of
+from sampling.moments import PAIR_ORDERS, cumulants, raw_moments
+from sampling.portable.designs import DESIGNS
+from tests.baking import plain_cumulants, plain_slices
+
+quick = settings(max_examples=40, derandomize=True, deadline=None, database=None)
+
+
+@quick
+@given(st.integers(0, 2**32), st.floats(-3, 3))
+def test_cumulants_do_not_depend_on_the_centre_of_the_sums(seed, offset):
+    rng = np.random.default_rng(seed)
+    z, centre = rng.exponential(size=(50, 3)) @ rng.standard_normal((3, 3)), offset + rng.standard_normal(3)
+    d, e = z - centre, np.maximum(z, 0) - np.maximum(centre, 0)
+    neuron = [(x**p).mean(axis=0) for x in (e, d) for p in range(1, 5)] + [(z > 0).mean(axis=0)]
+    pair = [(d**a).T @ d**b / len(d) for a, b in PAIR_ORDERS]
+    centred = {"neuron": np.array(neuron)[:, None], "pair": np.array(pair)[:, None]}
+    found = cumulants(np, raw_moments(np, centred, centre[None], [0]), [0])
+    np.testing.assert_allclose(
+        found["neuron"][:8, 0], [*plain_cumulants(np.maximum(z, 0)), *plain_cumulants(z)], atol=1e-8
+    )
+    np.testing.assert_allclose(found["pair"][:, 0], plain_slices(z), atol=1e-8)
+
+
+@quick
+@given(st.integers(1, 8192), st.integers(1, 64), st.sampled_from(sorted(DESIGNS)), st.integers(1, 10**13))
+def test_any_request_is_met_by_blocks_that_tile_the_batches(width, depth, design, samples):
+    layout = layout_of((width,) * (depth + 1), Spec(design))
+    blocks = layout.blocks_for(samples)
+    assert layout.samples(blocks) >= samples
+    assert blocks < layout.round_blocks or blocks % layout.round_blocks == 0
+    assert sum(len(layout.groups(block)) - 1 for block in range(layout.min_blocks)) >= MIN_DEGREES
+    batches = [batch for block in (blocks - 1, blocks) for group in layout.groups(block) for batch in group]
+    assert batches == list(range(layout.first_batch(blocks - 1), layout.first_batch(blocks + 1)))
