@@ -34,6 +34,14 @@ class Namespace:
     def array(self, values: Any) -> Array:
         return self.lib.asarray(values, dtype=self.dtype)
 
+    def precise(self, array: Array) -> Array:
+        """The same values in float64."""
+        return array.astype("float64")
+
+    def rounded(self, array: Array) -> Array:
+        """The same values in this namespace's type."""
+        return array.astype(self.dtype)
+
     def zeros(self, *shape: int) -> Array:
         # flopscope tags a square of zeros as symmetric, and then refuses asymmetric writes to it.
         return self.lib.zeros((*shape[:-1], shape[-1] + 1), dtype=self.dtype)[..., :-1]
@@ -123,7 +131,7 @@ class FlopscopeNamespace(Namespace):
         self._normal = flopscope.stats.norm
 
     def normal_cdf(self, array: Array) -> Array:
-        return self._normal.cdf(array.astype("float64")).astype(self.dtype)
+        return self._normal.cdf(self.precise(array)).astype(array.dtype)
 
 
 class TorchNamespace(Namespace):
@@ -136,6 +144,12 @@ class TorchNamespace(Namespace):
 
     def array(self, values: Any) -> Array:
         return self.lib.as_tensor(values, dtype=self.dtype, device=self.device)
+
+    def precise(self, array: Array) -> Array:
+        return array.double()
+
+    def rounded(self, array: Array) -> Array:
+        return array.to(self.dtype)
 
     def zeros(self, *shape: int) -> Array:
         return self.lib.zeros(shape, dtype=self.dtype, device=self.device)

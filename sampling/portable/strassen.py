@@ -2,16 +2,16 @@
 
 With L levels, a matrix is cut into 4^L blocks that sit in a buffer with L axes of seven slots. Each level
 fills the spare slots of one axis with sums, in place; one batched product multiplies all 7^L pairs of
-leaves; and the sums that undo it leave the result in slots 1 to 4. A level costs seven calls, whatever its
+leaves; and the sums that undo it leave the result in slots 3 to 6. A level costs six calls, whatever its
 size, and no copies of the left operand or the result. Five levels bill 0.54 of a plain 1024^3 product.
 
 Winograd's scheme, with signs moved so that sums pair up into single calls:
 
-    slot     0     1     2          3          4           5          6
-    left     A11   A12   A12 - L5   A22        A21 - A22   A11 - L4   A21 - A11
-    right    B11   B21   B22        B21 - R5   B12 - B11   B22 + R4   B22 + B12
+    slot     0           1          2     3     4          5          6
+    left     A21 - A11   A12 - L4   A11   A12   A11 - L6   A22        A21 - A22
+    right    B22 + B12   B22        B11   B21   B22 + R6   B21 - R4   B12 - B11
 
-    U = P0 + P5     C11 = P0 + P1     C12 = U + P4 + P2     C21 = U + P6 + P3     C22 = U + P6 + P4
+    U = P2 + P4     C11 = P2 + P3     C12 = U + P1 + P6     C21 = U + P0 + P5     C22 = U + P0 + P6
 
 Rounding error is relative to the norms of the operands, not of their rows: about 1e-5 at five levels in
 float32. The buffers are written in place, so no gradient passes: use ``levels=0`` with torch.
@@ -30,17 +30,16 @@ from .namespace import Array, Namespace
 MAX_BYTES = 100 * 2**20
 """The largest array that flopscope's server hands out."""
 
-# Each step is (operation, first, second, out), on one slot or on a pair of slots.
-_Steps = Sequence[tuple[str, Any, Any, Any]]
-_LEFT: _Steps = (("subtract", 2, (3, 0), (4, 6)), ("subtract", 0, 4, 5), ("subtract", 1, 5, 2))
-_RIGHT: _Steps = (("subtract", 2, 0, 4), ("add", 3, (4, 2), (5, 6)), ("copy", 3, 3, 2), ("subtract", 1, 5, 3))
-_RESULT: _Steps = (
-    ("add", (1, 5), 0, (1, 5)),
-    ("add", (4, 6), 5, (0, 6)),
-    ("add", (2, 3), (0, 6), (2, 3)),
-    ("add", 4, 6, 4),
-)
-_STEPS = {"left": _LEFT, "right": _RIGHT, "result": _RESULT}
+# Each step is (operation, first, second, out), on one slot or on evenly spaced slots.
+_STEPS: dict[str, Sequence[tuple[str, Any, Any, Any]]] = {
+    "left": (("subtract", 4, (5, 2), (6, 0)), ("subtract", 2, 6, 4), ("subtract", 3, 4, 1)),
+    "right": (("subtract", 4, 2, 6), ("add", 5, (4, 6), (0, 4)), ("copy", 5, 5, 1), ("subtract", 3, 4, 5)),
+    "result": (
+        ("add", (3, 2, 1), (2, 4, 6), (3, 2, 1)),
+        ("add", (0, 1), 2, (0, 4)),
+        ("add", (5, 6), 0, (5, 6)),
+    ),
+}
 
 
 @dataclass(frozen=True)
@@ -64,9 +63,9 @@ def plan(shape: tuple[int, int, int], max_levels: int, call_price: float, max_el
             if max(m * k, k * n, m * n) * growth <= max_elements or max(tile) == unit:
                 break
             parts[tile.index(max(tile))] += 1
-        sums = (growth - 1) / 3 * (4 * m * k + 5 * k * n + 7 * m * n) + 3 * (m * k + k * n + m * n)
+        sums = (growth - 1) / 3 * (4 * m * k + 5 * k * n + 7 * m * n) + 2 * (m * k + k * n) + m * n
         leaves = 0.875**levels * m * n * (2 * k - unit)
-        cost = math.prod(parts) * (leaves + sums + call_price * (11 * levels + 12))
+        cost = math.prod(parts) * (leaves + sums + call_price * (10 * levels + 7))
         if cost < lowest:
             best, lowest = Plan(levels, (m, k, n)), cost
     return best
@@ -78,8 +77,12 @@ class _Buffer:
     def __init__(self, lib: Any, leaves: Array, role: str) -> None:
         self.lib, self.leaves, self.role = lib, leaves, role
         self.levels = levels = len(leaves.shape) - 2
-        blocks = slice(1, 5) if role == "result" else slice(0, 4)
-        self.blocks = leaves[(blocks,) * levels]
+        blocks = slice(3, 7) if role == "result" else slice(2, 6)
+        paired = lib.reshape(leaves[(blocks,) * levels], (*(2, 2) * levels, *leaves.shape[-2:]))
+        row = int(role == "right")  # the right operand's blocks are in column order
+        axes = [*range(row, 2 * levels, 2), 2 * levels, *range(1 - row, 2 * levels, 2), 2 * levels + 1]
+        self.halves = lib.transpose(paired, axes)
+        """A view of the blocks whose elements are in the order of the matrix's own."""
         self.calls = []
         # The first axis has the longest runs in memory, so it takes the level with the most elements.
         for axis in range(levels) if role == "result" else reversed(range(levels)):
@@ -98,27 +101,20 @@ class _Buffer:
                 getattr(self.lib, operation)(first, second, out=out)
 
     def encode(self, matrix: Array) -> Array:
-        lib, levels, (rows, columns) = self.lib, self.levels, self.leaves.shape[-2:]
-        pairs = [(level, levels + 1 + level)[:: -1 if self.role == "right" else 1] for level in range(levels)]
-        halves = lib.reshape(matrix, (*(2,) * levels, rows, *(2,) * levels, columns))
-        paired = lib.transpose(halves, [*(axis for pair in pairs for axis in pair), levels, 2 * levels + 1])
-        lib.copyto(self.blocks, lib.reshape(paired, self.blocks.shape))
+        self.lib.copyto(self.halves, self.lib.reshape(matrix, self.halves.shape))
         self._run()
         return self.leaves
 
     def decode(self) -> Array:
-        lib, levels, (rows, columns) = self.lib, self.levels, self.leaves.shape[-2:]
         self._run()
-        paired = lib.reshape(self.blocks, (*(2, 2) * levels, rows, columns))
-        halves = lib.transpose(paired, [*range(0, 2 * levels + 1, 2), *range(1, 2 * levels + 2, 2)])
-        return lib.reshape(halves, (rows << levels, columns << levels))
+        return self.lib.reshape(self.halves, [size << self.levels for size in self.leaves.shape[-2:]])
 
 
-def _as_slice(slots: int | tuple[int, int]) -> slice:
-    first, last = (slots, slots) if isinstance(slots, int) else slots
-    if last < first:
-        return slice(first, last - 1 if last else None, last - first)
-    return slice(first, last + 1, max(last - first, 1))
+def _as_slice(slots: int | tuple[int, ...]) -> slice:
+    if isinstance(slots, int):
+        return slice(slots, slots + 1)
+    step = slots[1] - slots[0]
+    return slice(slots[0], slots[-1] + step if slots[-1] + step >= 0 else None, step)
 
 
 @dataclass(frozen=True)
