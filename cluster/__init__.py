@@ -8,11 +8,15 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from cluster.baking import bake as bake
+    from cluster.estimators.packaging import package as package
     from cluster.importing import import_truth as import_truth
+    from cluster.scoring import score as score
 
 _HOMES = {
     "bake": "cluster.baking",
     "import_truth": "cluster.importing",
+    "package": "cluster.estimators.packaging",
+    "score": "cluster.scoring",
 }
 __all__ = list(_HOMES)
 

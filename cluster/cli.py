@@ -15,6 +15,8 @@ COMMANDS = {
     "info": "info",
     "import": "imports",
     "export": "export",
+    "score": "score",
+    "package": "package",
 }
 """Each command's module, which defines ``command`` (a function) or ``app`` (a group)."""
 

@@ -71,7 +71,7 @@ def quantile(networks: int) -> float:
 def mean_interval(values: ArrayLike, floor: ArrayLike = 0.0) -> Interval:
     """The mean of ``values - floor``, with one entry of each for a network."""
     raw = np.asarray(values, dtype=np.float64)
-    net = raw - floor
+    net = raw - np.asarray(floor)
     value = float(net.mean())
     if len(raw) < 2:
         return Interval(value)
@@ -84,7 +84,7 @@ def mean_interval(values: ArrayLike, floor: ArrayLike = 0.0) -> Interval:
 
 def paired_ratio(values: ArrayLike, baseline: ArrayLike, floor: ArrayLike = 0.0) -> Ratio:
     """The mean of ``values - floor`` over that of ``baseline - floor``, with one entry for each network."""
-    above, below = (np.asarray(side, dtype=np.float64) - floor for side in (values, baseline))
+    above, below = (np.asarray(side, dtype=np.float64) - np.asarray(floor) for side in (values, baseline))
     lower = int(np.sum(above < below))
     return Ratio(_ratio_interval(above, below), lower, len(above))
 

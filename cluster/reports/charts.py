@@ -40,13 +40,13 @@ def curves(
     drawn = []
     for index, item in enumerate(series):
         value, low, high = _columns(item.y, log_y)
-        style: dict[str, Any] = {"color": COLOURS[index % len(COLOURS)]}
-        marker = {"marker": MARKERS[index % len(MARKERS)], "markersize": 7 if len(value) == 1 else 3.5}
-        drawn += axes.plot(item.x, value, linestyle="-" if len(value) > 1 else "", **style, **marker)
+        colour, marker = COLOURS[index % len(COLOURS)], MARKERS[index % len(MARKERS)]
         if len(value) > 1:
-            axes.fill_between(item.x, low, high, alpha=0.15, linewidth=0, **style)
+            drawn += axes.plot(item.x, value, color=colour, marker=marker, markersize=3.5)
+            axes.fill_between(item.x, low, high, color=colour, alpha=0.15, linewidth=0)
         else:
-            axes.vlines(item.x, low, high, **style)
+            drawn += axes.plot(item.x, value, color=colour, marker=marker, markersize=7, linestyle="")
+            axes.vlines(item.x, low, high, color=colour)
     for index, guide in enumerate(guides):
         dashes = ("--", ":", "-.")[index % 3]
         drawn += axes.plot(guide.x, _columns(guide.y, log_y)[0], dashes, color="#6e7781", linewidth=1.2)

@@ -1,0 +1,1 @@
+"""Methods by name or path: running them apart from the caller, and packaging them."""

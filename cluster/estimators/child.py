@@ -1,0 +1,157 @@
+"""The process in which estimators run. It answers pickled requests on stdin until that closes."""
+
+from __future__ import annotations
+
+import faulthandler
+import os
+import pickle
+import sys
+import traceback
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from cluster.estimators.methods import Baseline, Estimator, Preset, Submission
+from sampling.network import Network
+from sampling.portable import baselines
+from sampling.portable.namespace import FlopscopeNamespace
+from sampling.sobol_table import sobol_directions
+from truth.scoring.scores import Run
+
+GRACE_SECONDS = 2.0
+MEMORY_BYTES = 8 * 2**30
+"""WhestBench's limit. Here a submission also gets room for the network's weights."""
+
+Predict = Callable[[], Any]
+
+
+@dataclass(frozen=True)
+class Request:
+    """Without a seed it asks only for the loading and set-up, which are not on the estimator's clock."""
+
+    method: Estimator
+    network: Network
+    label: str
+    budget: int
+    seconds: float
+    seed: int | None = None
+
+
+class Session:
+    """Keeps the last network's weights, and a submission from its one ``setup`` to its ``teardown``."""
+
+    def __init__(self, scratch: Path) -> None:
+        self.scratch = scratch
+        self.network: Network | None = None
+        self.estimator: Any = None
+
+    def answer(self, request: Request) -> Run:
+        import flopscope
+        import flopscope.numpy as fnp
+
+        if self.network is None or self.network.name != request.network.name:
+            self.network = request.network
+        meter = flopscope.BudgetContext(request.budget, wall_time_limit_s=request.seconds, quiet=True)
+        shape = (request.network.depth, request.network.width)
+        try:
+            predict = self._prepare(request, [fnp.asarray(matrix.copy()) for matrix in self.network.weights])
+            if request.seed is None:
+                return Run(None, 0)
+            with meter:
+                means = predict()
+                if (found := tuple(getattr(means, "shape", ()))) != shape:
+                    return Run(
+                        None, 0, 0.0, failure=f"returned {type(means).__name__} of shape {found}, not {shape}"
+                    )
+                means = fnp.asarray(means, dtype="float32")
+            means = np.array(means)
+        except flopscope.BudgetExhaustedError:
+            failure = f"overspent the budget of {request.budget:,} FLOPs"
+            return Run(None, request.budget, meter.wall_time_s or 0, failure=failure)
+        except flopscope.TimeExhaustedError:
+            return Run(None, 0, request.seconds, failure=overtime(request))
+        except (Exception, SystemExit, KeyboardInterrupt) as error:
+            return Run(None, 0, meter.wall_time_s or 0, failure=_describe(error))
+        if meter.wall_time_s > request.seconds:
+            return Run(None, meter.flops_used, meter.wall_time_s, failure=overtime(request))
+        if not np.isfinite(means).all():
+            return Run(None, 0, meter.wall_time_s, failure="returned NaN or infinity")
+        return Run(means, meter.flops_used, meter.wall_time_s, meter.residual_wall_time_s)
+
+    def _prepare(self, request: Request, weights: list[Any]) -> Predict:
+        import flopscope
+
+        method, network, seed = request.method, request.network, request.seed or 0
+        if isinstance(method, Baseline):
+            directions = sobol_directions(network.sizes[0]) if method.name == "sobol" else ()
+            flops = baselines.spend(method.name, network.sizes, request.budget, method.flops)
+            return lambda: baselines.estimate(flopscope, weights, method.name, flops, seed, directions)
+        if isinstance(method, Preset):
+            from analytic.portable import presets
+
+            presets.load(method.name)
+            return lambda: presets.estimate(FlopscopeNamespace(flopscope), weights, method.name)
+
+        from whestbench import MLP
+
+        if self.estimator is None:
+            self.estimator = self._set_up(method, request)
+        mlp = MLP(network.width, network.depth, weights, seed, request.label)
+        return lambda: self.estimator.predict(mlp, request.budget)
+
+    def _set_up(self, submission: Submission, request: Request) -> Any:
+        from whestbench import SetupContext
+        from whestbench.loader import load_estimator_from_path
+
+        network, entry = request.network, submission.entry
+        for name, data in submission.files:
+            entry = self.scratch / "submission" / submission.entry.name
+            (entry.parent / name).parent.mkdir(parents=True, exist_ok=True)
+            (entry.parent / name).write_bytes(data)
+        _limit_memory(MEMORY_BYTES + 16 * network.depth * network.width**2)
+        estimator, _ = load_estimator_from_path(entry)
+        shape = (network.width, network.depth)
+        estimator.setup(SetupContext(*shape, request.budget, "1.0", str(self.scratch), str(entry.parent)))
+        return estimator
+
+
+def overtime(request: Request) -> str:
+    return f"ran past the time limit of {request.seconds:g} s"
+
+
+def _describe(error: BaseException) -> str:
+    place = traceback.extract_tb(error.__traceback__)
+    own = [frame for frame in place if "flopscope" not in Path(frame.filename).parts][-1]
+    return f"raised {type(error).__name__}: {error} ({Path(own.filename).name}, line {own.lineno})"
+
+
+def _limit_memory(size: int) -> None:
+    with suppress(ImportError, ValueError, OSError):  # not every system has the limit
+        import resource
+
+        resource.setrlimit(resource.RLIMIT_DATA, (size, size))
+
+
+def serve(scratch: Path) -> None:
+    """An estimator's prints go to stderr. If the parent is gone, a watchdog still ends a hang."""
+    requests, answers = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    os.dup2(2, 1)
+    session = Session(scratch)
+    while requests.peek(1):
+        request = pickle.load(requests)
+        faulthandler.dump_traceback_later(request.seconds + 2 * GRACE_SECONDS, exit=True)
+        answer = session.answer(request)
+        faulthandler.cancel_dump_traceback_later()
+        sys.stdout.flush()
+        pickle.dump(answer, answers)
+        answers.flush()
+    if session.estimator is not None:
+        faulthandler.dump_traceback_later(2 * GRACE_SECONDS, exit=True)
+        session.estimator.teardown()
+    sys.stdout.flush()
+    os._exit(0)

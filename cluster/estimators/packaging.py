@@ -1,0 +1,106 @@
+"""`cluster.package`: a WhestBench submission, made from the same modules that `score` runs."""
+
+from __future__ import annotations
+
+import json
+import os
+import re
+from importlib.metadata import version
+from importlib.util import find_spec
+from pathlib import Path
+
+from cluster.estimators.methods import Baseline, Preset, method_of
+from sampling.errors import UserError
+from sampling.network import MAX_WIDTH
+from sampling.sobol_table import sobol_directions
+from truth.exporting import _appearing as appearing
+
+ROOT = Path(__file__).parents[2]
+PORTABLE = re.compile(r"\b(sampling|analytic)\.portable\b")
+PRIVATE = r"_mlptruth_\1"
+"""An installed `analytic` or `sampling` would shadow a copy of the same name."""
+
+BASELINE = '''"""The sampling baseline {name}, packaged by mlptruth {version} (MIT licence)."""
+
+import json
+from pathlib import Path
+
+import flopscope
+from whestbench import BaseEstimator
+
+from sampling.portable import baselines
+
+NAME = {name!r}
+FLOPS = {flops!r}
+TABLE = Path(__file__).with_name("sobol.json")
+DIRECTIONS = json.loads(TABLE.read_text(encoding="utf-8"))["directions"] if NAME == "sobol" else ()
+
+
+class Estimator(BaseEstimator):
+    def predict(self, mlp, budget):
+        flops = baselines.spend(NAME, [mlp.width] * (mlp.depth + 1), budget, FLOPS)
+        return baselines.estimate(flopscope, mlp.weights, NAME, flops, mlp.seed, DIRECTIONS)
+'''
+PRESET = '''"""The cumulant engine's preset {name}, packaged by mlptruth {version} (MIT licence)."""
+
+import flopscope
+from whestbench import BaseEstimator
+
+from analytic.portable import presets
+from sampling.portable.namespace import FlopscopeNamespace
+
+NAME = {name!r}
+
+
+class Estimator(BaseEstimator):
+    def setup(self, context):
+        presets.load(NAME)
+
+    def predict(self, mlp, budget):
+        return presets.estimate(FlopscopeNamespace(flopscope), mlp.weights, NAME)
+'''
+
+
+def package(method: str, out: str | os.PathLike[str], *, flops: int | None = None) -> list[str]:
+    """Write a submission's folder, or its archive if `out` ends in ``.tar.gz``. Returns the files' names."""
+    chosen = method_of(method, flops)
+    if not isinstance(chosen, Baseline | Preset):
+        raise UserError(f"{method} is not a baseline or a preset: use whest package for your own estimator")
+    if flops and isinstance(chosen, Preset):
+        raise UserError(f"the preset {method} chooses its own spend: leave out --flops")
+    archive = str(out).endswith(".tar.gz")
+    if archive and find_spec("whestbench") is None:
+        raise UserError(
+            "an archive needs the whestbench package: install the extra `whest`, or give a folder"
+        )
+    if str(out).endswith(".py"):
+        raise UserError(f"a submission has several files: give a folder or a .tar.gz, not {out}")
+    with appearing(out) as path:
+        files, folder = _files(chosen), path.with_name("submission") if archive else path
+        for name, data in files.items():
+            (folder / name).parent.mkdir(parents=True, exist_ok=True)
+            (folder / name).write_bytes(data)
+        if archive:
+            from whestbench.packaging import package_submission
+
+            package_submission(folder, output_path=path)
+    return sorted(files)
+
+
+def _files(method: Baseline | Preset) -> dict[str, bytes]:
+    template = BASELINE if isinstance(method, Baseline) else PRESET
+    files = {"estimator.py": template.format(version=version("mlptruth"), **vars(method)).encode()}
+    for package in sorted(set(PORTABLE.findall(template))):
+        folder = ROOT / package / "portable"
+        for path in folder.rglob("*"):
+            if path.is_file() and "__pycache__" not in path.parts:
+                files[f"_mlptruth_{package}/{path.relative_to(folder).as_posix()}"] = path.read_bytes()
+    if method.name == "sobol":
+        credit = "S. Joe and F. Y. Kuo (2008), BSD licence, by way of SciPy"
+        files["sobol.json"] = json.dumps(
+            {"credit": credit, "directions": sobol_directions(MAX_WIDTH)}
+        ).encode()
+    return {
+        name: PORTABLE.sub(PRIVATE, data.decode()).encode() if name.endswith(".py") else data
+        for name, data in files.items()
+    }

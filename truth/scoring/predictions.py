@@ -1,0 +1,85 @@
+"""Predictions that were made elsewhere, as an ``.npz``."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from sampling.errors import UserError
+from truth.formats.arrays import load_numpy
+from truth.scoring.scores import Run
+from truth.scoring.targets import Target
+
+FORMS = "save one array under each network's name, or `means` with `mlp_seed` or `name`"
+
+
+def load_predictions(path: Path, targets: Sequence[Target]) -> list[Run]:
+    """One run for each target. An array is (depth, width), or (width,) for the last layer alone."""
+    loaded = load_numpy(path)
+    file = loaded if isinstance(loaded, dict) else {"means": loaded}
+    try:
+        return [_run(file, target, len(targets)) for target in targets]
+    except UserError as error:
+        raise UserError(f"cannot score {path}: {error}") from None
+
+
+def _run(file: dict[str, np.ndarray], target: Target, count: int) -> Run:
+    row, rows = _place(file, target, count)
+    given = file[target.name] if row is None else _row(file, "means", row, rows)
+    if given.dtype.kind not in "fiu":
+        raise UserError(f"the means of {target.name} have dtype {given.dtype}: give real numbers")
+    depth, width = target.means.shape
+    layers = np.ravel(file.get("layer", range(depth) if given.size == depth * width else -1))
+    if layers.dtype.kind not in "iu" or depth - 1 not in layers % depth or layers.max() >= depth:
+        raise UserError(f"layer is {layers.tolist()}: name layers from 0 to {depth - 1}, the last among them")
+    if given.squeeze().shape != tuple(size for size in (len(layers), width) if size != 1):
+        raise UserError(
+            f"the means of {target.name} have shape {given.shape}: give {(depth, width)}, or {(width,)} "
+            "for the last layer"
+        )
+    means = np.full((depth, width), np.nan)
+    means[layers] = given.reshape(-1, width)
+    flops = _flops(file, row, rows)
+    if not np.isfinite(means[-1, : target.sizes[-1]]).all():
+        return Run(None, flops, failure="the last layer holds NaN or infinity")
+    return Run(np.where(np.isfinite(means), means, np.nan), flops)
+
+
+def _place(file: dict[str, np.ndarray], target: Target, count: int) -> tuple[int | None, int]:
+    """The target's row among the file's rows; None where it has an array of its own."""
+    if target.name in file:
+        return None, 1
+    key = "name" if "name" in file else "mlp_seed"
+    if "means" in file and key in file:
+        labels = np.ravel(file[key].astype(str) if key == "name" else file[key]).tolist()
+        wanted = target.name if key == "name" else target.seed
+        if file[key].dtype.kind == "f" and max(labels, default=0) > 2 ** np.finfo(file[key].dtype).nmant:
+            raise UserError("mlp_seed is a float, which has rounded its last digits: save the seeds as int64")
+        if labels.count(wanted) > 1:
+            raise UserError(f"it has {target.name} twice: keep one")
+        if wanted in labels:
+            return labels.index(wanted), len(labels)
+    elif "means" in file:
+        if count > 1:
+            raise UserError(f"it does not say which network each row is for: {FORMS}")
+        return 0, 1
+    raise UserError(f"it has no means for {target.name}: {FORMS}; --networks and --shape score fewer")
+
+
+def _row(file: dict[str, np.ndarray], name: str, row: int, rows: int) -> np.ndarray:
+    if rows == 1:
+        return file[name]
+    if file[name].shape[:1] != (rows,):
+        raise UserError(f"{name} has shape {file[name].shape}: give a row for each of the {rows} networks")
+    return file[name][row]
+
+
+def _flops(file: dict[str, np.ndarray], row: int | None, rows: int) -> float | None:
+    if "flops" not in file:
+        return None
+    flops = file["flops"] if file["flops"].size == 1 else _row(file, "flops", row or 0, rows)
+    if flops.size != 1 or flops.dtype.kind not in "fiu" or not 0 <= flops.item() < np.inf:
+        raise UserError("flops must be one number of at least zero, or one for each row of means")
+    return float(flops.item())

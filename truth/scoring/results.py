@@ -1,0 +1,158 @@
+"""Everything that one scoring found, with the warnings that its reader needs."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from dataclasses import asdict, dataclass
+from typing import Any
+
+import numpy as np
+
+from truth.intervals import Interval, Ratio
+from truth.neuron_states import shares, split_by_state
+from truth.scoring.comparisons import SMALL_SHARE, Comparison
+from truth.scoring.rules import RESIDUAL_SECONDS, Rules
+from truth.scoring.scores import MethodScore, NetworkScore
+from truth.scoring.targets import Target, bake_command
+
+FIGURES = ("final_mse", "final_mse_raw", "adjusted", "adjusted_raw", "flops", "seconds")
+NAMED_NETWORKS = 3
+
+
+@dataclass(frozen=True)
+class Scores:
+    store: str
+    targets: tuple[Target, ...]
+    rules: dict[tuple[int, ...], Rules]
+    """By the networks' sizes."""
+    repeats: int
+    methods: dict[str, MethodScore]
+    ranking: tuple[str, ...]
+    """Best first: by adjusted score, or by final MSE if a method's FLOPs are unknown."""
+    comparisons: tuple[Comparison, ...]
+    """Every pair, the better over the worse."""
+
+    @property
+    def noise_floor(self) -> float:
+        return float(np.mean([target.noise_floor for target in self.targets]))
+
+    @property
+    def calibrated(self) -> bool:
+        return all(target.calibrated for target in self.targets)
+
+    @property
+    def budget(self) -> int | None:
+        """None where shapes with different budgets are mixed."""
+        budgets = {rules.budget for rules in self.rules.values()}
+        return budgets.pop() if len(budgets) == 1 else None
+
+    @property
+    def neuron_shares(self) -> dict[str, float] | None:
+        known = [target.saturation for target in self.targets if target.saturation is not None]
+        parts = np.array([split_by_state(np.ones(len(values)), values) for values in known])
+        return shares(parts) if len(known) == len(self.targets) else None
+
+    @property
+    def swamped(self) -> list[str]:
+        """The methods whose error is too near the noise floor, or its upper bound, to be measured well."""
+        share = 1 if self.calibrated else SMALL_SHARE
+        return [
+            name
+            for name, own in self.methods.items()
+            if self.noise_floor > share * max(own.final_mse.value, 0)
+        ]
+
+    @property
+    def bake_command(self) -> str | None:
+        """The bake that would settle what the truth is too noisy for."""
+        needed = [pair.needed_mse for pair in self.comparisons if pair.needed_mse]
+        errors = [self.methods[name].final_mse.value for name in self.swamped]
+        needed += [SMALL_SHARE / 2 * max(error, SMALL_SHARE * self.noise_floor) for error in errors]
+        return bake_command(self.store, self.targets, f"--mse {min(needed):.1e}") if needed else None
+
+    def notes(self) -> list[str]:
+        notes = [note for name, own in self.methods.items() for note in _method_notes(name, own)]
+        if len(shapes := sorted({target.shape for target in self.targets})) > 1:
+            notes.append(f"These are averages over the shapes {', '.join(shapes)}: --shape picks one.")
+        if self.swamped:
+            bound = "" if self.calibrated else ", an upper bound, so too much may be taken out"
+            notes.append(
+                f"The truth is too noisy to measure the error of {', '.join(self.swamped)} well: "
+                f"its noise floor is {self.noise_floor:.1e}{bound}."
+            )
+        if noisy := [f"{pair.method} from {pair.baseline}" for pair in self.comparisons if pair.needed_mse]:
+            notes.append(f"The truth is too noisy to tell {'; '.join(noisy)}.")
+        if self.bake_command:
+            notes.append(f"To settle it, score on the result of:\n  {self.bake_command}")
+        return notes
+
+    def as_json(self) -> dict[str, Any]:
+        return {
+            "store": self.store,
+            "networks": [target.name for target in self.targets],
+            "budget": self.budget,
+            "repeats": self.repeats,
+            "noise_floor": self.noise_floor,
+            "calibrated": self.calibrated,
+            "neuron_shares": self.neuron_shares,
+            "methods": {name: _method_json(own) for name, own in self.methods.items()},
+            "ranking": self.ranking,
+            "comparisons": list(map(_comparison_json, self.comparisons)),
+            "bake_command": self.bake_command,
+            "notes": self.notes(),
+        }
+
+
+def _method_notes(name: str, method: MethodScore) -> list[str]:
+    notes, failed = [], defaultdict(list)
+    for network in method.networks:
+        for failure in dict.fromkeys(network.failures):
+            failed[failure].append(network.network)
+    for failure, networks in failed.items():
+        more = f" and {len(networks) - NAMED_NETWORKS} more" * (len(networks) > NAMED_NETWORKS)
+        notes.append(
+            f"{name} failed on {', '.join(networks[:NAMED_NETWORKS])}{more}, scored as zeros: {failure}"
+        )
+    residual = max(network.residual_seconds or 0 for network in method.networks)
+    if residual > RESIDUAL_SECONDS:
+        notes.append(
+            f"{name} spent up to {residual:.2f} s outside flopscope's calls. The official grader fails a "
+            f"network past {RESIDUAL_SECONDS} s; that depends on the machine, so it is not scored here."
+        )
+    return notes
+
+
+def _ends(interval: Interval | None) -> list[float | None] | None:
+    return None if interval is None or interval.low is None else [interval.low, interval.high]
+
+
+def _method_json(method: MethodScore) -> dict[str, Any]:
+    figures: dict[str, Any] = {}
+    for name in FIGURES:
+        interval = getattr(method, name)
+        figures |= {name: interval and interval.value, f"{name}_interval": _ends(interval)}
+    return figures | {
+        "layer_mse": [interval and interval.value for interval in method.layer_mse],
+        "layer_mse_interval": list(map(_ends, method.layer_mse)),
+        "error_shares": method.error_shares,
+        "failures": method.failures,
+        "networks": {network.network: _network_json(network) for network in method.networks},
+    }
+
+
+def _network_json(network: NetworkScore) -> dict[str, Any]:
+    names = ("final_mse", "adjusted", "flops", "seconds", "residual_seconds", "failures")
+    return {"final_mse_raw": network.layer_mse_raw[-1]} | {name: getattr(network, name) for name in names}
+
+
+def _comparison_json(pair: Comparison) -> dict[str, Any]:
+    def ratio_json(ratio: Ratio) -> dict[str, Any]:
+        figures = {"ratio": ratio.interval and ratio.interval.value, "interval": _ends(ratio.interval)}
+        significant = ratio.significant and not pair.needed_mse
+        return figures | {"lower_on": ratio.lower, "networks": ratio.networks, "significant": significant}
+
+    ratios = {
+        "final_mse": ratio_json(pair.final_mse),
+        "adjusted": pair.adjusted and ratio_json(pair.adjusted),
+    }
+    return asdict(pair) | ratios

@@ -1,0 +1,44 @@
+"""WhestBench's budgets, limits, seeds and adjusted score, extended to any shape."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+
+import numpy as np
+
+from sampling.network import Network
+
+OFFICIAL_BUDGETS = {(256,) * 9: 68 * 10**9, (256,) * 33: 272 * 10**9, (1024,) * 17: 2**41}
+BUDGET_PASSES = 2**16
+"""Every official budget buys about this many forward passes."""
+FLOOR = 0.1
+RESIDUAL_SECONDS = 0.4
+"""The official limit on time outside flopscope's calls."""
+
+
+@dataclass(frozen=True)
+class Rules:
+    """What an estimator may use on one network."""
+
+    budget: int
+    seconds: float
+
+    @classmethod
+    def of(
+        cls, sizes: Sequence[int], budget: int | None = None, seconds: float | None = None, spend: int = 0
+    ) -> Rules:
+        """Where the shape has no official budget, the default one is stretched to hold `spend`."""
+        passes = BUDGET_PASSES * sum(2 * before * after for before, after in pairwise(sizes))
+        budget = budget or OFFICIAL_BUDGETS.get(tuple(sizes), max(passes, spend))
+        return cls(budget, seconds or max(60.0, 120 * budget / 2**41))
+
+    def multiplier(self, flops: float, failed: bool) -> float:
+        return 1.0 if failed else max(FLOOR, flops / self.budget)
+
+
+def estimator_seeds(network: Network, repeats: int) -> list[int]:
+    """The first is WhestBench's own. All come from child 2 of the seed, which no reference draws from."""
+    root = int(network.sha256, 16) if network.seed is None else network.seed
+    return np.random.SeedSequence(root).spawn(3)[2].generate_state(repeats).tolist()

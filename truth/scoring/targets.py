@@ -1,0 +1,152 @@
+"""The truth to score against: a store, an ``.npz`` in the import format, or the set that is shipped."""
+
+from __future__ import annotations
+
+import os
+import shlex
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
+from itertools import islice
+from pathlib import Path
+
+import numpy as np
+
+from sampling.errors import UserError
+from sampling.network import Network
+from truth.formats.npz import read_npz
+from truth.imported import Source, contents_of_source
+from truth.neuron_states import saturation
+from truth.reader import References
+from truth.reader import open as open_references
+from truth.store import WEIGHTS
+
+OFFICIAL = "official"
+OFFICIAL_FILE = Path(__file__).parents[1] / "data" / "official-1024x16.npz"
+
+
+@dataclass(frozen=True)
+class Target:
+    """One network's true means. Absent layers and neurons are NaN."""
+
+    name: str
+    sizes: tuple[int, ...]
+    seed: int | None
+    label: str
+    """Its name in WhestBench, or else `name`."""
+    means: np.ndarray
+    noise: np.ndarray
+    """Each mean's squared standard error."""
+    calibrated: bool
+    """If not, `noise` is an upper bound."""
+    variance: float | None
+    """The mean variance of the last layer's neurons."""
+    saturation: np.ndarray | None
+    """The last layer's, if the truth has cumulants."""
+    biased: bool
+    network: Callable[[], Network]
+
+    @property
+    def shape(self) -> str:
+        return shape_name(self.sizes)
+
+    @property
+    def noise_floor(self) -> float:
+        return float(self.noise[-1, : self.sizes[-1]].mean())
+
+
+def shape_name(sizes: Sequence[int]) -> str:
+    return f"{max(sizes[1:])}x{len(sizes) - 1}"
+
+
+def load_targets(
+    location: str | os.PathLike[str], first: int | None = None, shape: str | None = None
+) -> list[Target]:
+    """The `first` networks that have this `shape`, in a file's order or a store's."""
+    file = _file_at(location)
+    found = _from_file(file, shape) if file else _from_store(open_references(location), shape)
+    targets = list(islice(found, first))
+    if not targets:
+        of_shape = f" of shape {shape}" if shape else ""
+        raise UserError(f"{location} has no truth for any network{of_shape}: see mlptruth info, or bake some")
+    for target in targets:
+        if np.isnan(target.means[-1, 0]):
+            raise UserError(
+                f"the truth of {target.name} lacks the final layer, which is the one scored: "
+                f"bake it with {bake_command(location, [target], '--samples 1e7')}"
+            )
+    return targets
+
+
+def bake_command(location: str | os.PathLike[str], targets: Sequence[Target], goal: str) -> str:
+    """The command that brings these networks' truth to `goal`: in place, or in a new store if need be."""
+    if _file_at(location) or str(location).startswith(("http://", "https://")):
+        alike = [target for target in targets if target.sizes == targets[0].sizes and target.seed is not None]
+        if alike:
+            seeds, sizes = ",".join(str(target.seed) for target in alike), alike[0].sizes
+            shape = f"--width {sizes[1]} --depth {len(sizes) - 1}"
+            return f"mlptruth bake truth.zarr --seeds {seeds} {shape} --stats means {goal}"
+        return f"mlptruth bake SERVED_STORE {goal}"
+    return f"mlptruth bake {shlex.quote(str(location))} {goal}"
+
+
+def _file_at(location: str | os.PathLike[str]) -> Path | None:
+    path = Path(location).expanduser()
+    if location == OFFICIAL and not path.exists():
+        return OFFICIAL_FILE
+    local = "://" not in str(location)
+    return path if local and (path.is_file() or (path.suffix == ".npz" and not path.exists())) else None
+
+
+def _from_file(path: Path, shape: str | None) -> Iterator[Target]:
+    for source in read_npz(path):
+        if shape in (None, shape_name(source.network.sizes)):
+            yield _from_source(source)
+
+
+def _from_source(source: Source) -> Target:
+    network, arrays, known = source.network, source.arrays, source.known
+    if "means_se" not in arrays:
+        contents = contents_of_source(source)
+        arrays, known = dict(contents.arrays), contents.attributes
+        if not known["plausible"]:
+            raise UserError(
+                f"the means given for {network.name} are far from its own: check the seed and layer"
+            )
+    return Target(
+        network.name,
+        network.sizes,
+        network.seed,
+        source.origin.get("mlp_name", network.name),
+        arrays["means"],
+        arrays["means_se"] ** 2,
+        known.get("calibrated", True),
+        known.get("avg_variance"),
+        saturation(*arrays["pre_cumulants"][:2, -1]) if "pre_cumulants" in arrays else None,
+        False,
+        network.unloaded,
+    )
+
+
+def _from_store(references: References, shape: str | None) -> Iterator[Target]:
+    for name in references:
+        if shape not in (None, shape_name(references.store.record(name)["sizes"])):
+            continue
+        dataset, weights = references[name], references.store.latest(name, WEIGHTS)
+        facts = dataset.attrs
+        cumulants = (
+            dataset["pre_cumulants"][:2, -1, : facts["sizes"][-1]] if "pre_cumulants" in dataset else None
+        )
+        yield Target(
+            name,
+            tuple(facts["sizes"]),
+            facts.get("mlp_seed"),
+            facts.get("mlp_name", name),
+            dataset["means"].values,
+            dataset["means_se"].values ** 2,
+            facts["calibrated"],
+            facts.get("avg_variance"),
+            None if cumulants is None else saturation(*cumulants.values),
+            weights is not None and "bias0" in weights.arrays,
+            partial(references.network, name),
+        )
