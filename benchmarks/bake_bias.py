@@ -49,9 +49,8 @@ def replicates(arguments, scratch):
                 distance / (np.var(rows, axis=0, ddof=1).mean() / 8 + official[name].noise_floor)
             )
     for label, values in ratios.items():
-        print(
-            f"{label}: {np.mean(values):.2f} +- {np.std(values, ddof=1) / len(values) ** 0.5:.2f}, {len(values)} networks"
-        )
+        error = np.std(values, ddof=1) / len(values) ** 0.5
+        print(f"{label}: {np.mean(values):.2f} +- {error:.2f}, {len(values)} networks")
 
 
 def distances(one, other):

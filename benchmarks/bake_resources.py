@@ -43,7 +43,7 @@ def run(options):
         own, seconds = peaks.pop(client.pid), time.perf_counter() - start
         samples = client.stdout.read().split("Baked ")[1].split()[0]
         print(
-            f"{options}: {samples} samples, {seconds:.1f} s, client {own} MB, worker {max(peaks.values())} MB",
+            f"{options}: {samples} samples, {seconds:.1f} s, MB: client {own}, worker {max(peaks.values())}",
             flush=True,
         )
 
@@ -78,9 +78,8 @@ def profile():
             batches = sum(sums.batches for sums in sampler.sums(range(5, 7)))
             seconds = time.perf_counter() - start
             shares = ", ".join(f"{name} {value / seconds:.0%}" for name, value in sorted(spent.items()))
-            print(
-                f"{width}x{depth} {stats}: {seconds / batches / sampler.layout.design.points * 1e6:.1f} us a point; {shares}"
-            )
+            each = seconds / batches / sampler.layout.design.points
+            print(f"{width}x{depth} {stats}: {each * 1e6:.1f} us a point; {shares}")
 
 
 if __name__ == "__main__":

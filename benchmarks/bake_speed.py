@@ -32,13 +32,13 @@ def peer_module():
 
 
 def peer_rates(network, device, seconds):
-    """Samples a second under each setting. 65,536 and 524,288 are the peer's own chunks on a CPU and a GPU."""
+    """Samples a second under each setting. Its own chunks are 65,536 on a CPU and 524,288 on a GPU."""
     import torch
 
     sample = peer_module().sample_layer_statistics_torch
     weights = torch.from_numpy(np.stack(network.weights))[None].to(device)
     settings = [(524288, False), (524288, True)] if device == "cuda" else [(65536, False), (2048, False)]
-    rates = {}
+    rates, warm = {}, 3 if device == "cuda" else 1
     for chunk, compiled in settings:
         marks = []
 
@@ -49,7 +49,6 @@ def peer_rates(network, device, seconds):
             if len(marks) > warm and marks[-1] - marks[warm - 1] > seconds:
                 raise StopIteration
 
-        warm = 3 if device == "cuda" else 1
         if device == "cpu":
             sample(weights, 256, [torch.Generator(device)], chunk_size=256)
             mark(None)

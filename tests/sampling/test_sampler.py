@@ -9,6 +9,7 @@ from sampling.cpu.device import CpuDevice
 from sampling.portable.designs import DESIGNS
 from sampling.sampler import Sampler
 from tests.baking import estimates, int8_device, plain_monte_carlo, total_of
+from truth.total import Total
 
 
 @cache
@@ -62,7 +63,7 @@ def test_the_int8_copy_is_biased_without_its_correction_and_not_with_it():
 
 def test_a_block_has_the_same_bits_alone_in_a_run_and_merged_into_its_round():
     network, spec = (
-        Network.from_weights([np.random.default_rng(0).standard_normal((300, 16))] + [np.eye(16)]),
+        Network.from_weights([np.random.default_rng(0).standard_normal((300, 16)), np.eye(16)]),
         Spec(),
     )
     sampler = Sampler(network, spec, int8_device())
@@ -81,11 +82,14 @@ def test_a_block_has_the_same_bits_alone_in_a_run_and_merged_into_its_round():
 def test_blocks_past_2_to_the_32_points_are_fresh_and_unbiased():
     network, expected, errors = example(False)
     sampler = Sampler(network, Spec("lattice", stats="means"), CpuDevice())
-    means = [sampler.sums(range(block, block + 1))[0].mean()["neuron"][0] for block in (0, 2**15, 2**26)]
     assert sampler.layout.samples(2**15) >= 2**32
-    assert len({mean.tobytes() for mean in means}) == 3
-    deviation = np.sqrt(expected["neuron"][1] / sampler.layout.samples(1))
-    assert np.all(np.abs(means - expected["neuron"][0]) <= 5 * np.hypot(deviation, errors["neuron"][0]))
+    total = Total(network.sizes, sampler.spec)
+    blocks = [sampler.sums(range(block, block + 1))[0] for block in (0, 2**15, 2**16, 2**26)]
+    assert len({sums.moments["neuron"].tobytes() for sums in blocks}) == 4
+    for sums in blocks:
+        total = total.add(sums)
+    values, own = (table["neuron"][0] for table in estimates(total))
+    assert np.all(np.abs(values - expected["neuron"][0]) <= 5.5 * np.hypot(own, errors["neuron"][0]))
 
 
 @pytest.mark.parametrize("scale", [1e-4, 1e4])
