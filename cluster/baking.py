@@ -92,16 +92,19 @@ def bake(
 
     if pending:
         with _local_cluster(pending, device, workers) if local else connect(client, scheduler) as connected:
+            from cluster.crew import crew_of
             from cluster.forecast import forecast
             from cluster.pipeline import Pipeline
 
-            pipeline = Pipeline(connected, opened, pending, device)
-            if dry_run:
-                seconds = forecast(connected, pending, device)
-            else:
-                register()
-                with deferred_interrupts() as stop, progress_bar("bake", "samples", progress) as report:
-                    pipeline.run(report, stop)
+            with crew_of(connected, device, local) as crew:
+                if dry_run and crew.refused:
+                    raise UserError(min(crew.refused.values()))
+                if dry_run:
+                    seconds = forecast(connected, pending, device)
+                else:
+                    register()
+                    with deferred_interrupts() as stop, progress_bar("bake", "samples", progress) as report:
+                        Pipeline(crew, opened, pending).run(report, stop)
     elif not dry_run:
         register()
     return [

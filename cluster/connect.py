@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import logging
+import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
@@ -13,6 +15,7 @@ if TYPE_CHECKING:
     from distributed import Client
 
 MAX_WORKERS = 1024
+CONNECT_SECONDS = 10
 
 
 def check_cluster_options(client: Client | None, scheduler: str | None, workers: int | None) -> None:
@@ -36,10 +39,29 @@ def connect(
     if client is not None:
         yield client
     elif scheduler is not None:
-        from distributed import Client
-
-        with Client(scheduler, set_as_default=False) as remote:
+        with _remote(scheduler) as remote:
             yield remote
     else:
         with local_cluster(workers or usable_cores(), threads, preload) as local:
             yield local
+
+
+@contextmanager
+def _remote(address: str) -> Iterator[Client]:
+    from distributed import Client
+    from distributed.utils import silence_logging_cmgr
+
+    if not re.fullmatch(r"(\w+://)?(\[[\w:.%]+\]|[\w.-]+):\d{1,5}/?", address):
+        raise UserError(f"--scheduler {address!r} is not an address: write it like tcp://HOST:8786")
+    with silence_logging_cmgr(logging.CRITICAL):  # failures are raised, each as one line
+        try:
+            client = Client(address.rstrip("/"), timeout=CONNECT_SECONDS, set_as_default=False)
+        except (OSError, TypeError, ValueError, RuntimeError) as error:
+            if address.startswith("tls://"):
+                advice = "check that it runs there, and the DASK_DISTRIBUTED__COMM__TLS__* certificates"
+            else:
+                advice = "check that `dask scheduler` runs there, and whether it needs tls://"
+            cause = str(error.__cause__ or error).rpartition(": ")[2][:120] or "no answer"
+            raise UserError(f"cannot reach a scheduler at {address} ({cause}): {advice}") from None
+        with client:
+            yield client

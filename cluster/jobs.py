@@ -51,10 +51,12 @@ class Job:
             job.blocks = job.committed = job.submitted = stored["count"]
             if goal.mse is not None and stored["noise_floor"] > goal.mse:
                 job.target = goal.blocks(total_of(snapshot, network.sizes))
+            elif goal.mse is not None:
+                job.target = max(job.target, job.layout.whole_rounds(job.blocks))
         return job
 
     def load(self, store: Store) -> None:
-        """Go on from the store's current snapshot, which another writer may have advanced since the survey."""
+        """Go on from the store's current snapshot, which another writer may have advanced."""
         if snapshot := store.latest(self.network.name, self.spec.key):
             self.total = total_of(snapshot, self.network.sizes)
             self.provenance = {key: snapshot.attributes[key] for key in CARRIED}

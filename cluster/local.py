@@ -11,6 +11,7 @@ import os
 import subprocess
 import sys
 import threading
+import time
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from typing import TYPE_CHECKING
@@ -19,6 +20,8 @@ if TYPE_CHECKING:
     from distributed import Client
 
 RESTARTS = 8
+"""How often in a row a worker may die young."""
+YOUNG_SECONDS = 60
 THREAD_VARIABLES = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
 
 
@@ -45,15 +48,18 @@ class _WorkerProcess:
 
     def serve(self, address: str) -> None:
         """Point the worker at its scheduler, and start it again if it dies."""
-        for attempt in range(RESTARTS + 1):
-            with self.lock:
-                if self.stopped:
-                    return
-                process = self.process = self._start() if attempt else self.process
+        deaths = 0
+        while True:
+            started, process = time.monotonic(), self.process
             if process.stdin:
                 with suppress(BrokenPipeError), process.stdin:
                     os.write(process.stdin.fileno(), f"{address}\n".encode())
                     process.wait()
+            deaths = deaths + 1 if time.monotonic() - started < YOUNG_SECONDS else 0
+            with self.lock:
+                if self.stopped or deaths > RESTARTS:
+                    return
+                self.process = self._start()
 
     def stop(self) -> None:
         with self.lock:
@@ -80,15 +86,19 @@ def local_cluster(workers: int, threads: int = 1, preload: Sequence[str] = ()) -
         cluster = LocalCluster(
             n_workers=0, host="127.0.0.1", scheduler_kwargs=options, silence_logs=logging.CRITICAL
         )
-        client = stack.enter_context(Client(stack.enter_context(cluster), set_as_default=False))
-        servers = [
-            threading.Thread(target=p.serve, args=[cluster.scheduler_address], daemon=True) for p in processes
-        ]
-        for process, server in zip(processes, servers, strict=True):
-            server.start()
+        stack.enter_context(cluster)
+        client = stack.enter_context(Client(cluster, set_as_default=False, direct_to_workers=True))
+
+        def serve(process: _WorkerProcess) -> None:
+            process.serve(cluster.scheduler_address)
+            if not process.stopped:
+                client.close()  # which ends any wait for results
+
+        for process in processes:
+            threading.Thread(target=serve, args=[process], daemon=True).start()
             stack.callback(process.stop)
-        while len(client.nthreads()) < workers:
-            servers[0].join(0.02)
-            if not all(server.is_alive() for server in servers):
-                raise RuntimeError("a local worker keeps failing as it starts; its output is above")
+        while client.status == "running" and len(cluster.scheduler.workers) < workers:
+            time.sleep(0.02)
+        if client.status != "running":
+            raise ChildProcessError("a local worker keeps failing as it starts: see its output above")
         yield client

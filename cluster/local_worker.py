@@ -7,9 +7,18 @@ import os
 import sys
 import threading
 from importlib import import_module
+from queue import SimpleQueue
 
 
 def main(name: int, threads: int, preload: list[str]) -> None:
+    addresses: SimpleQueue[str] = SimpleQueue()
+
+    def follow_parent() -> None:
+        while line := os.read(0, 1024):
+            addresses.put(line.decode().strip())
+        os._exit(0)
+
+    threading.Thread(target=follow_parent, daemon=True).start()
     from cluster.quiet import quieten_dask
 
     quieten_dask()
@@ -17,25 +26,13 @@ def main(name: int, threads: int, preload: list[str]) -> None:
 
     for module in preload:
         import_module(module)
-    address = sys.stdin.readline().strip()
 
-    def exit_with_parent() -> None:
-        os.read(0, 1)
-        os._exit(0)
-
-    async def work() -> None:
-        options = {
-            "host": "127.0.0.1",
-            "dashboard": False,
-            "dashboard_address": "127.0.0.1:0",
-            "memory_limit": 0,
-        }
-        async with Worker(address, name=name, nthreads=threads, **options) as worker:
+    async def work(address: str) -> None:
+        loopback = {"host": "127.0.0.1", "dashboard": False, "dashboard_address": "127.0.0.1:0"}
+        async with Worker(address, name=name, nthreads=threads, memory_limit=0, **loopback) as worker:
             await worker.finished()
 
-    if address:
-        threading.Thread(target=exit_with_parent, daemon=True).start()
-        asyncio.run(work())
+    asyncio.run(work(addresses.get()))
 
 
 if __name__ == "__main__":

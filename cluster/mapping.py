@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import secrets
 import time
-from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sized
 from dataclasses import dataclass
 from functools import partial
@@ -16,15 +14,15 @@ from cluster.local import usable_cores
 from cluster.progress import progress_bar
 
 if TYPE_CHECKING:
-    from distributed import Client, Future
+    from distributed import Client
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 START_SECONDS = 4.0
 """About what it costs to start a local cluster and warm its workers."""
-WINDOW = 2
-"""Items in flight for each slot."""
+RUNNING, HELD = 2, 4
+"""For each slot: the unfinished items, and those together with results that wait for their turn."""
 
 
 @dataclass(frozen=True)
@@ -84,7 +82,7 @@ class Mapper:
                 warm = True
         if left:
             with connect(self.client, self.scheduler, workers) as client:
-                yield from _on_cluster(client, function, items)
+                yield from _on_cluster(client, function, items, local=workers is not None)
 
     def _room(self) -> int:
         import psutil
@@ -93,15 +91,16 @@ class Mapper:
 
 
 def _on_cluster(
-    client: Client, function: Callable[[Item], Result], items: Iterator[Item]
+    client: Client, function: Callable[[Item], Result], items: Iterator[Item], local: bool
 ) -> Iterator[Result]:
-    window: deque[Future] = deque()
-    run, numbered = secrets.token_hex(8), enumerate(items)
-    while True:
-        room = WINDOW * max(1, sum(client.nthreads().values())) - len(window)
-        for index, item in islice(numbered, max(0, room)):
-            call = partial(function, item)  # as an argument, Dask would search the item for tasks
-            window.append(client.submit(call, key=("map", run, index), priority=-index))
-        if not window:
-            return
-        yield window.popleft().result()
+    from cluster.crew import crew_of
+    from cluster.window import Window
+
+    with crew_of(client, local=local) as crew:
+        window: Window[None] = Window(crew)
+        while True:
+            for item in islice(items, window.room(RUNNING, HELD)):
+                window.push(None, partial(function, item))
+            if not window:
+                return
+            yield from (result for _, result in window.pop())

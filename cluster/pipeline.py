@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import secrets
 import threading
 import time
 from collections import deque
@@ -11,20 +10,23 @@ from concurrent.futures import Future as Commit
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 
-from distributed import Client, Future
+from distributed import Future
 
 from cluster import tasks
+from cluster.crew import Crew
 from cluster.jobs import Job
-from cluster.pacing import Pacer
-from sampling.devices import resolve
-from sampling.network import Network
+from cluster.memory import piece_bytes
+from cluster.pacing import RESULT_BYTES, Pacer
+from cluster.window import Window
 from truth.store import Store
 from truth.total import Total
 
 COMMIT_SECONDS = 30.0
-WINDOW = 3
-"""Tasks in flight for each slot. Results that are out of order wait on their workers."""
+QUEUED_COMMITS = 4
+RUNNING, HELD = 3, 8
+"""For each slot: the unfinished tasks, and those together with results that wait for their turn."""
 
 Report = Callable[[int, int], None]
 """Called with the samples so far and the samples aimed for, over all unfinished jobs."""
@@ -34,24 +36,22 @@ Report = Callable[[int, int], None]
 class _Task:
     job: Job
     blocks: range
-    future: Future
 
 
 class Pipeline:
-    def __init__(self, client: Client, store: Store, jobs: Sequence[Job], device: str) -> None:
-        self.client, self.store, self.device = client, store, device
+    def __init__(self, crew: Crew, store: Store, jobs: Sequence[Job]) -> None:
+        self.crew, self.store = crew, store
         self.waiting = deque(jobs)
         self.active: list[Job] = []
-        self.window: deque[_Task] = deque()
+        self.window: Window[_Task] = Window(crew)
         self.commits: deque[Commit[None]] = deque()
-        self.weights: dict[str, Future] = {}
-        self.run_id, self.sequence = secrets.token_hex(8), 0
+        self.weights: dict[Job, Future] = {}
         self.done = sum(job.samples for job in jobs)
         self.aim = sum(job.aim for job in jobs)
         self.work_waiting = sum(_work_left(job) for job in jobs)
-        kinds = set(client.run(resolve, device).values())
-        self.pacer = Pacer(1, "cuda" if kinds == {"cuda"} else "cpu")
-        self.surveyed = 0.0
+        self.pacer = Pacer(crew.slots, crew.kind)
+        large = any(piece_bytes(job.network, job.spec) > RESULT_BYTES for job in jobs)
+        self.held = RUNNING if large else HELD
 
     def run(self, report: Report, stop: threading.Event) -> None:
         """Until every job is finished or `stop` is set. However it ends, what has been added is committed."""
@@ -63,28 +63,28 @@ class Pipeline:
                     self._collect(timeout=0.2)
                     report(self.done, self.aim)
                     if time.monotonic() - last_commit > COMMIT_SECONDS:
+                        self._await_commits(0)  # slow storage holds up the bake, rather than falling behind
                         last_commit = time.monotonic()
                         for job in self.active:
                             self._commit(job)
-                self._collect(timeout=0)
+                    self._await_commits(QUEUED_COMMITS)
+                while self.active and self._collect(timeout=0):
+                    pass
             finally:
-                self.window.clear()
+                self.window.discard(lambda task: True)
                 for job in self.active:
-                    self._commit(job, wait=False)
-        for commit in self.commits:
-            commit.result()
+                    self._commit(job)
+        self._await_commits(0)
 
     def _fill(self) -> None:
-        if time.monotonic() - self.surveyed > 2:  # workers join and leave
-            threads = self.client.nthreads()
-            self.pacer.slots, self.surveyed = max(1, sum(threads.values())), time.monotonic()
-            self.pacer.paces = {
-                worker: pace for worker, pace in self.pacer.paces.items() if worker in threads
-            }
-        while len(self.window) < WINDOW * self.pacer.slots:
-            job = next((job for job in self.active if job.submitted < job.target), None)
-            if job is not None:
+        pacer, present = self.pacer, self.crew.threads
+        pacer.slots, pacer.device_kind = self.crew.slots, self.crew.kind
+        pacer.paces = {worker: pace for worker, pace in pacer.paces.items() if worker in present}
+        room = self.window.room(RUNNING, self.held)
+        while room:
+            if job := next((job for job in self.active if job.submitted < job.target), None):
                 self._submit(job)
+                room -= 1
             elif self.waiting:
                 self._activate(self.waiting.popleft())
             else:
@@ -96,47 +96,38 @@ class Pipeline:
             job.load(self.store)
         if not job.finished:
             self.active.append(job)
+            if job.network.seed is None:
+                self.weights[job] = self.window.share(job.network)
 
     def _submit(self, job: Job) -> None:
         blocks = self.pacer.next_task(job, self.work_waiting + sum(map(_work_left, self.active)))
         network = job.network
-        identity = network.name if network.seed is not None else network.sha256
-        if (
-            network.seed is None and identity not in self.weights
-        ):  # sent once, and rebuilt if its worker is lost
-            self.weights[identity] = self.client.submit(Network.unloaded, network, pure=False)
-        self.sequence += 1
-        future = self.client.submit(
+        call = partial(
             tasks.sample,
-            *(self.weights.get(identity, network), identity, job.spec, self.device, blocks),
-            self.pacer.merges(job, blocks.start),
-            key=("sample", self.run_id, self.sequence),
-            priority=-self.sequence,
+            identity=network.name if network.seed is not None else network.sha256,
+            spec=job.spec,
+            device=self.crew.device,
+            blocks=blocks,
+            merge=self.pacer.merges(job, blocks.start),
         )
-        self.window.append(_Task(job, blocks, future))
+        if job in self.weights:
+            self.window.push(_Task(job, blocks), call, self.weights[job])
+        else:
+            self.window.push(_Task(job, blocks), partial(call, network))
         job.submitted = blocks.stop
 
-    def _collect(self, timeout: float) -> None:
-        """Add every result at the head of the window."""
-        ready = []
-        if self.window and timeout:
-            try:
-                self.window[0].future.exception(timeout)
-            except TimeoutError:
-                return
-        while self.window and self.window[0].future.done() and len(ready) < 32:
-            if ready and self.window[0].future.status != "finished":
-                break  # keep what came before a failure
-            ready.append(self.window.popleft())
-        for task, result in zip(ready, self.client.gather([task.future for task in ready]), strict=True):
+    def _collect(self, timeout: float) -> bool:
+        """Add the results at the head of the window, and say whether there were any."""
+        ready = self.window.pop(timeout)
+        for task, result in ready:
             job = task.job
             self.pacer.observe(result.worker, result.seconds, len(task.blocks) * job.layout.block_work)
-            if job not in self.active:
-                continue
-            with self._counting(job):
-                job.absorb(result)
-            if job.finished:
-                self._finish(job)
+            if job in self.active:
+                with self._counting(job):
+                    job.absorb(result)
+                if job.finished:
+                    self._finish(job)
+        return bool(ready)
 
     @contextmanager
     def _counting(self, job: Job) -> Iterator[None]:
@@ -148,17 +139,19 @@ class Pipeline:
     def _finish(self, job: Job) -> None:
         self._commit(job)
         self.active.remove(job)
-        self.window = deque(task for task in self.window if task.job is not job)
-        if job.network.seed is None:
-            self.weights.pop(job.network.sha256, None)
+        self.window.discard(lambda task: task.job is job)
+        self.weights.pop(job, None)
         job.total = Total(job.network.sizes, job.spec)  # memory stays flat over any number of networks
 
-    def _commit(self, job: Job, wait: bool = True) -> None:
-        """In the background, so that workers are never left idle; with `wait`, only a few may queue."""
+    def _commit(self, job: Job) -> None:
+        """In the background, so that workers are never left idle."""
         if job.total.blocks > job.committed:
             job.committed = job.total.blocks
             self.commits.append(self.writer.submit(job.commit, self.store, job.total))
-        while wait and self.commits and (self.commits[0].done() or len(self.commits) > 4):
+
+    def _await_commits(self, allowed: int) -> None:
+        """Wait until no more than `allowed` are queued, and raise the error of any that failed."""
+        while self.commits and (self.commits[0].done() or len(self.commits) > allowed):
             self.commits.popleft().result()
 
 

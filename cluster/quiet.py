@@ -5,11 +5,10 @@ from __future__ import annotations
 import dask
 
 SETTINGS = {
-    "distributed.worker.profile.enabled": False,  # its sampling thread takes the interpreter lock 100 times a second
+    "distributed.worker.profile.enabled": False,  # it takes the interpreter lock 100 times a second
     "distributed.admin.tick.interval": "500ms",
     "distributed.admin.system-monitor.interval": "5s",
     "distributed.admin.system-monitor.gil.enabled": False,
-    "distributed.admin.large-graph-warning-threshold": "1TB",  # users' weights are submitted, to be rebuilt if lost
     "distributed.scheduler.worker-ttl": None,  # a local worker's death closes its connection
     "distributed.scheduler.http.routes": [],
     "distributed.worker.http.routes": [],

@@ -78,9 +78,8 @@ def command(
             progress=True,
         )
     except KeyboardInterrupt:
-        print(
-            "Stopped. What was finished is committed; the same command goes on from there.", file=sys.stderr
-        )
+        if not dry_run:
+            print("Stopped. The same command goes on from what is committed.", file=sys.stderr)
         raise
     new = sum(item.new_samples for item in baked)
     if dry_run:

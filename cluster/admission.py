@@ -1,0 +1,46 @@
+"""What a worker runs to show that it may be given tasks. Other versions import these names: keep them."""
+
+from __future__ import annotations
+
+import hashlib
+import pickle
+from functools import cache
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+from sampling.devices import resolve
+from sampling.errors import UserError
+
+PACKAGES = ("analytic", "cluster", "sampling", "truth")
+
+
+class UnfitWorkerError(UserError):
+    """The worker cannot do this client's tasks."""
+
+
+@cache
+def build() -> str:
+    """The version with a digest of the source, since every commit between two releases has one version."""
+    digest, root = hashlib.sha256(), Path(__file__).parents[1]
+    for path in sorted(path for package in PACKAGES for path in (root / package).rglob("*.py")):
+        digest.update(path.read_text("utf-8").encode())
+    return f"{version('mlptruth')}+{digest.hexdigest()[:8]}"
+
+
+def admit(expected: str | None, device: str) -> str:
+    """The kind of device that this worker will use."""
+    if expected not in (None, build()):
+        raise UnfitWorkerError(
+            f"it has mlptruth version {build()} and the client has {expected}: install the same on both"
+        )
+    try:
+        return resolve(device)
+    except UserError as error:
+        raise UnfitWorkerError(str(error)) from None
+
+
+def run_admitted(expected: str | None, device: str, call: bytes, *shared: bytes) -> Any:
+    """A worker that has only just joined checks itself, before it unpickles anything."""
+    admit(expected, device)
+    return pickle.loads(call)(*map(pickle.loads, shared))

@@ -1,0 +1,108 @@
+"""The workers of a cluster that may be given tasks, as they join and leave."""
+
+from __future__ import annotations
+
+import sys
+import threading
+import time
+import warnings
+from collections.abc import Iterator
+from concurrent.futures import CancelledError
+from contextlib import contextmanager, suppress
+
+from distributed import Client
+from distributed.comm import CommClosedError
+
+from cluster import admission
+from sampling.errors import UserError
+
+SURVEY_SECONDS = 2.0
+
+
+class Crew:
+    def __init__(self, client: Client, device: str, local: bool) -> None:
+        self.client, self.device = client, device
+        self.build = None if local else admission.build()  # a local worker imports the client's own files
+        self.threads: dict[str, int] = {}
+        """The admitted workers that are there now."""
+        self.refused: dict[str, str] = {}
+        """The others, each with the reason."""
+        self.kind = "cpu"
+        """``cuda`` only if every admitted worker has a GPU."""
+        self._answers: dict[str, object] = {}
+        self._lock = threading.Lock()
+
+    @property
+    def slots(self) -> int:
+        return max(1, sum(self.threads.values()))
+
+    def survey(self) -> None:
+        """Ask each new worker whether it fits."""
+        with self._lock:
+            present = self.client.nthreads()
+            answers = {worker: self._answers[worker] for worker in present.keys() & self._answers.keys()}
+            if new := list(present.keys() - answers.keys()):
+                asked = self.client.run(
+                    admission.admit, self.build, self.device, workers=new, on_error="return"
+                )
+                answers |= {worker: it for worker, it in asked.items() if not isinstance(it, OSError)}
+            kinds = {worker: answer for worker, answer in answers.items() if isinstance(answer, str)}
+            self.refused = {w: _reason(w, answer) for w, answer in answers.items() if w not in kinds}
+            self.threads = {worker: present[worker] for worker in kinds}
+            self.kind = "cuda" if set(kinds.values()) == {"cuda"} else "cpu"
+            self._answers = answers
+
+    def check_scheduler(self) -> None:
+        if self.client.status != "running":
+            raise CommClosedError
+
+    def _watch(self, stop: threading.Event) -> None:
+        """In a thread, so that a worker that is slow to answer holds up no results."""
+        told: set[str] = set()
+        idle = False
+        while not stop.is_set():
+            for worker, reason in self.refused.items():
+                if worker not in told:
+                    warnings.warn(reason, stacklevel=1)
+                    told.add(worker)
+            if self.build and not self.threads and not idle:
+                _say_waiting(self.client)
+            idle = not self.threads
+            if not stop.wait(SURVEY_SECONDS):
+                with suppress(Exception):  # whoever waits for results reports a lost scheduler
+                    self.survey()
+
+
+@contextmanager
+def crew_of(client: Client, device: str = "cpu", local: bool = False) -> Iterator[Crew]:
+    """Waits for a first worker. If none of those that are there fits, it refuses."""
+    crew, stop, address = Crew(client, device, local), threading.Event(), client.scheduler.address
+    try:
+        crew.survey()
+        if not crew.threads and not crew.refused:
+            _say_waiting(client)
+        while not crew.threads:
+            if crew.refused:
+                raise UserError(min(crew.refused.values()))
+            time.sleep(0.25)
+            crew.check_scheduler()
+            crew.survey()
+        threading.Thread(target=crew._watch, args=[stop], daemon=True).start()
+        yield crew
+    except Exception as error:
+        if client.status == "running" and not isinstance(error, CommClosedError | CancelledError):
+            raise
+        lost = "the local workers keep dying" if local else f"lost the scheduler at {address}"
+        raise ConnectionError(f"{lost}: once the cluster is back, run the same command again") from error
+    finally:
+        stop.set()
+
+
+def _reason(worker: str, error: object) -> str:
+    if isinstance(error, admission.UnfitWorkerError):
+        return f"worker {worker} is refused: {error}"
+    return f"worker {worker} is refused ({error}): install mlptruth version {admission.build()} there"
+
+
+def _say_waiting(client: Client) -> None:
+    print(f"Waiting for a worker to join {client.scheduler.address} (Ctrl-C stops).", file=sys.stderr)
