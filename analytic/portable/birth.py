@@ -64,7 +64,18 @@ def give_birth(step: Step, pre: Pre, post: Post, pairs: Pairs, shifts: Mapping[s
         star = [vector[births] for vector in (w3, 6 * (w1 * off - w0 * w2), s3, post.k4)]
     if step.settings.chain_ages and not step.settings.tilted:
         path = [6 * w2[births], (6 * w2 * w1 * pre.variance)[births]]
-    return replace(birth, source=replace(birth.source, f=f, x=x, z=z, star=star, path=path))
+    return replace(
+        birth,
+        source=replace(
+            birth.source,
+            f=f,
+            x=x,
+            z=z,
+            star=star,
+            path=path,
+            bend=[r[births], (2 * (w1 * (1 - w1) + 1e-6 * w0) / (w2 + 1e-6) - 2 * w0)[births]],
+        ),
+    )
 
 
 def _leg(step: Step, pre: Pre, post: Post, slope: Array, r: Array) -> Array:

@@ -7,7 +7,7 @@ from dataclasses import replace
 from sampling.portable.namespace import Array, Namespace
 
 from .linear import Linear
-from .sources import Reading
+from .reading import Reading
 from .state import Carried, Pre, Step
 
 
@@ -17,19 +17,24 @@ def close(step: Step, carried: Carried, linear: Linear, reading: Reading | None,
     if reading is None:
         zeros = None if pre.cov is None else step.xp.zeros(*pre.cov.shape)
         return replace(pre, k3=step.xp.zeros(len(pre.mean)), k21=zeros)
-    xp, constants, rows = step.xp, step.constants, pre.frame.layout.rows
-    k3 = xp.sum(xp.stack(reading.k3), 0) * constants.k3_sources
-    k4, parts = pre.k4 * 1.0, {"newest": reading.k3[0], "oldest": reading.k3[-1]}
-    if reading.hub is not None:
-        average = xp.sum(reading.hub) / len(k3)
-        parts["hub"] = reading.hub - average
-        k4 = xp.add_into(k4 + average * constants.hub_mean, rows, parts["hub"] * constants.hub)
-    if reading.chain is not None:
-        square = pre.variance[rows] * pre.variance[rows]
-        parts["chain"] = reading.chain - square * ((reading.chain @ square) / (square @ square + 1e-30))
-        k4 = xp.add_into(k4, rows, parts["chain"] * (constants.chain * 2 / 3))
+    xp, constants, layout = step.xp, step.constants, pre.frame.layout
+    k3 = xp.sum(xp.stack([term.k3 for term in reading.terms]), 0) * constants.k3_sources
+    k4, parts = pre.k4, {"newest": reading.terms[0].k3, "oldest": reading.terms[-1].k3}
+    if reading.hubs:
+        hub = xp.sum(xp.stack(reading.hubs), 0)
+        average = xp.sum(hub) / len(k3)
+        parts["hub"] = hub - average
+        k4 = xp.add_into(k4 + average * constants.hub_mean, layout.rows, parts["hub"] * constants.hub)
+    if reading.chains:
+        chain, square = (
+            xp.sum(xp.stack(reading.chains), 0),
+            pre.variance[layout.pairs] * pre.variance[layout.pairs],
+        )
+        parts["chain"] = chain - square * ((chain @ square) / (square @ square + 1e-30))
+        k4 = xp.add_into(k4 * 1.0, layout.pairs, parts["chain"] * (constants.chain * 2 / 3))
         if step.settings.tilted:
-            k3 = k3 - reading.chain * r * (constants.backward_tilt * constants.untilt / 6)
+            tilted = chain * r[layout.pairs_in_rows] * (constants.backward_tilt * constants.untilt / -6)
+            k3 = xp.add_into(k3, layout.pairs_in_rows, tilted)
     return _third_order(step, carried, linear, replace(pre, k4=k4, parts=parts), k3, reading.k21)
 
 
@@ -41,11 +46,11 @@ def trace_slice(variance: Array, cov: Array, row_trace: Array, column_trace: Arr
 def _third_order(step: Step, carried: Carried, linear: Linear, pre: Pre, k3: Array, k21: Array | None) -> Pre:
     """Put the rows that were read among the rest, which get the trace part, or nothing."""
     xp, constants, layout, variance = step.xp, step.constants, pre.frame.layout, pre.variance
-    rows, live, kept = layout.rows, layout.live, layout.kept
+    rows, pairs, live, kept = layout.rows, layout.pairs, layout.live, layout.kept
     if carried.trace is None or carried.whole_trace is None:
         k3 = xp.add_into(xp.zeros(len(variance)), rows, k3)
         if k21 is not None and tuple(k21.shape) != (kept, kept):
-            k21 = xp.add_into(xp.zeros(kept, kept), (rows, slice(live)), k21)
+            k21 = xp.add_into(xp.zeros(kept, kept), (pairs, slice(live)), k21)
         return replace(pre, k3=k3, k21=_hollow(xp, k21))
     weights = linear.weights[: len(carried.trace)]
     trace, whole = carried.trace @ weights, carried.whole_trace @ weights
@@ -54,8 +59,8 @@ def _third_order(step: Step, carried: Carried, linear: Linear, pre: Pre, k3: Arr
     if k21 is not None and pre.cov is not None:
         fill = whole[:kept] * constants.k21_fill
         own = trace[:kept] * constants.k21_trace - fill
-        k21 = k21 + trace_slice(variance[rows], pre.cov[rows, :live], own[rows], own[:live])
-        k21 = xp.add_into(trace_slice(variance[:kept], pre.cov, fill, fill), (rows, slice(live)), k21)
+        k21 = k21 + trace_slice(variance[pairs], pre.cov[pairs, :live], own[pairs], own[:live])
+        k21 = xp.add_into(trace_slice(variance[:kept], pre.cov, fill, fill), (pairs, slice(live)), k21)
     return replace(pre, k3=k3, k21=_hollow(xp, k21), trace=trace, parts={**pre.parts, "whole_trace": whole})
 
 

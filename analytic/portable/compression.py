@@ -6,70 +6,61 @@ from collections.abc import Sequence
 
 from sampling.portable.namespace import Array, Namespace
 
-from .sources import Reading, Source
+from .reading import Reading
+from .sources import Source
 from .state import Step
 
-_AGEING = 0.85
-"""How much less a leg of the bundle matters with each layer, against the source that joins it."""
+_BUNDLE_WEIGHT = 1.1
+"""How much the bundle counts against the source that joins it."""
 
 
 def compress(step: Step, sources: Sequence[Source], reading: Reading, width: int) -> Sequence[Source]:
     """Move the oldest whole source into the bundle, if it is due. Sources come newest first.
 
     The legs that were just read show which combinations of the link's columns the later layers see.
-    One step of subspace iteration finds them, and the link is projected on them.
+    A step of subspace iteration finds them, and the link is projected on them.
     """
     xp, multiply, rule = step.xp, step.multiply, step.settings.compression
     bundle = sources[-1] if sources[-1].entry is not None else None
     whole = len(sources) - (bundle is not None)
-    if rule is None or whole < rule.age or step.depth - 1 - step.layer < rule.reads_left:
+    if rule is None or whole < step.at(rule.age) or step.depth - 1 - step.layer < rule.reads_left:
         return sources
     source, term = sources[whole - 1], reading.terms[whole - 1]
-    link, count, rows = source.link.matrix if source.link else source.leg, len(source.d), len(term.t)
-    rank = max(1, round(rule.rank * width))
-    if rank >= min(rows, len(link), 2 * count):
+    count, live, rank = len(source.d), source.births.stop, max(1, round(rule.rank * width))
+    if rank >= min(len(term.t), len(source.leg), 2 * count):
         return sources
 
     # An error in T counts in proportion to G, and one in Q to F.
     weight = xp.constant(
-        xp.sqrt(xp.concatenate([xp.dot(term.g, term.g, 0), xp.dot(term.f, term.f, 0)]) / rows)
+        xp.sqrt(xp.concatenate([xp.dot(term.g, term.g, 0), xp.dot(term.f, term.f, 0)]) / len(term.t))
     )
     weight = weight + xp.sum(weight) * (0.01 / count) + 1e-18
     seen = xp.concatenate([term.t, term.q], 1) * weight
-    columns = link[:, source.births.start :] * weight
-    if bundle is not None:
-        passed = multiply(link[:, : source.births.stop], bundle.entry * (source.gain * _AGEING)[:, None])
-        seen, columns = (
-            xp.concatenate([seen, reading.entered * _AGEING], 1),
-            xp.concatenate([columns, passed], 1),
-        )
-    seen = xp.constant(seen)
-    basis = xp.orthonormal(multiply(seen.T, xp.orthonormal(multiply(seen, seen[:rank].T))))
+    if bundle is None:
+        start = multiply(seen, seen[:rank].T)
+    else:
+        start, seen = reading.entered, xp.concatenate([seen, reading.entered * _BUNDLE_WEIGHT], 1)
+    basis = xp.orthonormal(multiply(xp.constant(seen).T, xp.orthonormal(start)))
 
-    new = basis[: 2 * count].T / weight
-    t, q, members = [new[:, :count]], [new[:, count:]], [source]
-    if bundle is not None:
-        old = multiply(basis[2 * count :].T / _AGEING, bundle.leg)
-        t, q, members = [*t, old[:, : len(bundle.d)]], [*q, old[:, len(bundle.d) :]], [source, bundle]
+    new, mix = basis[: 2 * count].T / weight, basis[: 2 * count] * weight[:, None]
+    t, q, x, members = [new[:, :count]], [new[:, count:]], source.x, [source]
+    if bundle is None:
+        entry = multiply(source.leg[:, source.births.start :], mix)
+    else:
+        gain, held = source.gain[:, None], len(bundle.d)
+        passed = gain * multiply(bundle.entry, basis[2 * count :] * _BUNDLE_WEIGHT)
+        entry = multiply(
+            source.leg, xp.concatenate([xp.add_into(passed, source.births, mix[:count]), mix[count:]])
+        )
+        old = multiply(basis[2 * count :].T / _BUNDLE_WEIGHT, bundle.leg)
+        t, q, members = [*t, old[:, :held]], [*q, old[:, held:]], [source, bundle]
+        x = None if x is None else xp.concatenate([x, source.leg[:, :live] @ (gain * bundle.x)], 1)
     d, y6, f = (xp.concatenate([getattr(member, name) for member in members]) for name in ("d", "y6", "f"))
-    x, z = (_block_diagonal(xp, [getattr(member, name) for member in members]) for name in ("x", "z"))
-    merged = Source(
-        None,
-        slice(0, len(d)),
-        d,
-        y6,
-        f,
-        xp.concatenate([*t, *q], 1),
-        x=x,
-        z=z,
-        entry=multiply(columns, basis),
-    )
+    z = source.z if bundle is None or x is None else _block_diagonal(xp, source.z, bundle.z)
+    merged = Source(None, slice(0, len(d)), d, y6, f, xp.concatenate([*t, *q], 1), x, z, entry=entry)
     return [*sources[: whole - 1], merged]
 
 
-def _block_diagonal(xp: Namespace, blocks: Sequence[Array | None]) -> Array | None:
-    first, second = blocks[0], blocks[-1]
-    if first is None or second is None or len(blocks) == 1:
-        return first
+def _block_diagonal(xp: Namespace, first: Array, second: Array) -> Array:
     top = xp.concatenate([first, xp.zeros(len(first), second.shape[1])], 1)
     return xp.concatenate([top, xp.concatenate([xp.zeros(len(second), first.shape[1]), second], 1)])

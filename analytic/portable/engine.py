@@ -16,10 +16,11 @@ from .compression import compress
 from .guard import damp, trust
 from .head import Advice, Head, advise, shift_post, shift_pre
 from .linear import inverse_root, transport
+from .reading import read
 from .readouts import Legs, all_legs
 from .rectifier import rectify, rectify_pairs
 from .settings import Constants, Settings
-from .sources import Source, push, read
+from .sources import Source, push, settle
 from .state import Carried, Fourth, Layout, Post, Pre, Step
 from .taps import tap
 
@@ -103,11 +104,10 @@ def run(
         step, last = Step(xp, multiply, settings, constants, layer, depth), layer == depth - 1
         complete = not last or taps or hooks is not None
         linear = transport(step, carried, matrix, layouts[layer] if layouts else None, complete)
-        pre, layout, legs, reading, r, factor = linear.pre, linear.pre.frame.layout, None, None, None, 1.0
+        pre, layout, reading, r, factor = linear.pre, linear.pre.frame.layout, None, None, 1.0
         if sources:
-            newest, legs = push(step, sources[0], linear.weights, layout, last)
-            sources, r = [newest, *sources[1:]], _tilt(step, pre)
-            reading = read(step, sources, legs, layout, r, complete)
+            sources, r = [push(step, sources[0], linear.weights, layout), *sources[1:]], _tilt(step, pre)
+            reading = read(step, sources, layout, r, complete)
         if settings.third_order:
             pre = close(step, carried, linear, reading, r)
             factor = trust(step, pre) if settings.guarded and not layouts else 1.0
@@ -117,7 +117,7 @@ def run(
             advice = advise(xp, engine.head, pre, tapped, linear.weights, advice)
             pre = shift_pre(pre, advice.shifts)
         if hooks is not None:
-            pre = hooks.before(pre, functools.partial(all_legs, step, sources, legs))
+            pre = hooks.before(pre, functools.partial(all_legs, xp, sources))
         post = rectify(step, pre)
         shifted = shift_post(xp, post, advice.shifts) if advice.shifts else post
         mean = shifted.mean if hooks is None else hooks.mean(pre, shifted.mean)
@@ -131,13 +131,15 @@ def run(
         if settings.third_order:
             birth = give_birth(step, pre, post, pairs, advice.shifts)
             carried = replace(carried, trace=birth.trace, whole_trace=birth.whole_trace)
-            older = compress(step, sources, reading, len(mean)) if reading else ()
+            if reading:
+                settled = settle(step, sources[0], layout, post, reading.inherited)
+                sources = compress(step, [settled, *sources[1:]], reading, len(mean))
             source = (
                 birth.source
                 if factor == 1
                 else replace(birth.source, gain=birth.source.gain * factor ** (1 / 3))
             )
-            sources = [source, *older]
+            sources = [source, *sources]
         covariance = xp.with_diagonal(pairs.cov * 1.0, post.variance[: layout.kept])
         carried = replace(carried, covariance=covariance)
 
@@ -148,8 +150,9 @@ def mean_radius(dimension: int) -> float:
 
 
 def _tilt(step: Step, pre: Pre) -> Array:
-    """r = -a / sigma, for the rows that are read."""
-    rows = pre.frame.layout.rows
-    inverse = inverse_root(step.xp, pre.variance[rows])
-    a = pre.mean[rows] * inverse
-    return (step.xp.clip(a, -_TILT_LIMIT, _TILT_LIMIT) if step.settings.tilted else a) * -inverse
+    """r = -a / sigma for the rows that are read, and zero for those that read only k3."""
+    xp, layout = step.xp, pre.frame.layout
+    inverse = inverse_root(xp, pre.variance[layout.pairs])
+    a = pre.mean[layout.pairs] * inverse
+    r = (xp.clip(a, -_TILT_LIMIT, _TILT_LIMIT) if step.settings.tilted else a) * -inverse
+    return xp.add_into(xp.zeros(layout.rows.stop - layout.rows.start), layout.pairs_in_rows, r)

@@ -46,7 +46,7 @@ def transport(step: Step, carried: Carried, weights: Array, layout: Layout | Non
 
     width, order = len(mean), None
     if step.settings.cuts is None:
-        layout = Layout(width, width, slice(0, width), slice(0, width))
+        layout = Layout(width, width, *(slice(0, width),) * 3)
     else:
         deadness = xp.constant(mean * -inverse_root(xp, variance))
         order = xp.argsort(deadness)
@@ -67,26 +67,24 @@ def inverse_root(xp: Namespace, variance: Array) -> Array:
 
 def choose_layout(step: Step, cuts: Cuts, deadness: Array) -> Layout:
     """Count the neurons inside each bound, from -a in rising order; rounded, so that shapes repeat."""
-    width, progress = len(deadness), step.layer / max(step.depth - 1, 1)
+    width = len(deadness)
     granule = 2 ** max(0, width.bit_length() - 5)
-    bounds = [
-        sign * (early if early == late else early + (late - early) * progress)
-        for sign, (early, late) in zip(
-            (1, 1, -1, 1, -1),
-            (cuts.kept, cuts.live, cuts.births, cuts.rows_below, cuts.rows_above),
-            strict=True,
-        )
-    ]
-    kept, live, linear, below, above = step.xp.lib.searchsorted(deadness, step.xp.array(bounds)).tolist()
+    kept, live, births, rows, pairs = map(step.at, (cuts.kept, cuts.live, cuts.births, cuts.rows, cuts.pairs))
+    bounds = step.xp.array([kept, live, -births, -rows, rows, -pairs, pairs])
+    counts = step.xp.lib.searchsorted(deadness, bounds).tolist()
 
     def rounded(count: int, limit: int) -> int:
         return min(limit, granule * max(1, round(count / granule)))
 
-    live = rounded(live, width)
-    rows = rounded(below - above, width)
-    first = min(max(0, (below + above - rows) // 2), width - rows)
-    kept = min(width, granule * math.ceil(max(rounded(kept, width), live, first + rows) / granule))
-    return Layout(kept, live, slice(live - rounded(live - linear, live), live), slice(first, first + rows))
+    def band(start: int, stop: int, within: slice) -> slice:
+        size = rounded(stop - start, within.stop - within.start)
+        first = min(max(within.start, (start + stop - size) // 2), within.stop - size)
+        return slice(first, first + size)
+
+    alive, read = rounded(counts[1], width), band(*counts[3:5], slice(0, width))
+    covered = min(width, granule * math.ceil(max(rounded(counts[0], width), alive, read.stop) / granule))
+    born = slice(alive - rounded(alive - counts[2], alive), alive)
+    return Layout(covered, alive, born, read, band(*counts[5:], read))
 
 
 def _balance(xp: Namespace, carried: Carried, weights: Array) -> tuple[Array, Array | None, float]:

@@ -19,12 +19,12 @@ from .settings import UNBOUNDED, Compression, Constants, Cuts, Settings
 _YOO_LAW = (17.99, 15.39, 13.45, 13.2, 11.94, 10.89, 8.8, 7.87, 7.47, 7.55, 7.31, 6.91, 8.21, 6.69, 6.87)
 
 _TILTED = Settings(
-    residual_rank=0, exact_residual=False, chain_ages=((0, math.inf),), tilted=True, trace=True, guarded=True
+    residual_rank=2, exact_residual=False, chain_ages=((0, math.inf),), tilted=True, trace=True, guarded=True
 )
 _DEFAULT = replace(
     _TILTED,
-    cuts=Cuts((3.0, 3.0), (1.9, 1.9), (2.2, 2.2), (2.3, 2.3), (2.3, 2.3)),
-    compression=Compression(age=5, rank=0.3125),
+    cuts=Cuts((3.0, 3.0), (2.0, 2.0), (2.3, 2.3), (2.6, 2.6), (2.2, 2.2)),
+    compression=Compression(age=(6, 6), rank=0.25),
 )
 
 PRESETS = {
@@ -48,7 +48,7 @@ PRESETS = {
             exact_residual=False,
             chain_ages=(),
             cuts=Cuts((3.0, 3.0), (2.0, 2.0), UNBOUNDED, (3.0, 3.0), (3.0, 3.0)),
-            compression=Compression(age=6, rank=0.25),
+            compression=Compression(age=(6, 6), rank=0.25),
             guarded=True,
         ),
         [Constants(hub=0.0, memoryless=1.024 * multiple) for multiple in _YOO_LAW],

@@ -8,7 +8,6 @@ from dataclasses import dataclass
 from sampling.portable.namespace import Array, Namespace
 
 from .sources import Source, expand
-from .state import Step
 
 
 @dataclass(frozen=True)
@@ -28,23 +27,28 @@ class Legs:
     t: Array
     """The propagator from the birth layer's neurons, which are its columns."""
     q: Array
+    tx: Array
+    """The residual's leg T X, or None."""
 
-    def readout(self, t: Array | None = None, q: Array | None = None) -> Readout:
-        """What the source adds to the layer's cumulants, with these legs in place of its own."""
-        xp, births = self.xp, self.source.births
-        t, q = self.t if t is None else t, self.q if q is None else q
-        term = expand(xp, self.source, xp.concatenate([t, q], 1))
-        three = term.f @ q.T + term.g @ t[:, births].T
-        return Readout(term.k3, (three if term.extra is None else three + term.extra @ t.T) / 3)
+    def readout(self, t: Array = None, q: Array = None, tx: Array = None) -> Readout:
+        """What the source adds to the layer's cumulants, with any of these legs in place of its own."""
+        t, q, tx = (
+            own if given is None else given for own, given in ((self.t, t), (self.q, q), (self.tx, tx))
+        )
+        t = t[:, self.source.births]
+        term = expand(self.xp, self.source, t, q, tx)
+        three = term.f @ q.T + term.g @ t.T
+        return Readout(term.k3, (three if tx is None else three + term.thin @ tx.T) / 3)
 
 
-def all_legs(step: Step, sources: Sequence[Source], legs: Array) -> list[Legs]:
+def all_legs(xp: Namespace, sources: Sequence[Source]) -> list[Legs]:
     """Newest first. Compressed sources come as one, with the age of the newest of them."""
     found: list[Legs] = []
     for age, source in enumerate(sources, 1):
+        legs, tx = source.leg, source.x
         if found:
-            legs = found[-1].t * found[-1].source.gain
-            legs = legs if source.entry is None else legs @ source.entry
-            legs = legs @ (source.link.matrix if source.link else source.leg)
-        found.append(Legs(step.xp, source, age, legs[:, : source.births.stop], legs[:, source.births.stop :]))
+            carrier = found[-1].t * found[-1].source.gain
+            tx = None if tx is None else carrier @ tx
+            legs = (carrier if source.entry is None else carrier @ source.entry) @ legs
+        found.append(Legs(xp, source, age, legs[:, : source.births.stop], legs[:, source.births.stop :], tx))
     return found

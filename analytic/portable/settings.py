@@ -6,15 +6,15 @@ import math
 from dataclasses import dataclass
 from typing import Any
 
-Threshold = tuple[float, float]
-"""A bound on a = mean / sigma at the first and at the last layer, and linear between them."""
+Threshold = tuple[float, ...]
+"""Values at evenly spaced depths from the first layer to the last, and linear between them."""
 
-UNBOUNDED: Threshold = (math.inf, math.inf)
+UNBOUNDED: Threshold = (math.inf,)
 
 
 @dataclass(frozen=True)
 class Cuts:
-    """Which neurons take part in each large product. Every bound is a size: dead means a < -bound."""
+    """Which neurons take part in each large product. Bounds are on a = mean / sigma; dead means a < -bound."""
 
     kept: Threshold
     """Dead neurons past this keep only their own variance, and no covariances."""
@@ -22,16 +22,17 @@ class Cuts:
     """Dead neurons past this pass no third cumulant on, and start none."""
     births: Threshold
     """Neurons with a above this are linear, and start no third cumulant."""
-    rows_below: Threshold
-    rows_above: Threshold
-    """The sources are read for neurons with -rows_below < a < rows_above."""
+    rows: Threshold
+    """Neurons with |a| below this read their k3 from the sources."""
+    pairs: Threshold
+    """Neurons with |a| below this also read their rows of k21."""
 
 
 @dataclass(frozen=True)
 class Compression:
     """Sources that have been read `age` times join one bundle, whose rank is a share of the width."""
 
-    age: int
+    age: Threshold
     rank: float
     reads_left: int = 3
     """Nothing is compressed with fewer layers than this to go, since it would not pay."""
@@ -102,6 +103,9 @@ class Constants:
     leg_columns: Any = 1.0
     leg_square: Any = 1.0
     leg_slope: Any = 0.0
+    link_chain: Any = 0.0
+    link_square: Any = 0.0
+    link_cross: Any = 0.0
     gain: Any = 1.0
     d: Any = 1.0
     d_k3: Any = 1.0

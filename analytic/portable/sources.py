@@ -1,9 +1,8 @@
-"""The third cumulant as a list of sources, and what the current neurons read from them.
+"""The third cumulant as a list of sources, one for each earlier layer.
 
 A source is ``d T Q Q + 6 y T T Q + f T T T + (T X Z^T) T T``, symmetrised and summed over its birth neurons.
-Its legs T and Q are never pushed forward. Each source keeps its *link*, the legs that it had one layer after
-its birth, and a read goes back through the links and forward again. So only the rows that are read cost
-anything, and each row can be followed with its own neuron held at zero (the tilt).
+Its legs are pushed through the weights only once. What they are then is the source's *link*, and
+later layers reach it by going back through the links in between (see reading.py).
 """
 
 from __future__ import annotations
@@ -14,7 +13,7 @@ from dataclasses import dataclass, replace
 from sampling.portable.namespace import Array, Namespace
 from sampling.portable.strassen import Factor
 
-from .state import Layout, Step
+from .state import Layout, Post, Step
 
 
 @dataclass(frozen=True)
@@ -22,155 +21,85 @@ class Source:
     """Vectors run over the birth neurons, which are the columns `births` of the leg T."""
 
     gain: Array
-    """Over T's columns: the slope with which older sources pass this layer."""
+    """Over T's columns: the slope with which older sources pass the birth layer."""
     births: slice
     d: Array
     y6: Array
     f: Array
-    leg: Array = None
-    """A, until the first push turns it into the link. For the bundle, its link: it changes every layer."""
+    leg: Array
+    """A at birth, and the link [T, Q] once it is pushed."""
+    x: Array = None
+    z: Array = None
+    """The residual's factors; X is pushed with the leg. With X but no Z, Z is the identity."""
     star: Sequence[Array] | None = None
     """w3, 3 s2, s3 and s4."""
     path: Sequence[Array] | None = None
-    """w2 and w2 w1 v, for the untilted chain term."""
-    x: Array | None = None
-    z: Array | None = None
-    """The residual's factors. With X but no Z, Z is the identity."""
-    link: Factor | None = None
-    link_back: Factor | None = None
-    """[T, Q] for the next layer's live neurons, and its transpose."""
+    """6 w2 and 6 w2 w1 v, for the untilted chain term."""
+    bend: Sequence[Array] | None = None
+    backward: Factor | None = None
+    forward: Factor | None = None
+    """The link and its transpose, encoded for the many products that they enter."""
     entry: Array = None
-    """For the bundle of compressed sources: the basis that leads from those neurons to its link's rows."""
+    """For the bundle of compressed sources: the basis that leads from a layer's neurons to its link's rows."""
 
 
 @dataclass(frozen=True)
 class Terms:
-    """One source's legs for the rows that are read, and 3 k21 = F Q^T + G T^T + extra T^T."""
+    """One source as some neurons see it: 3 k21 = F Q^T + G T^T + thin (T X)^T."""
 
-    whole: Array
-    """T, over all of its columns."""
     t: Array
     q: Array
     f: Array
     g: Array
+    thin: Array
+    k3: Array
     slope: Array
     """d Q + 6 y T, half of G's derivative in Q."""
-    extra: Array | None
-    k3: Array
+    square: Array
+    """T^2."""
 
 
-@dataclass(frozen=True)
-class Reading:
-    """What the sources give the rows that are read. `k21` has the live neurons as columns."""
-
-    k3: Sequence[Array]
-    """From each source, newest first."""
-    hub: Array | None
-    chain: Array | None
-    k21: Array
-    terms: Sequence[Terms]
-    entered: Array
-    """The rows in the bundle's basis."""
-
-
-def push(step: Step, source: Source, weights: Array, layout: Layout, last: bool) -> tuple[Source, Array]:
-    """The newest source with its link, and its legs [T, Q] for the first neurons of the current layer."""
-    xp, multiply, rows = step.xp, step.multiply, layout.rows.stop - layout.rows.start
+def push(step: Step, source: Source, weights: Array, layout: Layout) -> Source:
+    """The newest source's first push, for the live neurons and those that are read."""
     t = weights[: source.births.stop, : max(layout.live, layout.rows.stop)].T
-    legs = xp.concatenate([t, multiply(t, source.leg)], 1)
-    link = legs[: layout.live]
-    if last:
-        return source, legs
+    link = step.xp.concatenate([t, step.multiply(t, source.leg)], 1)
+    return replace(source, leg=link, x=None if source.x is None else step.multiply(t, source.x))
+
+
+def expand(xp: Namespace, source: Source, t: Array, q: Array, tx: Array) -> Terms:
+    """F, G and k3, from the legs over the birth neurons and the pushed X."""
+    dq, yt, square = source.d * q, source.y6 * t, t * t
+    slope, inner, thin = dq + yt, source.f * square, None
+    outer = inner
+    if tx is not None:
+        residual = t * (tx if source.z is None else tx @ source.z.T)
+        thin = square if source.z is None else square @ source.z
+        inner = inner + residual
+    core = q * slope + inner
+    return Terms(t, q, t * (slope + dq), core + yt * q + inner + outer, thin, xp.dot(t, core), slope, square)
+
+
+def settle(step: Step, source: Source, layout: Layout, post: Post, inherited: Array) -> Source:
+    """The newest source as later layers will use it, once its first layer has been rectified.
+
+    Q is a covariance, so the rectifier bends it too: by w2 / 2 times the cumulant of (z_k, z_k, birth neuron).
+    `inherited` is three times the older sources' share of that, for the rows ``layout.pairs``.
+    """
+    xp, constants, link = step.xp, step.constants, source.leg[: layout.live]
+    if step.settings.tilted:
+        rows = slice(layout.pairs.start, min(layout.pairs.stop, layout.live))
+        t, q = link[rows, source.births], link[rows, source.births.stop :]
+        bend = q * (
+            q * (source.bend[0] * (constants.link_square / 2)) + t * (source.bend[1] * constants.link_cross)
+        )
+        if inherited is not None:
+            bend = bend + inherited[: len(q)] * (constants.link_chain / 6)
+        bend = bend * (post.wick[2][rows] / (post.wick[1][rows] + 1e-6))[:, None]
+        link = xp.add_into(link * 1.0, (rows, slice(source.births.stop, None)), bend)
     return replace(
-        source, leg=None, link=multiply.prepare(link, rows), link_back=multiply.prepare(link.T, rows)
-    ), legs
-
-
-def expand(xp: Namespace, source: Source, legs: Array) -> Terms:
-    """The third cumulant's F and G, from the legs [T, Q]."""
-    whole, t, q = legs[:, : source.births.stop], legs[:, source.births], legs[:, source.births.stop :]
-    dq, yt, tt = source.d * q, source.y6 * t, t * t
-    slope, cubic = dq + yt, source.f * tt
-    core = q * slope + cubic
-    g, extra = core + yt * q + 2 * cubic, None
-    if source.x is not None:
-        residual = whole @ source.x
-        residual = t * (residual if source.z is None else residual @ source.z.T)
-        extra = (tt if source.z is None else tt @ source.z) @ source.x.T
-        core, g = core + residual, g + 2 * residual
-    return Terms(whole, t, q, t * (slope + dq), g, slope, extra, xp.dot(t, core))
-
-
-def read(
-    step: Step, sources: Sequence[Source], legs: Array, layout: Layout, r: Array, complete: bool
-) -> Reading:
-    """Read `sources`, newest first, for the rows of the layout. Unless `complete`, k21 is left out."""
-    xp, multiply, settings, constants = step.xp, step.multiply, step.settings, step.constants
-    r = r[:, None]
-    backward, star = r * (constants.backward_tilt / 6), r * constants.star_fold
-    terms: list[Terms] = []
-    hubs, entered, current = [], None, legs[layout.rows]
-    for age, source in enumerate(sources, 1):
-        terms.append(term := expand(xp, source, current))
-        if source.star is not None and age <= settings.star_ages:
-            terms[-1], hub = _fold_star(xp, source.star, term, star)
-            hubs.append(hub)
-        if age < len(sources):
-            current, older = term.whole * source.gain, sources[age]
-            if settings.tilted:
-                current = xp.add_into(current, (slice(None), source.births), backward * term.f)
-            if older.entry is not None:
-                current = entered = multiply(current, older.entry)
-            current = multiply(current, older.link or older.leg)
-
-    oldest = max([age for layer, age in settings.chain_ages if step.layer >= layer], default=0)
-    forward = r * (constants.forward_tilt / 3)
-    chains, three = [], None
-    for age in range(len(sources), 0, -1) if complete or oldest else ():
-        source, term = sources[age - 1], terms[age - 1]
-        f, g = term.f, term.g
-        if three is not None and age <= oldest:
-            crossed = three[:, source.births]
-            chains.append(_chain(xp, source, term, crossed))
-            if settings.tilted:
-                crossed = forward * crossed
-                f, g = f + crossed * (source.d * term.t), g + crossed * term.slope
-        if age > 1 or complete:
-            left = xp.concatenate([_on_t(xp, source, term, g, three), f], 1)
-            three = multiply(left, source.link_back or (legs[: layout.live] if age == 1 else source.leg).T)
-            three = three if source.entry is None else multiply(three, source.entry.T)
-    return Reading(
-        [term.k3 for term in terms],
-        xp.sum(xp.stack(hubs), 0) if hubs else None,
-        xp.sum(xp.stack(chains), 0) if chains else None,
-        three * (constants.k21_sources / 3) if complete else None,
-        terms,
-        entered,
+        source,
+        leg=link,
+        x=None if source.x is None else source.x[: layout.live],
+        backward=step.multiply.prepare(link, layout.rows.stop - layout.rows.start),
+        forward=step.multiply.prepare(link.T, layout.pairs.stop - layout.pairs.start),
     )
-
-
-def _fold_star(xp: Namespace, star: Sequence[Array], term: Terms, r: Array) -> tuple[Terms, Array]:
-    """The fourth cumulant that one birth neuron makes: its (3,1) slice folded in, and its diagonal."""
-    (w3, s2, s3, s4), t, q = star, term.t, term.q
-    qt, tt = q * t, t * t
-    outer, middle, inner = w3 * (q * q), s2 * qt, s3 * tt
-    on_q, on_t = 3 * outer + middle + inner, outer + middle + 3 * inner
-    rt = r * t
-    folded = replace(term, f=term.f + rt * on_q, g=term.g + r * q * on_t + rt * (s4 * tt))
-    return folded, xp.dot(qt, on_q + on_t)
-
-
-def _chain(xp: Namespace, source: Source, term: Terms, three: Array) -> Array:
-    """k4 from this source's neurons and older ones; `three` is 3 cumulant(z_i, z_i, birth neuron j)."""
-    if source.path is None:
-        return xp.dot(three, term.f)
-    return xp.dot(three, term.t * (source.path[0] * term.q + source.path[1] * term.t))
-
-
-def _on_t(xp: Namespace, source: Source, term: Terms, g: Array, three: Array | None) -> Array:
-    """All that multiplies T^T: G, the residual's share, and the older sources through the gain."""
-    if three is not None:
-        g = xp.add_into(three * source.gain, (slice(None), source.births), g)
-    elif source.births.start:
-        g = xp.concatenate([xp.zeros(len(g), source.births.start), g], 1)
-    return g if term.extra is None else g + term.extra

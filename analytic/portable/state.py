@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from sampling.portable.namespace import Array, Namespace
 from sampling.portable.strassen import Products
 
-from .settings import Constants, Settings
+from .settings import Constants, Settings, Threshold
 
 
 @dataclass(frozen=True)
@@ -22,6 +22,11 @@ class Step:
     layer: int
     depth: int
 
+    def at(self, threshold: Threshold) -> float:
+        knot, share = divmod(self.layer * (len(threshold) - 1) / max(self.depth - 1, 1), 1)
+        before = threshold[int(knot)]
+        return before + (threshold[int(knot) + 1] - before) * share if share else before
+
 
 @dataclass(frozen=True)
 class Layout:
@@ -31,6 +36,11 @@ class Layout:
     live: int
     births: slice
     rows: slice
+    pairs: slice
+
+    @property
+    def pairs_in_rows(self) -> slice:
+        return slice(self.pairs.start - self.rows.start, self.pairs.stop - self.rows.start)
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ from .state import Pre, Step
 OWN = ("a", "density", "density_slope", "share", "variance", "k3", "k4")
 """a, exp(-a^2 / 2), a times that, Phi(a), the variance over its layer's mean, standardised cumulants."""
 PARTS = ("newest", "oldest", "hub", "chain", "trace", "whole_trace", "read")
-"""Standardised terms of k3 and k4 (zero where a preset has none), and 1 for the rows that were read."""
+"""Standardised terms of k3 and k4 (zero where a preset has none), and how many reads each neuron had."""
 MATRICES = ("cov", "cov^2", "cov^3", "k21", "k21.T", "k21*cov", "(k21*cov).T", "k21^2")
 PROBES = ("density", "density_slope", "share")
 TAPS = (*OWN, *PARTS, *(f"{matrix} @ {probe}" for matrix in MATRICES for probe in PROBES))
@@ -21,7 +21,7 @@ _ORDERS = {"newest": 3, "oldest": 3, "hub": 4, "chain": 4, "trace": 1, "whole_tr
 
 def tap(step: Step, pre: Pre) -> Array:
     """A (neurons, len(TAPS)) array."""
-    xp, width, kept, rows = step.xp, len(pre.mean), pre.frame.layout.kept, pre.frame.layout.rows
+    xp, width, layout, kept = step.xp, len(pre.mean), pre.frame.layout, pre.frame.layout.kept
     inverse, zeros = inverse_root(xp, pre.variance), xp.zeros(width)
     a, square = pre.mean * inverse, inverse * inverse
     powers = {1: inverse, 3: square * inverse, 4: square * square}
@@ -32,9 +32,9 @@ def tap(step: Step, pre: Pre) -> Array:
     for name, order in _ORDERS.items():
         part = parts.get(name)
         if part is not None and len(part) < width:
-            part = xp.add_into(xp.zeros(width), rows, part)
+            part = xp.add_into(xp.zeros(width), layout.pairs if name == "chain" else layout.rows, part)
         own.append(zeros if part is None else part * powers[order])
-    own.append(xp.add_into(xp.zeros(width), rows, 1.0))
+    own.append(xp.add_into(xp.add_into(xp.zeros(width), layout.rows, 1.0), layout.pairs, 1.0))
     columns = xp.stack(own, 1)
 
     inverse, probes = inverse[:kept], columns[:kept, 1:4]
