@@ -13,8 +13,10 @@ import typer
 COMMANDS = {
     "bake": "bake",
     "info": "info",
+    "verify": "verify",
     "import": "imports",
     "export": "export",
+    "serve": "serve",
     "score": "score",
     "package": "package",
 }

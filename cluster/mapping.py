@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
+import os
 import time
-from collections.abc import Callable, Iterable, Iterator, Sized
+from collections.abc import Callable, Generator, Iterable, Iterator, Sized
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from itertools import islice
 from typing import TYPE_CHECKING, TypeVar
+
+import psutil
 
 from cluster.connect import check_cluster_options, connect
 from cluster.local import usable_cores
@@ -63,31 +67,45 @@ class Mapper:
     ) -> Iterator[Result]:
         workers = None
         if self.client is None and self.scheduler is None:
-            warm = False
-            while (workers := min(self.workers or self._room(), left)) == 1 or (left and not self.workers):
-                try:
-                    item = next(items)
-                except StopIteration:
-                    return
-                wall, busy = time.perf_counter(), time.process_time()
-                result = function(item)
-                wall, busy = time.perf_counter() - wall, time.process_time() - busy
-                left -= 1
-                yield result
-                workers = min(workers, left)
-                # A function that already keeps every core busy gains nothing; a first call may be compiling.
-                saving = left * (wall - busy / workers) if workers > 1 else 0
-                if saving > START_SECONDS and (warm or wall > START_SECONDS):
-                    break
-                warm = True
-        if left:
-            with connect(self.client, self.scheduler, workers) as client:
-                yield from _on_cluster(client, function, items, local=workers is not None)
+            if self.workers is None:
+                left = yield from _until_cluster_pays(function, items, left, self._room())
+            workers = min(self.workers or self._room(), left)
+            if workers <= 1:
+                yield from map(function, items)
+                return
+        with connect(self.client, self.scheduler, workers) as client:
+            yield from _on_cluster(client, function, items, local=workers is not None)
 
     def _room(self) -> int:
-        import psutil
-
         return max(1, min(usable_cores(), psutil.virtual_memory().available // max(1, self.item_bytes)))
+
+
+def _until_cluster_pays(
+    function: Callable[[Item], Result], items: Iterator[Item], left: int, room: int
+) -> Generator[Result, None, int]:
+    """Work here, and return how many items are left once a cluster would be quicker for them."""
+    for index, item in enumerate(items):
+        busy, start = _busy_seconds(), time.perf_counter()
+        result = function(item)
+        wall, busy = time.perf_counter() - start, _busy_seconds() - busy
+        yield result
+        left -= 1
+        workers = min(room, left)
+        typical = index > 0 or wall > START_SECONDS  # a first call may be compiling
+        if (
+            workers > 1 and typical and left * (wall - busy / workers) > START_SECONDS
+        ):  # little, if it used every core
+            return left
+    return 0
+
+
+def _busy_seconds() -> float:
+    """The processor time of this process and of its children."""
+    seconds = time.process_time() + sum(os.times()[2:4])
+    for child in psutil.Process().children(recursive=True):
+        with suppress(psutil.Error):
+            seconds += sum(child.cpu_times()[:4])
+    return seconds
 
 
 def _on_cluster(

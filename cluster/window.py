@@ -42,7 +42,7 @@ class _Ticket(Generic[Tag]):
 
 
 class Window(Generic[Tag]):
-    """The scheduler sees only bytes and the standard library, so an unfit worker fails a task and not itself."""
+    """A task is only bytes and the standard library, so an unfit worker fails it and does not crash."""
 
     def __init__(self, crew: Crew) -> None:
         self.crew, self.client = crew, crew.client
@@ -86,7 +86,7 @@ class Window(Generic[Tag]):
             )
 
     def pop(self, timeout: float = 0.2) -> list[tuple[Tag, Any]]:
-        """The results that are next in order, if any come in time. A task's own error is raised in its turn."""
+        """The results that are next in order, if any come in time. A task's error is raised in its turn."""
         self.crew.check_scheduler()
         if timeout and self._tickets:
             with suppress(TimeoutError):

@@ -2,8 +2,19 @@
 
 from sampling.spec import Spec
 from truth.exporting import export
+from truth.formats.weights import read_weights
 from truth.nodes import DamagedError
 from truth.reader import References, open
 from truth.snapshot import SnapshotGoneError
+from truth.verification import verify
 
-__all__ = ["DamagedError", "References", "SnapshotGoneError", "Spec", "export", "open"]
+__all__ = [
+    "DamagedError",
+    "References",
+    "SnapshotGoneError",
+    "Spec",
+    "export",
+    "open",
+    "read_weights",
+    "verify",
+]

@@ -3,10 +3,7 @@
 from __future__ import annotations
 
 import os
-import secrets
-import shutil
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from pathlib import Path
@@ -17,14 +14,15 @@ import numpy as np
 from sampling.errors import UserError
 from sampling.network import Network
 from truth.reader import References
-from truth.storage import LocalStorage
+from truth.serial import Map, serially
+from truth.storage import appearing
 from truth.variables import DIMENSIONS
 
 if TYPE_CHECKING:
     import xarray
 
 FORMATS = ("whest", "zarr", "npz")
-Map = Callable[..., Iterator[Any]]
+_appearing = appearing
 
 
 @dataclass(frozen=True)
@@ -43,7 +41,7 @@ def export(
     only: Sequence[str] = (),
     variables: Sequence[str] = (),
     split: str | None = None,
-    mapper: Map = map,
+    mapper: Map = serially,
 ) -> Exported:
     """Write the networks whose names match any pattern in `only` (default: all).
 
@@ -54,7 +52,7 @@ def export(
         raise UserError(f"unknown format {format!r}: use one of {', '.join(FORMATS)}")
     if (split and format != "whest") or (variables and format == "whest"):
         raise UserError("--split goes with --format whest, and --variables with zarr and npz: leave it out")
-    with _appearing(out) as path:
+    with appearing(out) as path:
         datasets = _chosen(references, only)
         held = [name for name in DIMENSIONS if "_se" not in name and any(name in d for d in datasets)]
         wanted = held if "all" in variables or (format == "zarr" and not variables) else ["means", *variables]
@@ -93,27 +91,6 @@ def _chosen(references: References, patterns: Sequence[str]) -> list[xarray.Data
     return [references[name] for name in names if any(fnmatchcase(name, p) for p in patterns or ["*"])]
 
 
-@contextmanager
-def _appearing(out: str | os.PathLike[str]) -> Iterator[Path]:
-    """A path to write, which is renamed to `out` when the block ends."""
-    if "://" in str(out):
-        raise UserError(f"cannot export to {out}: give a local path")
-    target = Path(out).expanduser().resolve()
-    if target.exists() and (not target.is_dir() or any(target.iterdir())):
-        raise UserError(f"{out} already exists: remove it, or choose another path")
-    LocalStorage(target.parent).check_writable()
-    target.parent.mkdir(parents=True, exist_ok=True)
-    scratch = target.with_name(f".{secrets.token_hex(4)}.partial")
-    scratch.mkdir()
-    try:
-        yield scratch / "out"
-        if target.is_dir():
-            target.rmdir()
-        (scratch / "out").rename(target)
-    finally:
-        shutil.rmtree(scratch)
-
-
 def _write_whest(
     references: References, datasets: Sequence[xarray.Dataset], split: str | None, folder: Path, mapper: Map
 ) -> None:
@@ -144,8 +121,9 @@ def _write_whest(
     width, depth = datasets[0].attrs["width"], datasets[0].attrs["depth"]
     for place, entries in splits.items():
         entries.sort(key=lambda entry: entry[1].get("mlp_id", np.inf))
-        networks = _Networks(references, [dataset.attrs["name"] for dataset, _ in entries])
-        rows = (whest.Row(w, *entry) for w, entry in zip(mapper(_stacked, networks), entries, strict=True))
+        networks = (references.network(dataset.attrs["name"]) for dataset, _ in entries)
+        stacks = mapper(_stacked, networks, len(entries))
+        rows = (whest.Row(weights, *entry) for weights, entry in zip(stacks, entries, strict=True))
         whest.write_split(folder, place, rows, len(entries), 4 * depth * width * width)
     facts = {
         "width": width,
@@ -158,20 +136,6 @@ def _write_whest(
     whest.write_metadata(
         folder, {place: len(splits[place]) for place in sorted(splits, key=lambda s: len(splits[s]))}, facts
     )
-
-
-@dataclass(frozen=True)
-class _Networks:
-    """Networks that are counted at once, but whose stored weights are read one at a time."""
-
-    references: References
-    names: list[str]
-
-    def __len__(self) -> int:
-        return len(self.names)
-
-    def __iter__(self) -> Iterator[Network]:
-        return map(self.references.network, self.names)
 
 
 def _stacked(network: Network) -> np.ndarray:

@@ -62,7 +62,7 @@ class History:
         return None
 
     def inspect(self) -> Iterator[tuple[str, Snapshot | list[DamagedError]]]:
-        """Each committed snapshot's path, with the snapshot if all its files are whole, or else the damage."""
+        """Each committed snapshot's path, with the snapshot if its files are whole, or else the damage."""
         for path in self.paths():
             try:
                 if snapshot := self.open(path):

@@ -42,10 +42,10 @@ class ObjectStorage:
     def __init__(self, location: str) -> None:
         self.location = location.rstrip("/")
         try:
-            with self._errors():  # the first contact fails fast
-                self.objects = self._connect({"max_retries": 1})
-                self.get("zarr.json")
-        except (OSError, ValueError) as error:
+            with self._errors():
+                self.objects = self._connect({"max_retries": 1})  # the first contact fails fast
+            self.get("zarr.json")
+        except OSError as error:
             raise UserError(f"{error}: {self.advice}") from None
         self.objects = self._connect({"max_retries": self.retries})
 
@@ -67,7 +67,7 @@ class ObjectStorage:
         """The library's errors, which run to many lines, as one short OSError."""
         try:
             yield
-        except (BaseError, OSError) as error:
+        except (BaseError, OSError, ValueError) as error:
             text = str(error)
             found = re.search(r"<Code>(\w+)</Code>", text) or re.search(r'(?s).*message: "([^"]+)"', text)
             cause = found[1] if found else text.partition("\n")[0].rpartition(" - ")[2][:200]
@@ -83,6 +83,9 @@ class ObjectStorage:
         with self._errors(), suppress(FileNotFoundError):
             return obstore.head(self.objects, path)["size"]
         return None
+
+    def encloses(self, path: str) -> bool:
+        return True
 
     def children(self, path: str) -> list[str]:
         with self._errors():

@@ -104,7 +104,7 @@ class Snapshot:
                     )
         if found and self.storage.get(marker_path(self.path)) is None:
             raise SnapshotGoneError(
-                f"{self.storage.location}/{self.path} has been replaced by a newer snapshot: open the store again"
+                f"{self.storage.location}/{self.path} has given way to a newer snapshot: reopen the store"
             )
         return found
 

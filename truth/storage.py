@@ -5,8 +5,9 @@ from __future__ import annotations
 import os
 import secrets
 import shutil
-from collections.abc import Mapping
-from contextlib import suppress
+import stat
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Protocol
 
@@ -29,7 +30,10 @@ class Storage(Protocol):
         """A file's bytes, or a span of them; None if it does not exist."""
 
     def size(self, path: str) -> int | None:
-        """None unless it is a file that lies inside the store."""
+        """None unless it is a file."""
+
+    def encloses(self, path: str) -> bool:
+        """Whether a path stays inside the store when links are followed."""
 
     def children(self, path: str) -> list[str]:
         """The names in a folder, in no order; none if it does not exist."""
@@ -77,11 +81,13 @@ class LocalStorage:
             return None
 
     def size(self, path: str) -> int | None:
-        target = (self.root / path).resolve()
-        with suppress(FileNotFoundError):
-            if target.is_relative_to(self.root.resolve()) and target.is_file():
-                return target.stat().st_size
+        with suppress(FileNotFoundError, NotADirectoryError):
+            if stat.S_ISREG((status := (self.root / path).stat()).st_mode):
+                return status.st_size
         return None
+
+    def encloses(self, path: str) -> bool:
+        return Path(os.path.realpath(self.root / path)).is_relative_to(self.root.resolve())
 
     def children(self, path: str) -> list[str]:
         try:
@@ -144,3 +150,24 @@ class LocalStorage:
         from zarr.storage import LocalStore
 
         return LocalStore(self.root, read_only=True)
+
+
+@contextmanager
+def appearing(out: str | os.PathLike[str]) -> Iterator[Path]:
+    """A path to write a file or a folder at. It becomes `out`, which must be new, if all goes well."""
+    if "://" in str(out):
+        raise UserError(f"cannot write to {out}: give a local path")
+    target = Path(out).expanduser().resolve()
+    if target.exists() and (not target.is_dir() or any(target.iterdir())):
+        raise UserError(f"{out} already exists: remove it, or choose another path")
+    LocalStorage(target.parent).check_writable()
+    target.parent.mkdir(parents=True, exist_ok=True)
+    scratch = target.with_name(f".{secrets.token_hex(4)}.partial")
+    scratch.mkdir()
+    try:
+        yield scratch / "out"
+        if target.is_dir():
+            target.rmdir()
+        (scratch / "out").rename(target)
+    finally:
+        shutil.rmtree(scratch)

@@ -81,7 +81,7 @@ class Store:
             return iter(list(pool.map(function, names)))
 
     def node(self, group: str) -> dict[str, Any] | None:
-        """A group's attributes. Its marker is written first, so one with contents and no marker is damaged."""
+        """A group's attributes. Its marker is written first, so contents without one mean damage."""
         node = read_node(self.storage, group)
         if node is None and any(
             name == WEIGHTS or KEY.fullmatch(name) for name in self.storage.children(group)
@@ -118,7 +118,7 @@ class Store:
         return sorted(filter(KEY.fullmatch, self.storage.children(name)))
 
     def spec(self, name: str, key: str) -> Spec | None:
-        """None for truth that was not baked here. Snapshots repeat the spec, in case its marker is damaged."""
+        """None for imported truth. Snapshots repeat the spec, in case its own marker is damaged."""
         try:
             node = self.node(f"{name}/{key}")
         except DamagedError:

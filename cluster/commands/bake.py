@@ -10,7 +10,7 @@ from typing import Annotated
 from typer import Option
 
 from cluster.commands.info import print_references, rows_of
-from cluster.commands.networks import networks_from
+from cluster.commands.networks import NetworkChoice
 from cluster.commands.options import (
     Json,
     Scheduler,
@@ -27,7 +27,23 @@ from cluster.progress import duration
 def command(
     store: StorePath,
     seeds: Annotated[str | None, Option(metavar="S1,S2", help="WhestBench seeds.")] = None,
+    seeds_file: Annotated[
+        str | None, Option(metavar="FILE", help="Seeds as a JSON list, lines, or a column named seed.")
+    ] = None,
     networks: Annotated[str | None, Option(metavar="COUNT", help="The seeds 0 to COUNT - 1.")] = None,
+    weights: Annotated[
+        list[str] | None, Option(metavar="FILE", help="Your own network: .npz, .npy or .safetensors.")
+    ] = None,
+    layout: Annotated[
+        str | None, Option(metavar="in-out|out-in", help="Of --weights: x @ W, or W @ x as in PyTorch.")
+    ] = None,
+    name: Annotated[
+        str | None, Option("--name", metavar="NAME", help="For --weights.  [default: by digest]")
+    ] = None,
+    dataset: Annotated[
+        str | None, Option(metavar="DIR", help="The networks of a WhestBench data set.")
+    ] = None,
+    split: Annotated[str | None, Option(metavar="NAME", help="Of --dataset.  [default: all]")] = None,
     width: Annotated[str | None, Option(metavar="N", help="Of seeded networks.  [default: 1024]")] = None,
     depth: Annotated[str | None, Option(metavar="N", help="Of seeded networks.  [default: 16]")] = None,
     samples: Annotated[
@@ -60,10 +76,11 @@ def command(
     from cluster.baking import bake
 
     start = time.perf_counter()
+    choice = NetworkChoice(seeds, seeds_file, networks, weights, dataset, width, depth, layout, name, split)
     try:
         baked = bake(
             store,
-            networks_from(seeds, networks, width, depth),
+            choice.networks(),
             samples=None if samples is None else parse_count(samples, "--samples"),
             mse=None if mse is None else float(parse_number(mse, "--mse")),
             stats=stats,

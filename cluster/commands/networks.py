@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-import re
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from cluster.commands.options import parse_count, refuse
@@ -13,32 +15,65 @@ if TYPE_CHECKING:
 MAX_NETWORKS = 10**6
 
 
-def networks_from(
-    seeds: str | None, count: str | None, width: str | None, depth: str | None
-) -> list[Network] | None:
-    """None if no option names any."""
-    from sampling.network import Network
+@dataclass(frozen=True)
+class NetworkChoice:
+    """The options as they were typed. One that would have no effect is refused, never dropped."""
 
-    if seeds is not None and count is not None:
-        raise refuse("give only one of --seeds and --networks")
-    if seeds is not None:
-        chosen = [_seed(part) for part in seeds.split(",")]
-    elif count is not None:
-        if (number := parse_count(count, "--networks")) > MAX_NETWORKS:
-            raise refuse(f"--networks {count} is past the limit: use at most {MAX_NETWORKS:,}")
-        chosen = list(range(number))
-    elif width is not None or depth is not None:
-        raise refuse("--width and --depth shape seeded networks: add --seeds, --seeds-file or --networks")
-    else:
-        return None
-    shape = (
-        parse_count("1024" if width is None else width, "--width"),
-        parse_count("16" if depth is None else depth, "--depth"),
-    )
-    return [Network.from_seed(seed, *shape) for seed in chosen]
+    seeds: str | None = None
+    seeds_file: str | None = None
+    count: str | None = None
+    weights: list[str] | None = None
+    dataset: str | None = None
+    width: str | None = None
+    depth: str | None = None
+    layout: str | None = None
+    name: str | None = None
+    split: str | None = None
+
+    def __post_init__(self) -> None:
+        seeded = _given(self.seeds, self.seeds_file, self.count)
+        if seeded + _given(self.weights, self.dataset) > 1:
+            raise refuse("give only one of --seeds, --seeds-file, --networks, --weights and --dataset")
+        if _given(self.width, self.depth) and not seeded:
+            raise refuse("--width and --depth shape seeded networks: use --seeds, --seeds-file or --networks")
+        if _given(self.layout) and not self.weights:
+            raise refuse("--layout describes a file of weights: add --weights")
+        if _given(self.name) and len(self.weights or ()) != 1:
+            raise refuse("--name names one network of your own: give exactly one --weights")
+        if _given(self.split) and self.dataset is None:
+            raise refuse("--split picks from a data set: add --dataset")
+
+    def networks(self) -> Iterable[Network] | None:
+        """None if no option names any. Files of weights are read only once the other options have passed."""
+        from sampling.network import Network
+        from truth.formats.weights import read_weights
+
+        if self.weights:
+            return (read_weights(path, self.layout, self.name) for path in self.weights)
+        if self.dataset is not None:
+            return self._dataset_networks(Path(self.dataset).expanduser())
+        if not _given(self.seeds, self.seeds_file, self.count):
+            return None
+        width = parse_count("1024" if self.width is None else self.width, "--width")
+        depth = parse_count("16" if self.depth is None else self.depth, "--depth")
+        if len(seeds := self._seeds()) > MAX_NETWORKS:
+            raise refuse(f"{len(seeds):,} networks are past the limit: use at most {MAX_NETWORKS:,}")
+        return [Network.from_seed(seed, width, depth) for seed in seeds]
+
+    def _seeds(self) -> list[int] | range:
+        from truth.formats.seeds import parse_seed, read_seeds
+
+        if self.seeds_file is not None:
+            return read_seeds(self.seeds_file)
+        if self.count is not None:
+            return range(min(parse_count(self.count, "--networks"), 2**62))
+        return [parse_seed(part) for part in (self.seeds or "").strip("[], ").split(",")]
+
+    def _dataset_networks(self, folder: Path) -> Iterator[Network]:
+        from truth.formats.whest import DataSet
+
+        return DataSet.open(folder, self.split).networks()
 
 
-def _seed(text: str) -> int:
-    if not re.fullmatch(r"\s*\d{1,30}\s*", text, re.ASCII):
-        raise refuse(f"{text!r} is not a seed: write whole numbers with all their digits, as in --seeds 7,8")
-    return int(text)
+def _given(*options: object) -> int:
+    return sum(option is not None for option in options)

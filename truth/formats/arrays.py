@@ -28,3 +28,20 @@ def load_numpy(path: Path) -> dict[str, np.ndarray] | np.ndarray:
                 "save plain arrays, as in numpy.savez(path, *arrays)"
             ) from None
         raise UserError(f"{path} is cut short or is not a NumPy file: save or copy it again") from None
+
+
+def load_safetensors(path: Path) -> dict[str, np.ndarray]:
+    import ml_dtypes  # teaches NumPy bfloat16
+    from safetensors import SafetensorError
+    from safetensors.numpy import load_file
+
+    try:
+        arrays = load_file(path)
+    except (OSError, SafetensorError, TypeError, AttributeError) as error:
+        raise UserError(
+            f"cannot read {path} ({error}): check the path, or save it again in float32"
+        ) from None
+    return {
+        name: array.astype(np.float32) if array.dtype == ml_dtypes.bfloat16 else array
+        for name, array in arrays.items()
+    }

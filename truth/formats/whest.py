@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import math
 import re
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -75,30 +76,47 @@ class DataSet:
                 )
         return cls(width, depth, shards, samples, sum(counts.values()), metadata.get("backend") == "mlptruth")
 
+    def networks(self) -> Iterator[Network]:
+        """Those that their seeds give hold no weights."""
+        return (self._network(row, path) for _, path, row in self._rows())
+
     def sources(self) -> Iterator[Source]:
+        for split, path, row in self._rows():
+            origin = {name: row[name][0].as_py() for name in LABELS if name in row.schema.names}
+            means = self._array(row["all_layer_means"], (self.depth, self.width), path).astype(np.float64)
+            variance = row["avg_variance"][0].as_py()
+            if not np.isfinite(np.append(means, np.float64(variance))).all():
+                raise UserError(f"network {origin['mlp_id']} of {path} has NaN for its truth: bake it again")
+            noted = json.loads(row[BREAKDOWN][0].as_py())["mlptruth"] if self.exported else {}
+            samples = noted.pop("n_samples", self.samples[split])
+            known = {"avg_variance": variance, **noted}
+            yield Source(
+                self._network(row, path), samples, {"means": means}, known, origin | {"split": split}
+            )
+
+    def _rows(self) -> Iterator[tuple[str, Path, pa.RecordBatch]]:
         for split, paths in self.shards.items():
             for path in paths:
                 with _reading(path) as file:
                     for row in file.iter_batches(batch_size=1, use_threads=False):
-                        yield self._source(row, split, path)
+                        yield split, path, row
 
-    def _source(self, row: pa.RecordBatch, split: str, path: Path) -> Source:
-        origin = {name: row[name][0].as_py() for name in LABELS if name in row.schema.names}
-        weights, means = _leaves(row["weights"]), _leaves(row["all_layer_means"])
-        if (weights.size, means.size) != (self.depth * self.width**2, self.depth * self.width):
+    def _network(self, row: pa.RecordBatch, path: Path) -> Network:
+        """The stored weights are the authority: under seed protocol 2.0 the seed does not give them."""
+        weights = self._array(row["weights"], (self.depth, self.width, self.width), path)
+        stored, seed = Network.from_weights(list(weights)), row["mlp_seed"][0].as_py()
+        if seed is None or not 0 <= seed < 2**63:
+            return stored
+        seeded = Network.from_seed(seed, self.width, self.depth)
+        return seeded.unloaded() if seeded.sha256 == stored.sha256 else stored
+
+    def _array(self, column: pa.Array, shape: tuple[int, ...], path: Path) -> np.ndarray:
+        column = getattr(column, "storage", column)  # an extension type, once `datasets` has been imported
+        while hasattr(column, "flatten"):
+            column = column.flatten()
+        if len(column) != math.prod(shape):
             raise UserError(f"{path} does not hold {self.width}x{self.depth} networks: check metadata.json")
-        variance = row["avg_variance"][0].as_py()
-        if not np.isfinite(np.append(means, np.float64(variance))).all():
-            raise UserError(f"network {origin['mlp_id']} of {path} has NaN for its truth: bake it again")
-        network = Network.from_weights(list(weights.reshape(self.depth, self.width, self.width)))
-        known = {"avg_variance": variance, "weights_sha256": network.sha256}
-        if 0 <= origin["mlp_seed"] < 2**63:  # under seed protocol 2.0 the seed does not give the weights
-            seeded = Network.from_seed(origin["mlp_seed"], self.width, self.depth)
-            network = seeded.unloaded() if seeded.sha256 == network.sha256 else network
-        arrays = {"means": means.reshape(self.depth, self.width).astype(np.float64)}
-        noted = json.loads(row[BREAKDOWN][0].as_py())["mlptruth"] if self.exported else {}
-        samples = noted.pop("n_samples", self.samples[split])
-        return Source(network, samples, arrays, known | noted, origin | {"split": split})
+        return column.to_numpy(zero_copy_only=False).reshape(shape)
 
 
 @contextmanager
@@ -119,13 +137,6 @@ def _count_rows(path: Path) -> int:
         if missing := needed - set(file.schema_arrow.names):
             raise UserError(f"{path} has no column {min(missing)}: give a WhestBench data set")
         return file.metadata.num_rows
-
-
-def _leaves(array: pa.Array) -> np.ndarray:
-    array = getattr(array, "storage", array)  # an extension type, once `datasets` has been imported
-    while hasattr(array, "flatten"):
-        array = array.flatten()
-    return array.to_numpy(zero_copy_only=False)
 
 
 @dataclass(frozen=True)

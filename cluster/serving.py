@@ -1,0 +1,188 @@
+"""`mlptruth serve`: a store's files over read-only HTTP, with an index for each folder and a front page."""
+
+from __future__ import annotations
+
+import asyncio
+import ipaddress
+import re
+import socket
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from tornado.httpserver import HTTPServer
+from tornado.iostream import StreamClosedError
+from tornado.netutil import bind_sockets
+from tornado.web import Application, HTTPError, RequestHandler
+
+from sampling.errors import UserError
+from truth.history import OPEN, SNAPSHOT_NAME
+from truth.storage import INDEX
+from truth.store import KEY, NAME, WEIGHTS, Store
+from truth.summary import summarise
+
+SNAPSHOT = rf"{NAME.pattern}/({WEIGHTS}|{KEY.pattern})/{SNAPSHOT_NAME.pattern}"
+FOLDER = re.compile(rf"{NAME.pattern}(/({WEIGHTS}|{KEY.pattern}))?|{SNAPSHOT}(/\w+)?")
+FILE = re.compile(rf"(({FOLDER.pattern})/)?zarr\.json|{SNAPSHOT}({re.escape(OPEN)}|/\w+/c(\.0)+)")
+"""Only what a store is made of is served, whatever else lies in its folder."""
+PIECE_BYTES = 2**22
+PAGE_SECONDS = 2.0
+
+
+class _Handler(RequestHandler):
+    SUPPORTED_METHODS = ("GET", "HEAD")  # type: ignore[assignment]
+
+    def prepare(self) -> None:
+        # A web page can point a name of its own at this machine's loopback, and then read what answers.
+        if self.settings["loopback"] and not _is_loopback(self.request.host_name):
+            raise HTTPError(403, reason="Served To Localhost Only")
+
+    @property
+    def store(self) -> Store:
+        return self.settings["store"]
+
+    def set_default_headers(self) -> None:
+        self.set_header("Cache-Control", "no-store")
+        self.set_header("X-Content-Type-Options", "nosniff")
+
+    def compute_etag(self) -> None:
+        return None
+
+    def log_exception(self, kind: Any, error: Any, traceback: Any) -> None:
+        if not isinstance(error, HTTPError | StreamClosedError):
+            super().log_exception(kind, error, traceback)
+
+    async def head(self, *path: str) -> None:
+        await self.get(*path)  # type: ignore[misc]
+
+
+class _Front(_Handler):
+    async def get(self) -> None:
+        self.set_header("Refresh", "30")
+        self.write(await asyncio.to_thread(self.settings["page"]))
+
+
+class _Info(_Handler):
+    async def get(self) -> None:
+        self.write({"networks": await asyncio.to_thread(summarise, self.store)})
+
+
+class _Index(_Handler):
+    async def get(self, prefix: str) -> None:
+        if prefix and not FOLDER.fullmatch(prefix[:-1]):
+            raise HTTPError(404)
+        self.write({"children": await asyncio.to_thread(self._children, prefix)})
+
+    def _children(self, prefix: str) -> list[str]:
+        """A link that leads out of the store is no part of it."""
+        storage = self.store.storage
+        if prefix and not storage.encloses(prefix[:-1]):
+            return []
+        paths = {name: prefix + name for name in storage.children(prefix[:-1])}
+        if not prefix:
+            paths = {
+                name: path for name, path in paths.items() if FILE.fullmatch(path) or self.store.keys(name)
+            }
+        return sorted(name for name, path in paths.items() if FOLDER.fullmatch(path) or FILE.fullmatch(path))
+
+
+class _File(_Handler):
+    async def get(self, path: str) -> None:
+        storage = self.store.storage
+        size = await asyncio.to_thread(self._size, path) if FILE.fullmatch(path) else None
+        if size is None:
+            raise HTTPError(404)
+        span = self._span(size)
+        self.set_header(
+            "Content-Type", "application/json" if path.endswith(".json") else "application/octet-stream"
+        )
+        self.set_header("Accept-Ranges", "bytes")
+        self.set_header("Content-Length", len(span))
+        for start in range(0, len(span) if self.request.method == "GET" else 0, PIECE_BYTES):
+            piece = await asyncio.to_thread(storage.get, path, span[start : start + PIECE_BYTES])
+            if piece is None:  # pruned meanwhile
+                raise HTTPError(404)
+            self.write(piece)
+            await self.flush()
+
+    def _size(self, path: str) -> int | None:
+        return self.store.storage.size(path) if self.store.storage.encloses(path) else None
+
+    def _span(self, size: int) -> range:
+        """The bytes that a Range header asks for. As HTTP allows, any but a single range is ignored."""
+        asked = re.fullmatch(r"bytes=(\d{0,18})-(\d{0,18})", self.request.headers.get("Range", ""), re.ASCII)
+        if not asked or not any(asked.groups()):
+            return range(size)
+        first, last = asked.groups()
+        if first:
+            span = range(int(first), min(size, int(last or size) + 1))
+        else:
+            span = range(max(0, size - int(last)), size)
+        self.set_status(206 if span else 416)
+        self.set_header("Content-Range", f"bytes {span[0]}-{span[-1]}/{size}" if span else f"bytes */{size}")
+        return span
+
+
+def _is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host.strip("[]")).is_loopback
+    except ValueError:
+        return host == "localhost"
+
+
+class _Page:
+    """Draws the front page for one visitor at a time, and spends at most a fifth of its time on that."""
+
+    def __init__(self, store: Store) -> None:
+        self.store, self.lock, self.html, self.expires = store, threading.Lock(), "", 0.0
+
+    def __call__(self) -> str:
+        from cluster.reports.store import store_page
+
+        with self.lock:
+            if (start := time.monotonic()) > self.expires:
+                self.html = store_page(self.store)
+                self.expires = start + max(PAGE_SECONDS, 5 * (time.monotonic() - start))
+            return self.html
+
+
+@contextmanager
+def listening(host: str, port: int) -> Iterator[list[socket.socket]]:
+    if not 0 <= port < 2**16:
+        raise UserError(f"--port {port} is out of range: use 1 to 65535, or 0 for any that is free")
+    try:
+        sockets = bind_sockets(port, host or "127.0.0.1")
+    except (OSError, UnicodeError) as error:
+        cause = getattr(error, "strerror", error)
+        raise UserError(
+            f"cannot listen on {host}:{port} ({cause}): choose another --port or --host"
+        ) from None
+    try:
+        yield sockets
+    finally:
+        for item in sockets:
+            item.close()
+
+
+def serve(store: Store, host: str, port: int, announce: Callable[[str], None]) -> None:
+    """Serve until interrupted. `announce` gets the address once it answers."""
+    with listening(host, port) as sockets:
+        routes: Any = [
+            ("/", _Front),
+            (r"/info\.json", _Info),
+            (rf"/(.+/|){re.escape(INDEX)}", _Index),
+            ("/(.+)", _File),
+        ]
+        loopback = all(_is_loopback(item.getsockname()[0]) for item in sockets)
+        settings: Any = {"store": store, "page": _Page(store), "loopback": loopback}
+
+        async def run() -> None:
+            application = Application(routes, log_function=lambda handler: None, **settings)
+            HTTPServer(application, max_body_size=1024, idle_connection_timeout=600).add_sockets(sockets)
+            name, number = sockets[0].getsockname()[:2]
+            announce(f"http://[{name}]:{number}" if ":" in name else f"http://{name}:{number}")
+            await asyncio.Event().wait()
+
+        asyncio.run(run())

@@ -1,0 +1,150 @@
+"""Seeds as people save them: a JSON list, one to a line, or a column of a table."""
+
+from __future__ import annotations
+
+import csv
+import json
+import math
+import os
+import re
+from dataclasses import dataclass
+from decimal import Decimal
+from itertools import dropwhile, pairwise
+from pathlib import Path
+from typing import Any
+
+from sampling.errors import UserError
+
+MAX_BYTES = 2**27
+WHOLE = re.compile(r"\+?(\d{1,30})(?:[.,]00?)?", re.ASCII)
+GROUPED = re.compile(r"[1-9]\d{0,2}([,_' \u00a0\u202f\u2019])\d{3}(\1\d{3})*", re.ASCII)
+SCIENTIFIC = re.compile(r"\d+([.,]\d*)?e\+?\d+|\d{16,}[.,]\d*", re.IGNORECASE | re.ASCII)
+HEADERS = (r"mlp.?seeds?", r"seeds?", r"(.{0,20}[^a-z])?seeds?([^a-z].{0,20})?")
+"""The names of a column of seeds, the surest first."""
+ROUNDED = "a spreadsheet has rounded it, and so names another network; save the original seeds as text"
+NUMERIC = re.compile(r"""[='"]*[+-]?\d[\d\s.,_'+e"]*$""", re.IGNORECASE)
+TITLE_LINES = 50
+
+
+@dataclass(frozen=True)
+class _Row:
+    line: int
+    cells: list[str]
+
+
+def parse_seed(text: str) -> int:
+    plain = text.strip().lstrip("='").strip('"')  # the ways to make a spreadsheet keep it as text
+    if SCIENTIFIC.fullmatch(plain):
+        raise UserError(f"seed {plain} has lost digits: {ROUNDED}")
+    if grouped := GROUPED.fullmatch(plain):
+        return int(plain.replace(grouped[1], ""))
+    if whole := WHOLE.fullmatch(plain):
+        return int(whole[1])
+    raise UserError(f"{text[:40]!r} is not a seed: write a whole number from 0, with all its digits")
+
+
+def read_seeds(path: str | os.PathLike[str]) -> list[int]:
+    try:
+        with Path(path).expanduser().open(encoding="utf-8-sig", errors="replace") as file:
+            text = file.read(MAX_BYTES)
+    except OSError as error:
+        raise UserError(f"cannot read {path}: {error.strerror}; check the path") from None
+    try:
+        if "\0" in text or len(text) == MAX_BYTES:
+            raise UserError("it is not a short UTF-8 text: save the seeds as CSV UTF-8, text or JSON")
+        seeds = _from_json(text) if text.lstrip().startswith(("[", "{")) else _from_table(text)
+        if not seeds:
+            raise UserError("it holds no seeds: give at least one")
+        _check_digits(seeds)
+    except (UserError, csv.Error) as error:
+        raise UserError(f"cannot use {path}: {error}") from None
+    return seeds
+
+
+def _check_digits(seeds: list[int]) -> None:
+    """Rounded seeds may be written out in full, ending in zeros. Chance does that once in 1,000 files."""
+    long = [seed for seed in seeds if seed > 2**53]
+    odds = sum(math.log10(math.ulp(seed)) for seed in long)
+    if odds > 3 and all(Decimal(repr(float(seed))) == seed for seed in long):
+        raise UserError(
+            f"seed {long[0]} ends in zeros for lost digits: {ROUNDED} (if it is right, use --seeds)"
+        )
+
+
+def _column(names: list[str]) -> int | None:
+    for header in HEADERS:
+        found = [index for index, name in enumerate(names) if re.fullmatch(header, name, re.IGNORECASE)]
+        if len(found) > 1:
+            raise UserError(f"{names[found[0]]!r} and {names[found[1]]!r} may both be the seeds: keep one")
+        if found:
+            return found[0]
+    return None
+
+
+def _from_json(text: str) -> list[int]:
+    def seeds_in(value: Any) -> Any:
+        if not isinstance(value, dict):
+            return value
+        if (column := _column(list(value))) is None:
+            raise UserError('it has no key for the seeds: give a list, or name it "seeds"')
+        return list(value.values())[column]
+
+    try:
+        listed = seeds_in(json.loads(text, parse_int=str, parse_float=str, object_pairs_hook=_unique))
+    except (json.JSONDecodeError, RecursionError) as error:
+        raise UserError(f"it is not valid JSON ({error}): write it like [7, 8]") from None
+    return [parse_seed(str(seeds_in(item))) for item in (listed if isinstance(listed, list) else [listed])]
+
+
+def _unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    if len(merged := dict(pairs)) < len(pairs):
+        raise UserError("a key appears twice in one object: keep one")
+    return merged
+
+
+def _from_table(text: str) -> list[int]:
+    lines = [line.partition(" # ")[0].strip(" ") for line in text.split("\n")]
+    numeric = [re.sub(r'"[^"]*"', "", line) for line in lines if re.search(r"\d", line)]
+    delimiter = next(
+        (mark for mark in "\t;,|" if 2 * sum(mark in line for line in numeric) > len(numeric)), " "
+    )
+    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
+    rows = [_Row(reader.line_num, [cell.strip() for cell in row]) for row in reader if "".join(row).strip()]
+    seeds = []
+    for row in _seed_cells(rows, delimiter):
+        try:
+            seeds += map(parse_seed, row.cells)
+        except UserError as error:
+            raise UserError(f"on line {row.line}, {error}") from None
+    return seeds
+
+
+def _seed_cells(rows: list[_Row], delimiter: str) -> list[_Row]:
+    """The column under a header that names seeds, or else the one column or row below any titles."""
+    data = [row for row in rows if not row.cells[0].startswith("#")]
+    for header, first in pairwise(rows[:TITLE_LINES]):
+        if any(map(NUMERIC.match, header.cells)) or not any(map(NUMERIC.match, first.cells)):
+            continue
+        column = _column(header.cells) if delimiter != " " or len(header.cells) == len(first.cells) else None
+        if column is not None and len(header.cells) > 1:
+            data = [row for row in data if row.line > header.line]
+            for row in data:
+                if any(row.cells[len(header.cells) :]):
+                    raise UserError(f"line {row.line} has more cells than the header: quote or remove them")
+            return [_Row(row.line, row.cells[column : column + 1] or [""]) for row in data]
+        break
+    data = list(dropwhile(lambda row: row.cells[0][:1].isalpha() and row.line < TITLE_LINES, data)) or data
+    data = [_Row(row.line, list(filter(None, row.cells))) for row in data]
+    for row in data:
+        if len(row.cells) == 1:
+            continue
+        whole = delimiter.join(row.cells)
+        if SCIENTIFIC.fullmatch(whole):
+            return [_Row(row.line, [whole])]
+        if GROUPED.fullmatch(whole) and (len(row.cells[0]) < 3 or "0" in {cell[0] for cell in row.cells}):
+            raise UserError(
+                f"line {row.line}, {whole!r}, may be one seed or several: write each on its own line"
+            )
+        if len(data) > 1 or not NUMERIC.match(row.cells[0]):
+            raise UserError(f"line {row.line} has several columns: put the header `seed` above the seeds")
+    return data
