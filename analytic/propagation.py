@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -15,6 +16,7 @@ from analytic.frames import to_network
 from analytic.portable.engine import Engine, Hooks, Layer, run
 from analytic.portable.presets import engine_for, sizes_of
 from analytic.portable.taps import TAPS
+from analytic.weights_file import preset_of
 from sampling import UserError
 from sampling.network import MAX_DEPTH, MAX_WIDTH
 from sampling.portable.namespace import Namespace, NumpyNamespace
@@ -49,7 +51,7 @@ class Propagation:
 
 def propagate(
     weights: Sequence[ArrayLike],
-    preset: str | Engine = "default",
+    preset: str | os.PathLike[str] | Engine = "default",
     *,
     states: bool = False,
     hooks: Hooks | None = None,
@@ -58,7 +60,8 @@ def propagate(
     """Every neuron's mean under Gaussian input, without sampling. Layer l is ``relu(h @ weights[l])``.
 
     It computes in the weights' type, on numpy unless `xp` is another library's namespace. `states` also
-    returns every layer's cumulants, slices and taps, and `hooks` can replace them on the way.
+    returns every layer's cumulants, slices and taps, and `hooks` can replace them on the way. `preset` can
+    also be the path of a trained corrector.
 
     >>> propagate([[[3.0, 0.0], [4.0, 0.0]]]).means.round(3)
     array([[1.995, 0.   ]])
@@ -68,7 +71,7 @@ def propagate(
     xp = xp or NumpyNamespace(np, scipy.special, "float32" if single else "float64")
     sizes = sizes_of(matrices)
     try:
-        engine = preset if isinstance(preset, Engine) else engine_for(xp, preset, sizes)
+        engine = preset if isinstance(preset, Engine) else engine_for(xp, preset_of(preset), sizes)
     except ValueError as error:
         raise UserError(str(error)) from None
     means, trust, found = np.full((len(matrices), max(sizes[1:])), np.nan), [], []

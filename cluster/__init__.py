@@ -10,6 +10,8 @@ if TYPE_CHECKING:
     from cluster.baking import bake as bake
     from cluster.estimators.packaging import package as package
     from cluster.importing import import_truth as import_truth
+    from cluster.learning.sweeping import sweep as sweep
+    from cluster.learning.training import train as train
     from cluster.scoring import score as score
 
 _HOMES = {
@@ -17,6 +19,8 @@ _HOMES = {
     "import_truth": "cluster.importing",
     "package": "cluster.estimators.packaging",
     "score": "cluster.scoring",
+    "sweep": "cluster.learning.sweeping",
+    "train": "cluster.learning.training",
 }
 __all__ = list(_HOMES)
 

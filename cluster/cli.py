@@ -19,6 +19,8 @@ COMMANDS = {
     "serve": "serve",
     "score": "score",
     "package": "package",
+    "train": "train",
+    "sweep": "sweep",
 }
 """Each command's module, which defines ``command`` (a function) or ``app`` (a group)."""
 

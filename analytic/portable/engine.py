@@ -35,6 +35,8 @@ class Engine:
     settings: Settings
     constants: Sequence[Constants] = (Constants(),)
     head: Head | None = None
+    corrector: Callable[[Namespace, Iterator[Layer]], Iterator[Layer]] | None = None
+    """Reads the finished layers, with their taps, and changes only their means."""
 
 
 class Hooks:
@@ -91,6 +93,10 @@ def run(
     With `layouts` the shapes are fixed and nothing is read back from the device; weights must then be at
     He scale, and nothing is damped.
     """
+    if engine.corrector is not None:
+        plain = replace(engine, corrector=None)
+        yield from engine.corrector(xp, run(xp, weights, plain, hooks=hooks, taps=True, layouts=layouts))
+        return
     settings, depth, inputs = engine.settings, len(weights), len(weights[0])
     multiply = multiply or Products(xp, levels=5 if xp.billed else 0)
     taps = taps or engine.head is not None

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import hashlib
 import json
 import math
 from collections.abc import Sequence
@@ -14,6 +15,7 @@ from sampling.portable.namespace import Array, Namespace
 
 from .engine import Engine, run
 from .settings import UNBOUNDED, Compression, Constants, Cuts, Settings
+from .trained import Trained
 
 # Yoo's table of the memoryless law's multiple, fitted at width 1024 for h of second moment one.
 _YOO_LAW = (17.99, 15.39, 13.45, 13.2, 11.94, 10.89, 8.8, 7.87, 7.47, 7.55, 7.31, 6.91, 8.21, 6.69, 6.87)
@@ -23,9 +25,11 @@ _TILTED = Settings(
 )
 _DEFAULT = replace(
     _TILTED,
-    cuts=Cuts((3.0, 3.0), (2.0, 2.0), (2.3, 2.3), (2.6, 2.6), (2.2, 2.2)),
-    compression=Compression(age=(6, 6), rank=0.25),
+    star_ages=5,
+    cuts=Cuts(kept=(2.7,), live=(1.8, 2.0, 2.15, 2.1), births=(2.5,), rows=(2.3, 2.45, 2.6, 2.9), pairs=(2.4,)),
+    compression=Compression(age=(4, 6, 6.4, 8), rank=0.25, reads_left=4),
 )
+_START = Constants(k4_isotropic=0.8, hub_mean=1.0, chain=1.0, k3_square=0.5, link_square=0.7, link_cross=0.7)
 
 PRESETS = {
     "covariance": Engine(Settings(third_order=False, sphere=False, higher_terms=False, guarded=True)),
@@ -53,8 +57,8 @@ PRESETS = {
         ),
         [Constants(hub=0.0, memoryless=1.024 * multiple) for multiple in _YOO_LAW],
     ),
-    "accurate": Engine(replace(_TILTED, residual_rank=2), [Constants(chain=0.9, k4_isotropic=0.9)]),
-    "default": Engine(_DEFAULT, [Constants(chain=0.9, k4_isotropic=0.9)]),
+    "accurate": Engine(replace(_TILTED, cuts=Cuts((4.0,), (3.0,), (3.5,), (3.5,), (3.0,))), [_START]),
+    "default": Engine(_DEFAULT, [_START]),
 }
 
 
@@ -67,8 +71,17 @@ def load(name: str) -> Any:
     return json.loads(path.read_text(encoding="utf-8")) if path.exists() else None
 
 
-def engine_for(xp: Namespace, name: str, sizes: Sequence[int]) -> Engine:
+@functools.cache
+def fingerprint(name: str) -> str:
+    """A digest of all that the preset fixes, which a corrector's weights must match."""
+    return hashlib.sha256(repr((load(name), PRESETS[name])).encode()).hexdigest()[:16]
+
+
+def engine_for(xp: Namespace, name: str | Trained, sizes: Sequence[int]) -> Engine:
     """The preset's engine for a network with these sizes: the input's dimension, then each layer's width."""
+    if isinstance(name, Trained):
+        name.check(fingerprint(name.preset))
+        return replace(engine_for(xp, name.preset, sizes), corrector=name.corrector(xp, sizes))
     load(name)
     return PRESETS[name]
 
@@ -77,7 +90,7 @@ def sizes_of(weights: Sequence[Array]) -> list[int]:
     return [weights[0].shape[0], *(matrix.shape[1] for matrix in weights)]
 
 
-def estimate(xp: Namespace, weights: Sequence[Array], name: str = "default") -> Array:
+def estimate(xp: Namespace, weights: Sequence[Array], name: str | Trained = "default") -> Array:
     """Every layer's means, (depth, width), from (in, out) matrices of one width."""
     layers = run(xp, weights, engine_for(xp, name, sizes_of(weights)))
     return xp.stack([layer.means(xp) * layer.pre.frame.scale for layer in layers])

@@ -11,7 +11,7 @@ from cluster.commands.options import Json, parse_count, print_json
 
 
 def command(
-    method: Annotated[str, Argument(metavar="METHOD", help="A baseline or an engine preset.")],
+    method: Annotated[str, Argument(metavar="METHOD", help="A baseline, a preset or train's OUT.")],
     out: Annotated[str, Argument(metavar="OUT", help="A new folder, or a .tar.gz to upload.")],
     flops: Annotated[
         str | None,

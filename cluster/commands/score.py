@@ -45,8 +45,8 @@ def command(
     """Score methods against the truth, and say which differences are significant.
 
     A method is a baseline (iid, antithetic, whitened, lattice, sobol, frames, kerdock, best-sampler; iid@1e10
-    sets its spend), an engine preset (such as default), a WhestBench estimator's file or folder, or an .npz
-    of predictions.
+    sets its spend), an engine preset (such as default), the OUT of mlptruth train, a WhestBench estimator's
+    file or folder, or an .npz of predictions.
     """
     from cluster.reports import page, score_tables
     from cluster.scoring import score

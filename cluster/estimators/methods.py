@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import difflib
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from sampling.errors import UserError
@@ -24,6 +24,8 @@ class Baseline:
 @dataclass(frozen=True)
 class Preset:
     name: str
+    corrector: str = field(default="", repr=False)
+    """The text of a user's weights file for this preset, which travels where a path would not."""
 
 
 @dataclass(frozen=True)
@@ -57,6 +59,7 @@ Method = Estimator | Predictions
 def method_of(text: str, flops: int | None = None) -> Method:
     """A name comes before a path (write ``./default``). ``NAME@FLOPS`` sets a baseline's spend."""
     from analytic.portable.presets import PRESETS
+    from analytic.weights_file import names_corrector, read_corrector
     from cluster.commands.options import parse_count
 
     name, at, spend = text.partition("@")
@@ -64,6 +67,9 @@ def method_of(text: str, flops: int | None = None) -> Method:
         return Baseline(name, parse_count(spend, f"the spend of {name}") if at else flops)
     if text in PRESETS:
         return Preset(text)
+    if text and names_corrector(text):
+        trained = read_corrector(text)
+        return Preset(trained.preset, trained.text())
     path = Path(text).expanduser()
     if text and path.is_dir():
         if not (path / "estimator.py").is_file():

@@ -74,6 +74,9 @@ class Namespace:
     def tanh(self, array: Array) -> Array:
         return self.lib.tanh(array)
 
+    def sigmoid(self, array: Array) -> Array:
+        return self.lib.tanh(array * 0.5) * 0.5 + 0.5
+
     def maximum(self, array: Array, floor: Array | float) -> Array:
         return self.lib.maximum(array, floor)
 
@@ -159,6 +162,9 @@ class TorchNamespace(Namespace):
 
     def dot(self, left: Array, right: Array, axis: int = 1) -> Array:
         return self.lib.sum(left * right, axis=axis)
+
+    def sigmoid(self, array: Array) -> Array:
+        return self.lib.sigmoid(array)
 
     def maximum(self, array: Array, floor: Array | float) -> Array:
         return self.lib.clamp(array, min=floor)

@@ -31,6 +31,8 @@ class Scores:
     """Best first: by adjusted score, or by final MSE if a method's FLOPs are unknown."""
     comparisons: tuple[Comparison, ...]
     """Every pair, the better over the worse."""
+    cautions: tuple[str, ...] = ()
+    """What the caller knows against these figures."""
 
     @property
     def noise_floor(self) -> float:
@@ -72,6 +74,7 @@ class Scores:
 
     def notes(self) -> list[str]:
         notes = [note for name, own in self.methods.items() for note in _method_notes(name, own)]
+        notes += self.cautions
         if len(shapes := sorted({target.shape for target in self.targets})) > 1:
             notes.append(f"These are averages over the shapes {', '.join(shapes)}: --shape picks one.")
         if self.swamped:

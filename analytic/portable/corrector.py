@@ -1,0 +1,119 @@
+"""Yoo's corrector: a GRU that runs along the layers, with the same weights for every neuron.
+
+With V the links, D the slope, x the inputs, and e a neuron's correction in units of ``scale * sigma``:
+
+    H = GRU([x, e V, |e| V^2], H V / sqrt 2)          e = D (e V) + sqrt(density) (head H + bias)
+
+The first term of e carries earlier corrections through the layer. The second is the layer's own, and fades
+where a neuron is dead or linear, since the rectifier is exact there.
+
+Y. Yoo, "A learned corrector on factored cumulant propagation" (WhestBench Phase 2 write-up), section 4.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
+
+from sampling.portable.namespace import Array, Namespace
+
+from .engine import Layer
+from .features import INPUTS, Features, describe
+
+MESSAGES = 2
+_CLIP = 6.0
+_DENSITY = INPUTS.index("density")
+
+
+@dataclass(frozen=True)
+class Scaling:
+    """Measured on the training networks. It holds every power of the width, so that the cell holds none."""
+
+    center: Array
+    inverse_spread: Array
+    """Both (len(INPUTS), 1)."""
+    scale: float
+    """The size of the engine's error, over sigma."""
+    limit: float
+    """The `strangeness` past which a network is unlike any that was trained on."""
+
+
+@dataclass(frozen=True)
+class Cell:
+    """The GRU's weights, with rows for the reset gate, the update gate and the candidate."""
+
+    from_inputs: Array
+    input_bias: Array
+    from_state: Array
+    state_bias: Array
+    head: Array
+    head_bias: Array
+    memory: Array
+    carry: Array
+    """The factors on H V and on D (e V). They are never trained, and an ablation makes one zero."""
+
+
+def cell_shapes(hidden: int) -> dict[str, tuple[int, int]]:
+    gates = 3 * hidden
+    return {
+        "from_inputs": (gates, len(INPUTS) + MESSAGES),
+        "input_bias": (gates, 1),
+        "from_state": (gates, hidden),
+        "state_bias": (gates, 1),
+        "head": (1, hidden),
+        "head_bias": (1, 1),
+        "memory": (1, 1),
+        "carry": (1, 1),
+    }
+
+
+def standardise(scaling: Scaling, inputs: Array) -> Array:
+    return (inputs - scaling.center) * scaling.inverse_spread
+
+
+def strangeness(xp: Namespace, scaling: Scaling, inputs: Array) -> Array:
+    """For each input, how many spreads its neurons lie from the training mean, on average."""
+    return xp.sum(xp.lib.abs(standardise(scaling, inputs)), -1) / inputs.shape[-1]
+
+
+def advance(xp: Namespace, scaling: Scaling, cell: Cell, features: Features, state: Array) -> Array:
+    """The next layer's state: (hidden + 1, neurons), the rows of H and then e. It is zero at layer 0."""
+    hidden, links = cell.head.shape[-1], features.links
+    moved = state @ links
+    shift, memory = moved[..., hidden:, :], xp.clip(moved[..., :hidden, :] * cell.memory, -_CLIP, _CLIP)
+    size = xp.lib.abs(state[..., hidden:, :]) @ (links * links)
+    inputs = xp.clip(xp.concatenate([standardise(scaling, features.inputs), shift, size], -2), -_CLIP, _CLIP)
+
+    new, old = cell.from_inputs @ inputs + cell.input_bias, cell.from_state @ memory + cell.state_bias
+    gates = xp.sigmoid(new[..., : 2 * hidden, :] + old[..., : 2 * hidden, :])
+    candidate = xp.tanh(new[..., 2 * hidden :, :] + gates[..., :hidden, :] * old[..., 2 * hidden :, :])
+    memory = candidate + gates[..., hidden:, :] * (memory - candidate)
+
+    bend = xp.sqrt(features.inputs[..., _DENSITY : _DENSITY + 1, :])
+    own = (cell.head @ memory + cell.head_bias) * bend
+    return xp.concatenate([memory, features.slope[..., None, :] * cell.carry * shift + own], -2)
+
+
+def apply(xp: Namespace, scaling: Scaling, state: Array, sigma: Array, means: Array) -> Array:
+    return xp.maximum(means + state[..., -1, :] * sigma * scaling.scale, 0.0)
+
+
+@dataclass(frozen=True)
+class Corrector:
+    scaling: Scaling
+    cell: Cell
+
+    def __call__(self, xp: Namespace, layers: Iterable[Layer]) -> Iterator[Layer]:
+        """The engine's layers with corrected means. From the first strange layer on they are left alone."""
+        state, familiar = None, True
+        for layer, sigma, features in describe(xp, layers):
+            if features is None:
+                state = xp.zeros(self.cell.head.shape[-1] + 1, len(sigma))
+            elif familiar := familiar and self._knows(xp, features):
+                state = advance(xp, self.scaling, self.cell, features, state)
+                mean = apply(xp, self.scaling, state, sigma, layer.post.mean)
+                layer = replace(layer, post=replace(layer.post, mean=mean))
+            yield layer
+
+    def _knows(self, xp: Namespace, features: Features) -> bool:
+        return float(xp.lib.max(strangeness(xp, self.scaling, features.inputs))) <= self.scaling.limit

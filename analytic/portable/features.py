@@ -1,0 +1,104 @@
+"""What the corrector reads about each neuron of a layer. All of it is free of the weights' units."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+
+from sampling.portable.namespace import Array, Namespace
+
+from .engine import Layer
+from .linear import inverse_root
+from .taps import OWN, TAPS
+
+DERIVED = ("k3 w3", "k4 w4", "k3 w4", "k4 w5", "k3^2 w6", "k3(h)", "k4(h)")
+"""The Edgeworth terms of the mean, those of its slope, the first one left out, and the cumulants of h."""
+SUMMED = {
+    2: ("k2(h)", "k3 w3", "k4 w4", "density", "1"),
+    3: ("k3(h)", "k3 w3", "k4 w4", "density"),
+    4: ("k4(h)", "k3 w3", "k4 w4", "1"),
+    5: ("k5(h)",),
+    6: ("k6(h)", "1"),
+}
+"""The previous layer's values that are summed through each elementwise power of the links."""
+NEIGHBOURHOOD = tuple(f"{name} @ links^{power}" for power, names in SUMMED.items() for name in names)
+INPUTS = (*TAPS, *DERIVED, *NEIGHBOURHOOD, "layer")
+GROUPS = {"own": (*OWN, *DERIVED), "structure": TAPS[len(OWN) :], "neighbourhood": NEIGHBOURHOOD}
+
+_NODES = [step / 4 for step in range(-24, 25)]
+_MASSES = [math.exp(-node * node / 2) / (4 * math.sqrt(2 * math.pi)) for node in _NODES]
+"""The trapezoid rule for a standard normal variable."""
+
+
+@dataclass(frozen=True)
+class Features:
+    """One layer, from layer 1 on. In training every array has more axes in front."""
+
+    inputs: Array
+    """(len(INPUTS), neurons)."""
+    slope: Array
+    """The derivative of h's mean in z's."""
+    links: Array
+    """See `link`."""
+
+
+def link(weights: Array, sigma_before: Array, inverse_sigma: Array) -> Array:
+    """The (in, out) weights between neurons that are measured in their own standard deviations."""
+    return sigma_before[:, None] * weights * inverse_sigma
+
+
+def describe(xp: Namespace, layers: Iterable[Layer]) -> Iterator[tuple[Layer, Array, Features | None]]:
+    """Each layer with its standard deviations and features, in its own frame. Layer 0 has no features."""
+    nodes, masses = xp.array(_NODES)[:, None], xp.array(_MASSES)
+    before, sigma_before = None, None
+    for layer in layers:
+        inverse = inverse_root(xp, layer.pre.variance)
+        own, features = _own(xp, layer, inverse, nodes, masses), None
+        if before is not None:
+            links = power = link(layer.weights, sigma_before, inverse)
+            rows = [layer.taps.T, xp.stack([own[name] for name in DERIVED])]
+            for names in SUMMED.values():
+                power = power * links
+                rows.append(xp.stack([before[name] for name in names]) @ power)
+            rows.append(own["1"][None] * float(layer.pre.frame.layer))
+            features = Features(xp.concatenate(rows), layer.post.slopes[1], links)
+        before, sigma_before = own, 1 / inverse
+        yield layer, sigma_before, features
+
+
+def _own(xp: Namespace, layer: Layer, inverse: Array, nodes: Array, masses: Array) -> dict[str, Array]:
+    """The neuron's own values for sigma = 1, up to constant factors."""
+    a, density, k3, k4 = (layer.taps[:, TAPS.index(name)] for name in ("a", "density", "k3", "k4"))
+    w3 = -a * density
+    w4 = -a * w3 - density
+    w5 = -a * w4 - 2 * w3
+    w6 = -a * w5 - 3 * w4
+    square = inverse * inverse
+    k5, k6 = _high_cumulants(xp, xp.clip(a, -6.0, 6.0), nodes, masses)
+    return {
+        "1": xp.zeros(len(a)) + 1.0,
+        "density": density,
+        "k3 w3": k3 * w3,
+        "k4 w4": k4 * w4,
+        "k3 w4": k3 * w4,
+        "k4 w5": k4 * w5,
+        "k3^2 w6": k3 * k3 * w6,
+        "k2(h)": layer.post.variance * square,
+        "k3(h)": layer.post.k3 * square * inverse,
+        "k4(h)": layer.post.k4 * square * square,
+        "k5(h)": k5,
+        "k6(h)": k6,
+    }
+
+
+def _high_cumulants(xp: Namespace, a: Array, nodes: Array, masses: Array) -> tuple[Array, Array]:
+    """The fifth and sixth cumulants of relu(z) for z ~ N(a, 1), which the engine does not carry."""
+    h = xp.maximum(nodes + a, 0.0)
+    centred = h - masses @ h
+    square = centred * centred
+    cube = square * centred
+    m2, m3, m4, m5, m6 = (
+        masses @ power for power in (square, cube, square * square, square * cube, cube * cube)
+    )
+    return m5 - 10 * m3 * m2, m6 - 10 * m3 * m3 - m2 * (15 * m4 - 30 * m2 * m2)

@@ -1,0 +1,1 @@
+"""Training the corrector. Only `corpus`, `stack`, `fitting` and `distilling` import torch."""

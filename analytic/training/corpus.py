@@ -1,0 +1,98 @@
+"""Every network's features, links and labels, as tensors on the device that trains."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from analytic.portable.corrector import Scaling, strangeness
+from analytic.portable.features import INPUTS, Features, link
+from analytic.training.examples import Example
+from sampling.portable.namespace import TorchNamespace
+from truth.scoring.targets import Target
+
+LAST_LAYER_WEIGHT = 5.0
+STRANGENESS_MARGIN = 1.5
+_HALF_LIMIT = 6e4
+
+
+@dataclass(frozen=True)
+class Corpus:
+    """Axis 0 is the layer, from layer 1 on, and axis 1 the network."""
+
+    xp: TorchNamespace
+    inputs: Tensor
+    slope: Tensor
+    links: Tensor
+    """In half precision, since they are nearly all of the memory."""
+    sigma: Tensor
+    means: Tensor
+    """The engine's."""
+    truth: Tensor
+    noise: Tensor
+    """The labels' mean squared standard error."""
+    weight: Tensor
+    """Each layer's share of the loss, over the engine's MSE against the labels. Zero without labels."""
+
+    def features(self, layer: int, networks: Tensor) -> Features:
+        inputs, slope, links = (
+            pick(table[layer], networks, 0) for table in (self.inputs, self.slope, self.links)
+        )
+        return Features(inputs, slope, links.float())
+
+
+def pick(table: Tensor, networks: Tensor, axis: int = 1) -> Tensor:
+    """`table` with its network axis replaced by the axes of `networks`."""
+    return table.index_select(axis, networks.flatten()).unflatten(axis, networks.shape)
+
+
+def bytes_needed(sizes: Sequence[int], networks: int) -> int:
+    width = sizes[-1]
+    return networks * (len(sizes) - 2) * width * (2 * width + 8 * (len(INPUTS) + 4))
+
+
+def load_corpus(targets: Sequence[Target], examples: Sequence[Example], device: str) -> Corpus:
+    xp = TorchNamespace(torch, device=device)
+
+    def table(arrays: Sequence[np.ndarray]) -> Tensor:
+        return torch.stack([xp.array(array) for array in arrays], 1)
+
+    inputs, slope, means, sigma = (
+        table([getattr(example, name) for example in examples])
+        for name in ("inputs", "slope", "means", "sigma")
+    )
+    truth, noise = (table([getattr(target, name)[1:] for target in targets]) for name in ("means", "noise"))
+    links = torch.empty((*means.shape, means.shape[-1]), dtype=torch.float16, device=device)
+
+    def fill(index: int) -> None:
+        for layer, matrix in enumerate(targets[index].network().unloaded().weights[1:]):
+            scaled = link(xp.array(matrix), sigma[layer, index], 1 / sigma[layer + 1, index])
+            links[layer, index] = scaled.clamp(-_HALF_LIMIT, _HALF_LIMIT)
+
+    with ThreadPoolExecutor(os.cpu_count()) as pool:  # drawing the weights is the slow part
+        list(pool.map(fill, range(len(targets))))
+
+    truth = torch.where(truth.isnan(), means, truth)
+    error = (truth - means).square().mean(-1)
+    share = (error > 0).float()
+    share[-1] *= LAST_LAYER_WEIGHT
+    weight = (share / share.sum(0) / error).nan_to_num(0.0)
+    return Corpus(xp, inputs, slope, links, sigma[1:], means, truth, noise.mean(-1).nan_to_num(0.0), weight)
+
+
+def measure_scaling(corpus: Corpus, count: int) -> Scaling:
+    """From the first `count` networks, which are the training ones."""
+    inputs = corpus.inputs[:, :count]
+    spread, center = (moment[:, None] for moment in torch.std_mean(inputs, (0, 1, 3), correction=0))
+    inverse_spread = torch.where(spread > 1e-6 * center.abs() + 1e-20, 1 / spread, 0.0)
+    error = (corpus.truth - corpus.means)[:, :count].square().mean(-1)
+    relative = (error / corpus.sigma[:, :count].square().mean(-1))[corpus.weight[:, :count] > 0]
+    trial = Scaling(center, inverse_spread, float(relative.median().sqrt().nan_to_num(0.0)), 0.0)
+    strangest = max(float(strangeness(corpus.xp, trial, layer).max()) for layer in inputs)
+    return Scaling(center, inverse_spread, trial.scale, STRANGENESS_MARGIN * strangest)

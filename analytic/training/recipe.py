@@ -1,0 +1,44 @@
+"""The choices that make one training run."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from analytic.portable.features import GROUPS
+from sampling import UserError
+
+PARTS = (*GROUPS, "messages", "carry", "memory")
+"""What an ablation can take out: a group of inputs, the linear carry, or the state's way through W."""
+LIMITS = {
+    "hidden": 512,
+    "epochs": 10**5,
+    "patience": 10**5,
+    "batch": 256,
+    "learning_rate": 1,
+    "networks": 10**6,
+}
+
+
+@dataclass(frozen=True)
+class Recipe:
+    hidden: int = 32
+    epochs: int = 60
+    learning_rate: float = 2e-3
+    batch: int = 1
+    """Networks in a step."""
+    patience: int = 12
+    """Training stops after this many epochs without a better validation loss."""
+    networks: int | None = None
+    """Train on only the first so many of the training networks."""
+    without: tuple[str, ...] = ()
+    seed: int = 0
+
+    def __post_init__(self) -> None:
+        for name, limit in LIMITS.items():
+            if (value := getattr(self, name)) is not None and not 0 < value <= limit:
+                words = name.replace("_", " ")
+                raise UserError(f"{words} {value:g} is out of range: use a positive number up to {limit:,}")
+        if unknown := set(self.without) - set(PARTS):
+            raise UserError(f"the corrector has no part {min(unknown)!r}: use {', '.join(PARTS)}")
+        if self.seed < 0:
+            raise UserError(f"seed {self.seed} is negative: use a whole number from 0")

@@ -1,0 +1,85 @@
+"""Several correctors of one size as the rows of one matrix, so that they share every kernel launch."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from analytic.portable.corrector import MESSAGES, Cell, Scaling, advance, apply, cell_shapes, strangeness
+from analytic.portable.features import GROUPS, INPUTS
+from analytic.training.corpus import Corpus, pick
+from analytic.training.recipe import Recipe
+
+_CHUNK_ELEMENTS = {"cpu": 2**21, "cuda": 2**27}
+"""How many links an evaluation holds at a time."""
+
+
+def as_cell(rows: Tensor, hidden: int) -> Cell:
+    """Views of (..., parameters), with the same axes in front."""
+    shapes = cell_shapes(hidden)
+    parts = rows.split([math.prod(shape) for shape in shapes.values()], -1)
+    return Cell(*(part.unflatten(-1, shape) for part, shape in zip(parts, shapes.values(), strict=True)))
+
+
+def first_row(recipe: Recipe, start: Tensor | None = None) -> Tensor:
+    """Unless it has a `start`, a new corrector has a zero head: it begins by changing nothing."""
+    mask = trainable(recipe)
+    if start is None:
+        rng, bound = np.random.default_rng([recipe.seed, 0]), recipe.hidden**-0.5
+        start = torch.as_tensor(rng.uniform(-bound, bound, len(mask)), dtype=torch.float32)
+        as_cell(start, recipe.hidden).head.zero_()
+        as_cell(start, recipe.hidden).head_bias.zero_()
+    cell = as_cell(row := start.cpu() * mask, recipe.hidden)
+    cell.memory.fill_(0.0 if "memory" in recipe.without else 0.5**0.5)
+    cell.carry.fill_(0.0 if "carry" in recipe.without else 1.0)
+    return row
+
+
+def trainable(recipe: Recipe) -> Tensor:
+    """1 or 0 for each parameter. An input whose weights stay zero is as if held at its training mean."""
+    mask = torch.ones(sum(map(math.prod, cell_shapes(recipe.hidden).values())))
+    cell = as_cell(mask, recipe.hidden)
+    cell.memory.zero_()
+    cell.carry.zero_()
+    for part in recipe.without:
+        cell.from_inputs[:, [INPUTS.index(name) for name in GROUPS.get(part, ())]] = 0
+    if "messages" in recipe.without:
+        cell.from_inputs[:, -MESSAGES:] = 0
+    return mask
+
+
+def corrected(corpus: Corpus, scaling: Scaling, rows: Tensor, hidden: int, networks: Tensor) -> Tensor:
+    """Each row's means on its own row of `networks`: (layers, rows, networks, neurons)."""
+    xp, cell, errors = corpus.xp, as_cell(rows[:, None], hidden), []
+    state = xp.zeros(*networks.shape, hidden + 1, corpus.means.shape[-1])
+    for layer in range(len(corpus.means)):
+        state = advance(xp, scaling, cell, corpus.features(layer, networks), state)
+        errors.append(state[..., hidden:, :])
+    return apply(xp, scaling, torch.stack(errors), pick(corpus.sigma, networks), pick(corpus.means, networks))
+
+
+@torch.no_grad()
+def predict(corpus: Corpus, scaling: Scaling, rows: Tensor, hidden: int, networks: Sequence[int]) -> Tensor:
+    """Every row on the same networks, as in use: strange layers, and those after them, are left alone."""
+    size = max(1, _CHUNK_ELEMENTS[rows.device.type] // (len(rows) * corpus.means.shape[-1] ** 2))
+    parts = []
+    for chunk in torch.as_tensor(networks, device=rows.device).split(size):
+        means = corrected(corpus, scaling, rows, hidden, chunk.expand(len(rows), -1))
+        strange = strangeness(corpus.xp, scaling, pick(corpus.inputs, chunk)).amax(-1) > scaling.limit
+        parts.append(
+            torch.where(strange.cumsum(0)[:, None, :, None] > 0, corpus.means[:, None, chunk], means)
+        )
+    return torch.cat(parts, 2)
+
+
+def loss(corpus: Corpus, means: Tensor, labels: Tensor, networks: Tensor) -> Tensor:
+    """For each row, the mean over networks of sum_t w_t (MSE_t - noise_t) / (the engine's MSE_t) / sum_t w_t.
+
+    The divisor keeps the labels' noise, so a layer or network counts for less the more noise hides its error.
+    """
+    error = (means - pick(labels, networks)).square().mean(-1) - pick(corpus.noise, networks)
+    return (error * pick(corpus.weight, networks)).sum(0).mean(-1)

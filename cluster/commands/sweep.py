@@ -1,0 +1,100 @@
+"""mlptruth sweep"""
+
+from __future__ import annotations
+
+from typing import Annotated
+
+from typer import Option
+
+from cluster.commands import learning
+from cluster.commands.options import (
+    Json,
+    Scheduler,
+    Workers,
+    parse_count,
+    parse_number,
+    print_json,
+    print_table,
+    refuse,
+)
+
+
+def command(
+    store: learning.Labels,
+    out: Annotated[
+        str | None, Option(metavar="DIR", help="For the gate and the results.  [default: NAME.sweep]")
+    ] = None,
+    vary: Annotated[
+        list[str] | None,
+        Option(metavar="AXIS=X,Y", help="Values of hidden, epochs, learning-rate or networks to try."),
+    ] = None,
+    minimum: Annotated[float, Option(metavar="SHARE", help="A gain up to this is always saturation.")] = 0.01,
+    margin: Annotated[float, Option(metavar="SHARE", help="Only a gain past this can reject it.")] = 0.02,
+    ablate: Annotated[
+        bool, Option("--ablate", help="Also retrain without each part, on three seeds.")
+    ] = False,
+    preset: learning.Preset = "default",
+    hidden: learning.Hidden = "32",
+    epochs: learning.Epochs = "60",
+    learning_rate: learning.LearningRate = "2e-3",
+    batch: learning.Batch = "1",
+    patience: learning.Patience = "12",
+    seed: learning.Seed = 0,
+    test_on: learning.TestOn = None,
+    shape: learning.Shape = None,
+    networks: learning.Networks = None,
+    cache: learning.Cache = None,
+    device: learning.Device = "auto",
+    workers: Workers = None,
+    scheduler: Scheduler = None,
+    json: Json = False,
+) -> None:
+    """Retrain the corrector with one change at a time, and say whether to add capacity or data.
+
+    The baseline runs on three seeds. The gate is written to disk before the first run, and the same
+    command again goes on where it stopped.
+    """
+    from analytic.training.sweep import Gate
+    from cluster.learning.sweeping import sweep
+    from cluster.reports import training as report
+
+    result = sweep(
+        store,
+        out,
+        learning.recipe_of(hidden, epochs, learning_rate, batch, patience, seed),
+        gate=Gate(minimum, margin),
+        vary=_values(vary or []),
+        ablate=ablate,
+        preset=preset,
+        test_on=test_on,
+        shape=shape,
+        networks=None if networks is None else parse_count(networks, "--networks"),
+        cache=cache,
+        device=device,
+        workers=workers,
+        scheduler=scheduler,
+        progress=True,
+    )
+    if json:
+        print_json(result.as_json())
+        return
+    print(report.summary(result.material))
+    for table in (report.runs_table(result), report.ablation_table(result)):
+        if table.rows:
+            print()
+            print_table(table.header, table.rows)
+    for text in (*result.notes(), str(result.gate), report.verdict(result)):
+        print(f"\n{text}")
+    print(f"\nThe gate, the figures and the learning curves are in {result.folder}.")
+
+
+def _values(options: list[str]) -> dict[str, list[float]]:
+    values: dict[str, list[float]] = {}
+    for option in options:
+        name, equals, listed = option.partition("=")
+        if not equals:
+            raise refuse(f"--vary {option!r} names no values: write it like hidden=16,64")
+        axis = name.strip().replace("-", "_")
+        parse = parse_number if axis == "learning_rate" else parse_count
+        values.setdefault(axis, []).extend(float(parse(x, f"--vary {name}")) for x in listed.split(",") if x)
+    return values

@@ -1,0 +1,1 @@
+"""Training and sweeping correctors: the jobs around `analytic.training`."""
