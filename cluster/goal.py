@@ -7,10 +7,12 @@ from dataclasses import dataclass
 from numbers import Real
 
 from sampling.errors import UserError
-from truth.errors import final_mse
+from truth.errors import calibration_rounds, final_mse
 from truth.total import Total
 
 MAX_SAMPLES = 10**13
+CALIBRATION_DROP = 0.7
+"""What is typically left of the last layer's upper bound once it is calibrated."""
 
 
 @dataclass(frozen=True)
@@ -49,4 +51,8 @@ class Goal:
                 f"--mse {self.mse:g} would take {total.samples * shortfall:.0e} samples, "
                 "past the limit of 1e13: ask for a larger error"
             )
-        return layout.whole_rounds(math.ceil(total.blocks * max(1.0, shortfall)))
+        blocks = total.blocks * max(1.0, shortfall)
+        calibrated_at = calibration_rounds(total) * layout.round_blocks
+        if total.blocks < calibrated_at < blocks:
+            blocks = max(calibrated_at, CALIBRATION_DROP * blocks)
+        return layout.whole_rounds(math.ceil(blocks))

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from distributed import get_worker
 
 from sampling.device import Device
-from sampling.devices import open_device
+from sampling.devices import open_device, resolve
 from sampling.network import Network
 from sampling.sampler import Sampler
 from sampling.spec import Spec
@@ -56,6 +56,11 @@ def sample(network: Network, identity: str, spec: Spec, device: str, blocks: ran
     return Result(
         pieces, sampler.sha256, time.perf_counter() - start, worker.address, opened.hardware, kernels
     )
+
+
+def device_kind(name: str, worker_name: object) -> str:
+    """What `name` comes to on this worker, once a GPU has had its self-check."""
+    return "cpu" if resolve(name) == "cpu" else _device(name, worker_name).kind
 
 
 def _device(name: str, worker_name: object) -> Device:

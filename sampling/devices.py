@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import warnings
 from functools import cache
 from importlib.metadata import version
 from importlib.util import find_spec
@@ -50,15 +51,16 @@ def resolve(name: str) -> str:
 
 @cache
 def open_device(name: str, ordinal: int = 0) -> Device:
-    """With ``auto``, a GPU that the kernels cannot use gives way to the CPU."""
+    """With ``auto``, a GPU that fails its self-check gives way to the CPU."""
     if resolve(name) == "cuda":
         from sampling.gpu.device import open_gpu
 
         try:
             return open_gpu(ordinal % gpu_count())
-        except UserError:
+        except UserError as error:
             if name == "cuda":
                 raise
+            warnings.warn(f"baking on the CPU, since {str(error).rpartition(':')[0]}", stacklevel=1)
     from sampling.cpu.device import CpuDevice
 
     return CpuDevice()

@@ -13,9 +13,13 @@ from sampling.moments import NEURON_ORDERS, PAIR_ORDERS, Table
 from truth.total import Total, sum_layers
 
 
+def calibration_rounds(total: Total) -> int:
+    """A layer's errors move together: a round has about one degree of freedom for each hundred neurons."""
+    return min(max(8192 // min(total.sizes[1:]), 8), 32) if total.layout.correlated else 0
+
+
 def is_calibrated(total: Total) -> bool:
-    """A layer's errors are correlated, with about one degree of freedom a round for each hundred neurons."""
-    return not total.layout.correlated or total.rounds >= np.clip(8192 // min(total.sizes[1:]), 8, 32)
+    return total.rounds >= calibration_rounds(total)
 
 
 def standard_errors(total: Total) -> Table:

@@ -15,6 +15,7 @@ from sampling.copies import Copy
 from sampling.device import Device
 from sampling.errors import UserError
 from sampling.gpu.kernel import MULTIPLE, GpuKernel, Tiling
+from sampling.selfcheck import check_kernels
 
 HOPPER = Tiling(128, 256, 128, 8, 4, True)
 MODEST = Tiling(128, 128, 64, 4, 3)
@@ -82,10 +83,13 @@ def open_gpu(ordinal: int) -> GpuDevice:
     if torch.cuda.get_device_capability(ordinal) < (8, 0):
         raise UserError(f"the {torch.cuda.get_device_name(ordinal)} is older than Ampere: use --device cpu")
     device = GpuDevice(torch.device("cuda", ordinal))
-    with device.working():
-        odd = device.array(np.full((256, 256), 1 + 2.0**-16))
-        if not torch.equal(odd @ device.array(np.eye(256)), odd):
-            raise UserError(
-                "float32 products are forced into TF32, which biases means: unset the TF32 override"
-            )
+    try:
+        check_kernels(device)
+    except UserError:
+        raise
+    except Exception as error:  # Triton needs a C compiler, and may not know the card
+        cause = " ".join(str(error).split())[-200:]
+        raise UserError(
+            f"the kernels do not run on the {device.hardware} ({cause}): use --device cpu"
+        ) from error
     return device

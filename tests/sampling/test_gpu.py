@@ -5,11 +5,12 @@ import os
 import numpy as np
 import pytest
 
-from sampling import Network, Spec, UserError, ladder, layout
+from sampling import Network, Spec, UserError, devices, ladder, layout
 from sampling.cpu.device import CpuDevice
 from sampling.devices import gpu_count, resolve
 from sampling.portable.designs import DESIGNS
 from sampling.sampler import Sampler
+from sampling.selfcheck import check_kernels
 from tests.baking import estimates
 from truth.total import Total
 
@@ -106,6 +107,33 @@ def test_running_out_of_memory_shrinks_the_tile_and_changes_only_rounding(gpu):
     kernel.add = add_if_small
     assert_equal_to_rounding(block(roomy), block(tight))
     assert tight.tile_bytes < roomy.tile_bytes
+
+
+def test_the_self_check_passes_and_notices_a_float32_as_coarse_as_tf32(gpu):
+    check_kernels(gpu)
+    kernel = gpu.kernel
+
+    def coarse(copy):
+        made = kernel(copy)
+        made.weights = [matrix if made.fused else matrix.half().float() for matrix in made.weights]
+        return made
+
+    gpu.kernel = coarse
+    with pytest.raises(UserError, match="float32 kernel"):
+        check_kernels(gpu)
+
+
+def test_auto_falls_back_to_the_cpu_when_the_self_check_fails_and_cuda_does_not(gpu, monkeypatch):
+    def fail(ordinal):
+        raise UserError("the kernel is off: use --device cpu")
+
+    monkeypatch.setattr("sampling.gpu.device.open_gpu", fail)
+    monkeypatch.setattr(devices, "resolve", lambda name: "cuda")
+    monkeypatch.setattr(devices, "gpu_count", lambda: 1)
+    with pytest.warns(UserWarning, match="the kernel is off"):
+        assert devices.open_device.__wrapped__("auto").kind == "cpu"
+    with pytest.raises(UserError):
+        devices.open_device.__wrapped__("cuda")
 
 
 @pytest.mark.skipif(gpu_count() > 0, reason="this machine has a GPU")
