@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import functools
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 from sampling.portable.namespace import Array
 
 from .closure import trace_slice
-from .linear import inverse_root
 from .rectifier import Pairs
 from .sources import Source
 from .state import Post, Pre, Step
@@ -24,113 +25,101 @@ class Birth:
 def give_birth(step: Step, pre: Pre, post: Post, pairs: Pairs, shifts: Mapping[str, Array]) -> Birth:
     """`shifts` holds a learned head's additions to the new source's vectors, by name."""
     xp, constants, layout = step.xp, step.constants, pre.frame.layout
-    live, births, (w0, w1, w2, w3, w4, w5) = layout.live, layout.births, post.wick
-    values = {
-        "gain": post.slopes[1],
-        "d": 3 * w2,
-        "y": post.slopes[0] - post.mean * post.slopes[1],
-        "leg": w1,
-    }
-    inverse = inverse_root(xp, pre.variance)
-    r = pre.mean * inverse * -inverse
+    live, births, gain, d = layout.live, layout.births, post.slopes[1], post.wick[2] * (3 * constants.d)
     if step.settings.higher_terms:
-        w6 = r * w5 - 3 * w4 * inverse * inverse
-        correction = pre.k3 * w5 * (constants.d_k3 / 2) + pre.k4 * w6 * (constants.d_k4 / 8)
-        values["d"] = (values["d"] + correction) * constants.d
-        values["y"] = values["y"] * constants.y
-        values["leg"] = w1 + (post.slopes[1] - w1) * constants.leg_slope
-        values["gain"] = values["gain"] * constants.gain
-    values = {name: value + shifts[name] if name in shifts else value for name, value in values.items()}
-    gain, d, y = values["gain"][:live], values["d"][births], values["y"][births]
-    leg = _leg(step, pre, post, values["leg"], r)
-
+        d, gain = d + pre.k3 * post.wick[5] * (constants.d_k3 / 2), gain * constants.gain
+    y6, slope = (post.slopes[0] - post.mean * post.slopes[1]) * (6 * constants.y), post.wick[1]
+    if shifts:
+        gain, d, y6, slope = gain + shifts["gain"], d + shifts["d"], y6 + shifts["y6"], slope + shifts["leg"]
     carried_k3 = pre.k3 if pre.trace is None else pre.k3 - 3 * pre.variance * pre.trace
-    cube = values["gain"] * values["gain"] * values["gain"]
-    f = (post.k3 - cube * carried_k3)[births]
-    birth = Birth(Source(gain, births, d, 6 * y, f, leg))
+    f = (post.k3 - gain * gain * gain * carried_k3)[births]
+    birth = Birth(Source(gain[:live], births, d[births], y6[births], f, _leg(step, pre, post, slope)))
+
+    # The (2,1) slice that the older sources hold, once through the gain.
+    old = pre.k21[:live, :live]
+    if pre.trace is not None:
+        trace = pre.trace[:live]
+        old = xp.with_diagonal(
+            old - trace_slice(pre.variance[:live], pre.cov[:live, :live], trace, trace), 0.0
+        )
+    gain = birth.source.gain
+    old = (gain * gain)[:, None] * old * gain
     if step.settings.trace:
-        birth = _match_trace(step, pre, post, pairs, birth.source, shifts)
+        birth = _match_trace(step, post, pairs, birth.source, old, shifts)
         f = f - 3 * post.variance[births] * birth.trace[births]
     x = z = None
     if step.settings.residual_rank != 0:
-        x, z = _fit(step, _residual(step, pre, post, pairs, birth))
+        x, z = _fit(step, _residual(step, post, pairs, birth, old))
         f = f if z is None else f - xp.dot(x[births], z)
-    f = f * constants.f + shifts["f"][births] if "f" in shifts else f * constants.f
-
-    star = path = None
-    if step.settings.star_ages:
-        off = 1 - w1
-        s3 = 3 * off * (post.variance - post.mean * post.mean)
-        star = [vector[births] for vector in (w3, 6 * (w1 * off - w0 * w2), s3, post.k4)]
-    if step.settings.chain_ages and not step.settings.tilted:
-        path = [6 * w2[births], (6 * w2 * w1 * pre.variance)[births]]
+    f = f * constants.f + shifts["f"][births] if shifts else f * constants.f
     return replace(
-        birth,
-        source=replace(
-            birth.source,
-            f=f,
-            x=x,
-            z=z,
-            star=star,
-            path=path,
-            bend=[r[births], (2 * (w1 * (1 - w1) + 1e-6 * w0) / (w2 + 1e-6) - 2 * w0)[births]],
-        ),
+        birth, source=_with_fourth_order(step, pre, post, replace(birth.source, f=f, x=x, z=z), shifts)
     )
 
 
-def _leg(step: Step, pre: Pre, post: Post, slope: Array, r: Array) -> Array:
+def _with_fourth_order(
+    step: Step, pre: Pre, post: Post, source: Source, shifts: Mapping[str, Array]
+) -> Source:
+    """Add the vectors of the fourth-order terms that live on the same legs."""
+    if not step.settings.higher_terms:
+        return source
+    constants, births = step.constants, source.births
+    w = post.wick[:, births]
+    w0, w1, w2, mean = w[0], w[1], w[2], post.mean[births]
+    off = 1 - w1
+    s2 = 6 * (w1 * off - w0 * w2)
+    star = (w[3], s2, 3 * off * (post.variance[births] - mean * mean), post.k4[births])
+    if not step.settings.tilted:
+        return replace(source, star=star, path=(6 * w2, 6 * w2 * w1 * pre.variance[births]))
+    bend = [
+        post.r[births] * (constants.link_square / 2),
+        s2 / (w2 + 1e-4) * (constants.link_cross / 3),
+        w2 / (w1 + 1e-4) * constants.link_gain,
+    ]
+    if shifts:
+        bend = [vector + shifts[f"bend{index}"][births] for index, vector in enumerate(bend)]
+    return replace(source, star=star, bend=bend)
+
+
+def _leg(step: Step, pre: Pre, post: Post, slope: Array) -> Array:
     """A: how each live neuron of h moves with each birth neuron's gate."""
     constants, live, births = step.constants, pre.frame.layout.live, pre.frame.layout.births
     cov, slope = pre.cov[:live, births], slope[:live, None]
     if not step.settings.higher_terms:
         return slope * cov
-    r = r[births]
-    first = slope * cov + post.wick[1][:live, None] * pre.k21[births, :live].T * (
-        r * (constants.leg_columns / 2)
-    )
+    r = post.r[births]
+    first = cov + pre.k21[births, :live].T * (r * (constants.leg_columns / 2))
     second = pre.k21[:live, births] * (constants.leg_rows / 2) + cov * cov * (r * (constants.leg_square / 2))
-    return first + post.wick[2][:live, None] * second
+    return slope * first + post.wick[2][:live, None] * second
 
 
 def _match_trace(
-    step: Step, pre: Pre, post: Post, pairs: Pairs, source: Source, shifts: Mapping[str, Array]
+    step: Step, post: Post, pairs: Pairs, source: Source, old: Array, shifts: Mapping[str, Array]
 ) -> Birth:
     """Choose U so that the sources and 3 Sym(U x C) together have the trace of h's third cumulant."""
-    xp, layout, gain = step.xp, pre.frame.layout, source.gain
-    kept, live = layout.kept, layout.live
-    whole = sum(u @ column for u, column in zip(pairs.square_slopes, pairs.columns, strict=True))
-    square = gain * gain
-    old = square @ pre.k21[:live, :live]
-    if pre.trace is not None:
-        trace, weighted = pre.trace[:live], square * pre.variance[:live]
-        old = old - (xp.sum(weighted) - weighted) * trace - 2 * ((square * trace) @ pre.cov[:live, :live])
-    held = gain * old + source.leg @ (source.y6 / 3)
-    held = xp.add_into(held, source.births, xp.dot(source.leg, source.leg, axis=0) * source.d / 3)
-    traces = xp.stack([xp.add_into(whole * 1.0, slice(live), -held), whole + post.k3[:kept]])
+    xp, kept, leg = step.xp, len(pairs.cov), source.leg
+    whole = xp.contract("aij,ai->j", pairs.columns, pairs.square_slopes)
+    new = xp.add_into(leg @ source.y6, source.births, xp.dot(leg, leg, axis=0) * source.d)
+    with_diagonal = whole + post.k3[:kept]
+    traces = xp.stack([xp.add_into(whole, slice(len(old)), new / -3 - xp.sum(old, 0)), with_diagonal])
 
     # (tr C) U + 2 C U = trace, solved to first order in C and exactly for a C of rank one.
-    total = xp.sum(post.variance) + 1e-15
-    largest = xp.sum(xp.dot(pairs.cov, pairs.cov)) / total
-    traces = (traces - traces @ pairs.cov * (2 / (total + 2 * largest))) / total
+    traces = traces / pairs.trace - traces @ pairs.cov / (pairs.trace * pairs.trace / 2 + pairs.energy)
     trace = traces[0] * step.constants.trace_birth
-    return Birth(source, trace + shifts["trace"][:kept] if "trace" in shifts else trace, traces[1])
+    return Birth(source, trace + shifts["trace"][:kept] if shifts else trace, traces[1])
 
 
-def _residual(step: Step, pre: Pre, post: Post, pairs: Pairs, birth: Birth) -> Array:
+def _residual(step: Step, post: Post, pairs: Pairs, birth: Birth, old: Array) -> Array:
     """E: what the (2,1) slice still lacks, with the live neurons as rows and the doubled index as columns."""
-    xp, source, live, births = step.xp, birth.source, pre.frame.layout.live, birth.source.births
-    block, gain, leg = (births, slice(live)), source.gain, source.leg
-    old = pre.k21[block]
-    if pre.trace is not None:
-        old = old - trace_slice(pre.variance[births], pre.cov[block], pre.trace[births], pre.trace[:live])
-    missing = -(gain[births] * gain[births])[:, None] * old * gain
-    for u, column in zip(pairs.square_slopes, pairs.columns, strict=True):
-        missing = missing + u[births, None] * column[block]
+    xp, source, live, births = step.xp, birth.source, len(old), birth.source.births
+    missing = xp.contract("aij,ai->ij", pairs.columns[:, births, :live], pairs.square_slopes[:, births])
+    missing = missing - old[births]
     if birth.trace is not None:
-        trace = birth.trace
-        missing = missing - trace_slice(post.variance[births], pairs.cov[block], trace[births], trace[:live])
-    missing = xp.add_into(missing, (slice(None), births), leg[births] * leg[births] * (source.d / -3))
-    residual = 3 * missing.T - leg * source.y6
+        trace, cov = birth.trace, pairs.cov[births, :live]
+        missing = missing - trace_slice(post.variance[births], cov, trace[births], trace[:live])
+    born = source.leg[births]
+    missing = xp.add_into(missing, (slice(None), births), born * born * (source.d / -3))
+    residual = 3 * missing.T - source.leg * source.y6
     xp.with_diagonal(residual[births], 0.0)
     return residual
 
@@ -143,7 +132,15 @@ def _fit(step: Step, residual: Array) -> tuple[Array, Array | None]:
     if step.settings.exact_residual:
         x = xp.left_singular_vectors(residual)[:, :rank]
     else:
-        x = xp.orthonormal(residual[:, :: max(1, residual.shape[1] // rank)][:, :rank])
-        for _ in range(2):
-            x = xp.orthonormal(residual @ xp.orthonormal(residual.T @ x))
+        fixed = xp.constant(residual)
+        x = fixed @ xp.table(_waves(fixed.shape[1], rank))
+        x = xp.orthonormal(fixed @ xp.orthonormal(fixed.T @ xp.orthonormal(x)))
     return x, residual.T @ x
+
+
+@functools.cache
+def _waves(length: int, count: int) -> tuple[tuple[float, ...], ...]:
+    """Slow cosines: the residual's large factors are smooth in a, which orders the neurons."""
+    return tuple(
+        tuple(math.cos(k * math.pi * (j + 0.5) / length) for k in range(count)) for j in range(length)
+    )

@@ -18,20 +18,18 @@ def close(step: Step, carried: Carried, linear: Linear, reading: Reading | None,
         zeros = None if pre.cov is None else step.xp.zeros(*pre.cov.shape)
         return replace(pre, k3=step.xp.zeros(len(pre.mean)), k21=zeros)
     xp, constants, layout = step.xp, step.constants, pre.frame.layout
-    k3 = xp.sum(xp.stack([term.k3 for term in reading.terms]), 0) * constants.k3_sources
-    k4, parts = pre.k4, {"newest": reading.terms[0].k3, "oldest": reading.terms[-1].k3}
-    if reading.hubs:
-        hub = xp.sum(xp.stack(reading.hubs), 0)
-        average = xp.sum(hub) / len(k3)
-        parts["hub"] = hub - average
+    k4, parts = pre.k4, {"young": reading.young, "old": reading.old}
+    found = [part for part in parts.values() if part is not None]
+    k3 = sum(found[1:], found[0]) * constants.k3_sources
+    if reading.hub is not None:
+        average = xp.sum(reading.hub) / len(k3)
+        parts["hub"] = reading.hub - average
         k4 = xp.add_into(k4 + average * constants.hub_mean, layout.rows, parts["hub"] * constants.hub)
-    if reading.chains:
-        chain, square = (
-            xp.sum(xp.stack(reading.chains), 0),
-            pre.variance[layout.pairs] * pre.variance[layout.pairs],
-        )
+    if reading.chain is not None:
+        chain, variance = reading.chain, pre.variance[layout.pairs]
+        square = variance * variance
         parts["chain"] = chain - square * ((chain @ square) / (square @ square + 1e-30))
-        k4 = xp.add_into(k4 * 1.0, layout.pairs, parts["chain"] * (constants.chain * 2 / 3))
+        k4 = xp.add_into(k4, layout.pairs, parts["chain"] * (constants.chain * 2 / 3))
         if step.settings.tilted:
             tilted = chain * r[layout.pairs_in_rows] * (constants.backward_tilt * constants.untilt / -6)
             k3 = xp.add_into(k3, layout.pairs_in_rows, tilted)

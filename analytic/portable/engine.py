@@ -13,7 +13,7 @@ from sampling.portable.strassen import Products
 from .birth import give_birth
 from .closure import close
 from .compression import compress
-from .guard import damp, trust
+from .guard import damp, damp_older, trust
 from .head import Advice, Head, advise, shift_post, shift_pre
 from .linear import inverse_root, transport
 from .reading import read
@@ -24,6 +24,8 @@ from .sources import Source, push, settle
 from .state import Carried, Fourth, Layout, Post, Pre, Step
 from .taps import tap
 
+CALL_PRICE = 6e6
+"""What one more call must save, in FLOPs, for a 1024x16 network to stay inside the time outside flopscope."""
 _TILT_LIMIT = 3.0
 """The folds expand around z_i = 0, which is |a| standard deviations away; past this they stop growing."""
 
@@ -52,6 +54,16 @@ class Hooks:
 
 
 @dataclass(frozen=True)
+class Checkpoint:
+    """All that the engine holds on entering a layer. Nothing writes to it, so many runs can start from it."""
+
+    layer: int
+    carried: Carried
+    sources: Sequence[Source]
+    advice: Advice
+
+
+@dataclass(frozen=True)
 class Layer:
     """One layer's results, in the order and units of ``pre.frame``."""
 
@@ -64,6 +76,7 @@ class Layer:
     trust: float
     """Below 1 where the higher terms were damped."""
     taps: Array | None
+    start: Checkpoint
 
     def in_network_order(self, xp: Namespace, values: Array) -> Array:
         """An array with a row for each neuron, back in the network's order."""
@@ -87,67 +100,67 @@ def run(
     taps: bool = False,
     layouts: Sequence[Layout] | None = None,
     multiply: Products | None = None,
+    start: Checkpoint | None = None,
 ) -> Iterator[Layer]:
-    """Yield each layer in turn.
+    """Yield each layer in turn, from the first or from an earlier run's `start`.
 
     With `layouts` the shapes are fixed and nothing is read back from the device; weights must then be at
     He scale, and nothing is damped.
     """
     if engine.corrector is not None:
         plain = replace(engine, corrector=None)
-        yield from engine.corrector(xp, run(xp, weights, plain, hooks=hooks, taps=True, layouts=layouts))
+        layers = run(xp, weights, plain, hooks=hooks, taps=True, layouts=layouts, multiply=multiply)
+        yield from engine.corrector(xp, layers)
         return
-    settings, depth, inputs = engine.settings, len(weights), len(weights[0])
-    multiply = multiply or Products(xp, levels=5 if xp.billed else 0)
-    taps = taps or engine.head is not None
-    radial = mean_radius(inputs) if settings.sphere else 1.0
-    kappa = -6 / (inputs + 2) if settings.sphere else 0.0
-    carried = Carried(None, xp.zeros(inputs), xp.zeros(inputs) + 1.0, None, Fourth(kappa))
-    sources: Sequence[Source] = ()
-    advice = Advice({})
-    for layer, matrix in enumerate(weights):
+    settings, depth, taps = engine.settings, len(weights), taps or engine.head is not None
+    multiply = multiply or Products(xp, 5 if xp.billed else 0, CALL_PRICE)
+    start = start or _first_checkpoint(xp, settings, len(weights[0]))
+    radial = mean_radius(len(weights[0])) if settings.sphere else 1.0
+    for layer in range(start.layer, depth):
         constants = engine.constants[min(layer, len(engine.constants) - 1)]
         step, last = Step(xp, multiply, settings, constants, layer, depth), layer == depth - 1
         complete = not last or taps or hooks is not None
-        linear = transport(step, carried, matrix, layouts[layer] if layouts else None, complete)
-        pre, layout, reading, r, factor = linear.pre, linear.pre.frame.layout, None, None, 1.0
+        linear = transport(step, start.carried, weights[layer], layouts[layer] if layouts else None, complete)
+        pre, sources, advice, reading, r, factor = linear.pre, start.sources, start.advice, None, None, 1.0
         if sources:
-            sources, r = [push(step, sources[0], linear.weights, layout), *sources[1:]], _tilt(step, pre)
-            reading = read(step, sources, layout, r, complete)
+            sources = [push(step, sources[0], linear.weights, pre.frame.layout), *sources[1:]]
+            r = _row_tilts(step, pre)
+            reading = read(step, sources, pre.frame.layout, r, complete)
         if settings.third_order:
-            pre = close(step, carried, linear, reading, r)
+            pre = close(step, start.carried, linear, reading, r)
             factor = trust(step, pre) if settings.guarded and not layouts else 1.0
             pre = damp(pre, factor)
         tapped = tap(step, pre) if taps else None
         if engine.head is not None:
             advice = advise(xp, engine.head, pre, tapped, linear.weights, advice)
-            pre = shift_pre(pre, advice.shifts)
+            pre = shift_pre(xp, pre, advice.shifts)
         if hooks is not None:
             pre = hooks.before(pre, functools.partial(all_legs, xp, sources))
         post = rectify(step, pre)
-        shifted = shift_post(xp, post, advice.shifts) if advice.shifts else post
-        mean = shifted.mean if hooks is None else hooks.mean(pre, shifted.mean)
-        yield Layer(pre, replace(shifted, mean=mean), linear.weights, radial, factor, tapped)
+        post = shift_post(xp, post, advice.shifts) if advice.shifts else post
+        mean = post.mean if hooks is None else hooks.mean(pre, post.mean)
+        yield Layer(pre, replace(post, mean=mean), linear.weights, radial, factor, tapped, start)
         if last:
             return
 
-        post = replace(shifted, mean=post.mean)
         pairs = rectify_pairs(step, pre, post)
-        carried = Carried(pre.frame, mean, post.variance, None, pairs.fourth)
+        covariance = xp.with_diagonal(pairs.cov * 1.0, post.variance[: pre.frame.layout.kept])
+        carried = Carried(pre.frame, mean, post.variance, covariance, pairs.fourth)
+        if reading:
+            settled = settle(step, sources[0], pre.frame.layout, post, reading.inherited)
+            sources = compress(step, [settled, *sources[1:]], reading, len(mean))
         if settings.third_order:
             birth = give_birth(step, pre, post, pairs, advice.shifts)
             carried = replace(carried, trace=birth.trace, whole_trace=birth.whole_trace)
-            if reading:
-                settled = settle(step, sources[0], layout, post, reading.inherited)
-                sources = compress(step, [settled, *sources[1:]], reading, len(mean))
-            source = (
-                birth.source
-                if factor == 1
-                else replace(birth.source, gain=birth.source.gain * factor ** (1 / 3))
-            )
-            sources = [source, *sources]
-        covariance = xp.with_diagonal(pairs.cov * 1.0, post.variance[: layout.kept])
-        carried = replace(carried, covariance=covariance)
+            sources = [damp_older(birth.source, factor), *sources]
+        start = Checkpoint(layer + 1, carried, sources, advice)
+
+
+def _first_checkpoint(xp: Namespace, settings: Settings, inputs: int) -> Checkpoint:
+    kappa = -6 / (inputs + 2) if settings.sphere else 0.0
+    return Checkpoint(
+        0, Carried(None, xp.zeros(inputs), xp.zeros(inputs) + 1.0, None, Fourth(kappa)), (), Advice({})
+    )
 
 
 def mean_radius(dimension: int) -> float:
@@ -155,10 +168,15 @@ def mean_radius(dimension: int) -> float:
     return math.exp(math.lgamma((dimension + 1) / 2) - math.lgamma(dimension / 2)) * math.sqrt(2 / dimension)
 
 
-def _tilt(step: Step, pre: Pre) -> Array:
-    """r = -a / sigma for the rows that are read, and zero for those that read only k3."""
+def tilt(xp: Namespace, settings: Settings, mean: Array, variance: Array) -> Array:
+    """The folds' r = -a / sigma."""
+    inverse = inverse_root(xp, variance)
+    a = mean * inverse
+    return (xp.clip(a, -_TILT_LIMIT, _TILT_LIMIT) if settings.tilted else a) * -inverse
+
+
+def _row_tilts(step: Step, pre: Pre) -> Array:
+    """r for the rows that are read, and zero for those that read only k3."""
     xp, layout = step.xp, pre.frame.layout
-    inverse = inverse_root(xp, pre.variance[layout.pairs])
-    a = pre.mean[layout.pairs] * inverse
-    r = (xp.clip(a, -_TILT_LIMIT, _TILT_LIMIT) if step.settings.tilted else a) * -inverse
+    r = tilt(xp, step.settings, pre.mean[layout.pairs], pre.variance[layout.pairs])
     return xp.add_into(xp.zeros(layout.rows.stop - layout.rows.start), layout.pairs_in_rows, r)

@@ -5,20 +5,16 @@ from __future__ import annotations
 import math
 from dataclasses import replace
 
-from .linear import inverse_root
+from .sources import Source
 from .state import Pre, Step
 
-LIMIT = 0.5
-"""The size of the standardised k3 and k4 up to which they are used in full."""
+LIMIT = 1.0
+"""The size of the standardised k4 up to which the higher terms are used in full."""
 
 
 def trust(step: Step, pre: Pre) -> float:
-    """The factor, from 1 down to 0, that keeps the higher terms small where the rectifier bends."""
-    xp = step.xp
-    inverse = xp.precise(inverse_root(xp, pre.variance))
-    a, square = pre.mean * inverse, inverse * inverse
-    weight, k3, k4 = xp.exp(a * a * -0.5) * pre.variance, pre.k3 * square * inverse, pre.k4 * square * square
-    size = math.sqrt(float(weight @ (k3 * k3 + k4 * k4 / 4)) / (float(xp.sum(weight)) + 1e-300))
+    """The factor, from 1 down to 0, that keeps the higher terms small."""
+    size = float(step.xp.sum(abs(pre.k4))) / (float(pre.variance @ pre.variance) + 1e-300)
     return 1.0 if size <= LIMIT else LIMIT / size if size < math.inf else 0.0
 
 
@@ -27,3 +23,8 @@ def damp(pre: Pre, factor: float) -> Pre:
         return pre
     higher = {name: getattr(pre, name) for name in ("k3", "k4", "k21", "k31", "k22", "trace")}
     return replace(pre, **{name: value * factor for name, value in higher.items() if value is not None})
+
+
+def damp_older(source: Source, factor: float) -> Source:
+    """Older sources pass the newest one's gain on each of three legs, so that is where they are damped."""
+    return source if factor == 1 else replace(source, gain=source.gain * factor ** (1 / 3))

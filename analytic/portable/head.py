@@ -7,27 +7,30 @@ from dataclasses import dataclass, replace
 
 from sampling.portable.namespace import Array, Namespace
 
-from .linear import inverse_root
 from .state import Post, Pre
 
 SHIFTS = {
-    "variance": (1e-3, 2),
-    "k3": (1e-2, 3),
-    "k4": (2e-2, 4),
-    "k21_rows": (1e-1, 0),
-    "mean": (1e-4, 1),
-    "post_variance": (3e-4, 2),
-    "slope1": (1e-3, 0),
-    "slope2": (1e-2, -1),
-    "slope3": (3e-2, -2),
-    "gain": (1e-2, 0),
-    "leg": (3e-2, 0),
-    "d": (5e-2, -1),
-    "y": (2e-2, 1),
-    "f": (5e-2, 3),
-    "trace": (3e-4, 1),
+    "variance": (1e-3, 2, 1.5),
+    "k3": (1e-2, 3, 1.5),
+    "k4": (2e-2, 4, 1.5),
+    "k21_rows": (1e-1, 0, 1.0),
+    "k22_rows": (1e-2, 2, 1.5),
+    "mean": (1e-4, 1, 1.5),
+    "post_variance": (3e-4, 2, 1.5),
+    "slope1": (1e-3, 0, 1.0),
+    "slope2": (1e-2, -1, 1.0),
+    "slope3": (3e-2, -2, 0.5),
+    "gain": (2e-2, 0, 1.0),
+    "leg": (3e-2, 0, 1.0),
+    "d": (1e-1, -1, 1.0),
+    "y6": (2e-1, 1, 1.0),
+    "f": (2e-1, 3, 0.5),
+    "bend0": (5e-1, -1, 0.0),
+    "bend1": (1.0, 1, 0.0),
+    "bend2": (5e-1, -1, 0.0),
+    "trace": (3e-4, 1, 1.5),
 }
-"""For each output, its typical size at width 1024 and its power of sigma."""
+"""For each output: its typical size at width 1024, its power of sigma, and how fast it falls with the width."""
 MESSAGES = 4
 """Outputs that go to the next layer's head through W, and as many again through its square."""
 
@@ -71,28 +74,23 @@ def advise(xp: Namespace, head: Head, pre: Pre, taps: Array, weights: Array, pre
     outputs = ((gate * (inputs @ head.linear + biases[2])) @ head.out).T
 
     # A saturated neuron is exactly zero or linear, so it needs no shift; only its variance passes on.
-    outputs, spread = outputs * xp.sqrt(taps[:, 1] + 1e-12), outputs[0] * pre.variance
-    inverse = inverse_root(xp, pre.variance)
-    sigma, variance = pre.variance * inverse, pre.variance
-    powers = {
-        -2: inverse * inverse,
-        -1: inverse,
-        1: sigma,
-        2: variance,
-        3: sigma * variance,
-        4: variance * variance,
-    }
-    shifts = {"variance": spread * SHIFTS["variance"][0]}
-    for row, (name, (size, power)) in enumerate(SHIFTS.items()):
-        if row:
-            shifts[name] = outputs[row] * size * powers[power] if power else outputs[row] * size
-    return Advice(shifts, outputs[len(SHIFTS) :])
+    sizes = xp.table(tuple((size * (1024 / width) ** fall,) for size, _, fall in SHIFTS.values()))
+    powers = xp.table(tuple((power / 2,) for _, power, _ in SHIFTS.values()))
+    scaled = outputs[: len(SHIFTS)] * sizes * (pre.variance + 1e-12) ** powers
+    envelope = xp.sqrt(taps[:, 1] + 1e-12)
+    rows = scaled * envelope
+    shifts = {name: rows[row] if row else scaled[0] for row, name in enumerate(SHIFTS)}
+    return Advice(shifts, outputs[len(SHIFTS) :] * envelope)
 
 
-def shift_pre(pre: Pre, shifts: Mapping[str, Array]) -> Pre:
-    k21 = pre.k21 * (1 + shifts["k21_rows"][: pre.frame.layout.kept, None])
+def shift_pre(xp: Namespace, pre: Pre, shifts: Mapping[str, Array]) -> Pre:
+    kept = pre.frame.layout.kept
+    half = shifts["k22_rows"][:kept, None] * pre.variance[:kept]
     return replace(
-        pre, k21=k21, **{name: getattr(pre, name) + shifts[name] for name in ("variance", "k3", "k4")}
+        pre,
+        k21=pre.k21 * (1 + shifts["k21_rows"][:kept, None]),
+        k22=xp.with_diagonal(pre.k22 + half + half.T, 0.0),
+        **{name: getattr(pre, name) + shifts[name] for name in ("variance", "k3", "k4")},
     )
 
 
@@ -101,5 +99,5 @@ def shift_post(xp: Namespace, post: Post, shifts: Mapping[str, Array]) -> Post:
         post,
         mean=xp.maximum(post.mean + shifts["mean"], 0.0),
         variance=xp.maximum(post.variance + shifts["post_variance"], 0.0),
-        slopes=(post.slopes[0], *(post.slopes[k] + shifts[f"slope{k}"] for k in (1, 2, 3))),
+        slopes=post.slopes + xp.stack([shifts[name] for name in ("mean", "slope1", "slope2", "slope3")]),
     )

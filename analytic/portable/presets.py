@@ -26,7 +26,9 @@ _TILTED = Settings(
 _DEFAULT = replace(
     _TILTED,
     star_ages=5,
-    cuts=Cuts(kept=(2.7,), live=(1.8, 2.0, 2.15, 2.1), births=(2.5,), rows=(2.3, 2.45, 2.6, 2.9), pairs=(2.4,)),
+    cuts=Cuts(
+        kept=(2.7,), live=(1.8, 2.0, 2.15, 2.1), births=(2.5,), rows=(2.3, 2.45, 2.6, 2.9), pairs=(2.4,)
+    ),
     compression=Compression(age=(4, 6, 6.4, 8), rank=0.25, reads_left=4),
 )
 _START = Constants(k4_isotropic=0.8, hub_mean=1.0, chain=1.0, k3_square=0.5, link_square=0.7, link_cross=0.7)

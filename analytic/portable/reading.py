@@ -7,23 +7,28 @@ with its neuron held at zero (the *tilt*), which adds the chain term's (3,1) sli
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
+from itertools import pairwise
 
-from sampling.portable.namespace import Array, Namespace
+from sampling.portable.namespace import Array
 
-from .sources import Source, Terms, expand
+from .sources import Source
 from .state import Layout, Step
+from .terms import Terms, begin, finish
 
 
 @dataclass(frozen=True)
 class Reading:
-    """Lists are over sources, newest first. k3 and hub cover ``layout.rows``; the rest, ``layout.pairs``."""
+    """The fields with defaults cover the rows ``layout.pairs``, and the others ``layout.rows``."""
 
     terms: Sequence[Terms]
-    hubs: Sequence[Array]
+    young: Array
+    old: Array
+    """k3 from the sources that give the hub term, and from the others. Either may be None."""
+    hub: Array
     entered: Array
     """The rows in the bundle's basis."""
-    chains: Sequence[Array] = field(default_factory=list)
+    chain: Array = None
     k21: Array = None
     """With the live neurons as columns."""
     inherited: Array = None
@@ -42,27 +47,42 @@ def read(step: Step, sources: Sequence[Source], layout: Layout, r: Array, comple
 
 
 def _go_back(step: Step, sources: Sequence[Source], layout: Layout, r: Array) -> Reading:
-    xp, multiply, settings = step.xp, step.multiply, step.settings
+    xp, multiply = step.xp, step.multiply
     tilt, fold = r * (step.constants.backward_tilt / 6), r * step.constants.star_fold
-    terms, hubs, carrier, entered = [], [], None, None
+    terms, carrier, entered = [], None, None
     for age, source in enumerate(sources, 1):
         if carrier is None:
             legs, tx = source.leg[layout.rows], None if source.x is None else source.x[layout.rows]
         else:
-            tx = None if source.x is None else multiply(carrier, source.x)
+            tx = None if source.x is None else carrier @ source.x
             if source.entry is not None:
                 carrier = entered = multiply(carrier, source.entry)
             legs = multiply(carrier, source.backward or source.leg)
-        term = expand(xp, source, legs[:, source.births], legs[:, source.births.stop :], tx)
+        terms.append(begin(source, legs[:, source.births], legs[:, source.births.stop :], tx))
         if age < len(sources):
             carrier = legs[:, : source.births.stop] * source.gain
-            if settings.tilted:
-                carrier = xp.add_into(carrier, (slice(None), source.births), tilt * term.f)
-        if source.star is not None and age <= settings.star_ages:
-            term, hub = _fold_star(xp, source.star, term, fold)
-            hubs.append(hub)
-        terms.append(term)
-    return Reading(terms, hubs, entered)
+            if step.settings.tilted:
+                carrier = xp.add_into(carrier, (slice(None), source.births), tilt * terms[-1].f)
+
+    # Side by side, sources take few calls; one by one, they stay in the cache.
+    young = int(min(step.settings.star_ages, sum(source.star is not None for source in sources)))
+    ends = sorted({0, young, len(sources)}) if xp.billed else range(len(sources) + 1)
+    groups = [
+        finish(xp, sources[start:stop], terms[start:stop], fold if start < young else None)
+        for start, stop in pairwise(ends)
+    ]
+    starred = [group for group in groups if group.hub is not None]
+    return Reading(
+        [term for group in groups for term in group.terms],
+        _total([group.k3 for group in starred]),
+        _total([group.k3 for group in groups[len(starred) :]]),
+        _total([group.hub for group in starred]),
+        entered,
+    )
+
+
+def _total(vectors: Sequence[Array]) -> Array:
+    return sum(vectors[1:], vectors[0]) if vectors else None
 
 
 def _come_forward(
@@ -94,23 +114,13 @@ def _come_forward(
         elif source.births.start:
             g = xp.concatenate([xp.zeros(len(g), source.births.start), g], 1)
         if age == 1 and not complete:
-            return replace(reading, chains=chains)
+            return replace(reading, chain=_total(chains))
         link = source.forward or (source.leg if age > 1 else source.leg[: layout.live]).T
         three = multiply(xp.concatenate([g, f], 1), link)
         if source.entry is not None:
             three = multiply(three, source.entry.T)
         if source.x is not None:
-            three = three + multiply(term.thin[rows], source.x[: three.shape[1]].T)
-    return replace(reading, chains=chains, k21=three * (step.constants.k21_sources / 3), inherited=crossed)
-
-
-def _fold_star(xp: Namespace, star: Sequence[Array], term: Terms, r: Array) -> tuple[Terms, Array]:
-    """The fourth cumulant that one birth neuron makes: its (3,1) slice folded in, and its diagonal."""
-    (w3, s2, s3, s4), t, q = star, term.t, term.q
-    qt = q * t
-    outer, inner = w3 * (q * q), s3 * term.square
-    common = outer + s2 * qt + inner
-    on_q, on_t = common + 2 * outer, common + 2 * inner
-    rt = r * t
-    folded = replace(term, f=term.f + rt * on_q, g=term.g + r * q * on_t + rt * (s4 * term.square))
-    return folded, xp.dot(qt, on_q + on_t)
+            three = three + term.thin[rows] @ source.x[: three.shape[1]].T
+    return replace(
+        reading, chain=_total(chains), k21=three * (step.constants.k21_sources / 3), inherited=crossed
+    )

@@ -7,7 +7,8 @@ from dataclasses import dataclass
 
 from sampling.portable.namespace import Array, Namespace
 
-from .sources import Source, expand
+from .sources import Source
+from .terms import begin, finish
 
 
 @dataclass(frozen=True)
@@ -36,9 +37,10 @@ class Legs:
             own if given is None else given for own, given in ((self.t, t), (self.q, q), (self.tx, tx))
         )
         t = t[:, self.source.births]
-        term = expand(self.xp, self.source, t, q, tx)
+        finished = finish(self.xp, [self.source], [begin(self.source, t, q, tx)])
+        term = finished.terms[0]
         three = term.f @ q.T + term.g @ t.T
-        return Readout(term.k3, (three if tx is None else three + term.thin @ tx.T) / 3)
+        return Readout(finished.k3, (three if tx is None else three + term.thin @ tx.T) / 3)
 
 
 def all_legs(xp: Namespace, sources: Sequence[Source]) -> list[Legs]:

@@ -67,6 +67,11 @@ class Settings:
     guarded: bool = False
     """Rescale weights, damp terms that stop being small, and keep means and variances non-negative."""
 
+    @property
+    def folds(self) -> bool:
+        """Whether k21 also holds r_i k31 / 3."""
+        return self.third_order and (self.tilted or self.star_ages > 0)
+
 
 @dataclass(frozen=True)
 class Constants:
@@ -102,13 +107,12 @@ class Constants:
     leg_rows: Any = 1.0
     leg_columns: Any = 1.0
     leg_square: Any = 1.0
-    leg_slope: Any = 0.0
     link_chain: Any = 0.0
     link_square: Any = 0.0
     link_cross: Any = 0.0
+    link_gain: Any = 0.0
     gain: Any = 1.0
     d: Any = 1.0
     d_k3: Any = 1.0
-    d_k4: Any = 0.0
     y: Any = 1.0
     f: Any = 1.0

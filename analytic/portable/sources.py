@@ -10,7 +10,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from sampling.portable.namespace import Array, Namespace
+from sampling.portable.namespace import Array
 from sampling.portable.strassen import Factor
 
 from .state import Layout, Post, Step
@@ -36,27 +36,12 @@ class Source:
     path: Sequence[Array] | None = None
     """6 w2 and 6 w2 w1 v, for the untilted chain term."""
     bend: Sequence[Array] | None = None
+    """What multiplies Q^2 and Q T in the change of the link's Q, and Q T in that of its T. See `settle`."""
     backward: Factor | None = None
     forward: Factor | None = None
     """The link and its transpose, encoded for the many products that they enter."""
     entry: Array = None
     """For the bundle of compressed sources: the basis that leads from a layer's neurons to its link's rows."""
-
-
-@dataclass(frozen=True)
-class Terms:
-    """One source as some neurons see it: 3 k21 = F Q^T + G T^T + thin (T X)^T."""
-
-    t: Array
-    q: Array
-    f: Array
-    g: Array
-    thin: Array
-    k3: Array
-    slope: Array
-    """d Q + 6 y T, half of G's derivative in Q."""
-    square: Array
-    """T^2."""
 
 
 def push(step: Step, source: Source, weights: Array, layout: Layout) -> Source:
@@ -66,36 +51,25 @@ def push(step: Step, source: Source, weights: Array, layout: Layout) -> Source:
     return replace(source, leg=link, x=None if source.x is None else step.multiply(t, source.x))
 
 
-def expand(xp: Namespace, source: Source, t: Array, q: Array, tx: Array) -> Terms:
-    """F, G and k3, from the legs over the birth neurons and the pushed X."""
-    dq, yt, square = source.d * q, source.y6 * t, t * t
-    slope, inner, thin = dq + yt, source.f * square, None
-    outer = inner
-    if tx is not None:
-        residual = t * (tx if source.z is None else tx @ source.z.T)
-        thin = square if source.z is None else square @ source.z
-        inner = inner + residual
-    core = q * slope + inner
-    return Terms(t, q, t * (slope + dq), core + yt * q + inner + outer, thin, xp.dot(t, core), slope, square)
-
-
 def settle(step: Step, source: Source, layout: Layout, post: Post, inherited: Array) -> Source:
     """The newest source as later layers will use it, once its first layer has been rectified.
 
-    Q is a covariance, so the rectifier bends it too: by w2 / 2 times the cumulant of (z_k, z_k, birth neuron).
+    The legs are covariances and responses, so the rectifier bends them: by w2 / 2 times the cumulant of (z_k, z_k, birth neuron).
     `inherited` is three times the older sources' share of that, for the rows ``layout.pairs``.
     """
     xp, constants, link = step.xp, step.constants, source.leg[: layout.live]
-    if step.settings.tilted:
-        rows = slice(layout.pairs.start, min(layout.pairs.stop, layout.live))
-        t, q = link[rows, source.births], link[rows, source.births.stop :]
-        bend = q * (
-            q * (source.bend[0] * (constants.link_square / 2)) + t * (source.bend[1] * constants.link_cross)
+    if source.bend is not None:
+        rows, (square, cross, gain) = (
+            slice(layout.pairs.start, min(layout.pairs.stop, layout.live)),
+            source.bend,
         )
+        t, q = link[rows, source.births], link[rows, source.births.stop :]
+        mills = (post.wick[2][rows] / (post.wick[1][rows] + 1e-6))[:, None]
+        bent = mills * q
+        changes = [bent * t * gain, bent * (q * square + t * cross)]
         if inherited is not None:
-            bend = bend + inherited[: len(q)] * (constants.link_chain / 6)
-        bend = bend * (post.wick[2][rows] / (post.wick[1][rows] + 1e-6))[:, None]
-        link = xp.add_into(link * 1.0, (rows, slice(source.births.stop, None)), bend)
+            changes[1] = changes[1] + inherited[: len(q)] * (mills * (constants.link_chain / 6))
+        link = xp.add_into(link * 1.0, (rows, slice(source.births.start, None)), xp.concatenate(changes, 1))
     return replace(
         source,
         leg=link,

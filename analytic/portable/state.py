@@ -87,10 +87,12 @@ class Post:
     variance: Array
     k3: Array
     k4: Array
-    wick: tuple[Array, ...]
-    """w0 to w6: the mean's derivatives for a Gaussian z."""
-    slopes: tuple[Array, ...]
-    """V0 to V3: the same, with the k3 and k4 terms. V1 is the gain."""
+    wick: Array
+    """Rows w0 to w5: the mean's derivatives for a Gaussian z."""
+    slopes: Array
+    """Rows V0 to V3: the same, with the k3 and k4 terms. V1 is the gain."""
+    r: Array
+    """-mean / variance of z."""
 
 
 @dataclass(frozen=True)

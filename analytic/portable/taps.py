@@ -7,16 +7,16 @@ from sampling.portable.namespace import Array
 from .linear import inverse_root
 from .state import Pre, Step
 
-OWN = ("a", "density", "density_slope", "share", "variance", "k3", "k4")
-"""a, exp(-a^2 / 2), a times that, Phi(a), the variance over its layer's mean, standardised cumulants."""
-PARTS = ("newest", "oldest", "hub", "chain", "trace", "whole_trace", "read")
+OWN = ("a", "density", "density_slope", "density_bend", "share", "variance", "k3", "k4")
+"""a, exp(-a^2 / 2), a and a^2 times that, Phi(a), the variance over its mean, standardised k3 and k4."""
+PARTS = ("young", "old", "hub", "chain", "trace", "whole_trace", "read")
 """Standardised terms of k3 and k4 (zero where a preset has none), and how many reads each neuron had."""
 MATRICES = ("cov", "cov^2", "cov^3", "k21", "k21.T", "k21*cov", "(k21*cov).T", "k21^2")
-PROBES = ("density", "density_slope", "share")
+PROBES = ("density", "density_slope", "density_bend", "share")
 TAPS = (*OWN, *PARTS, *(f"{matrix} @ {probe}" for matrix in MATRICES for probe in PROBES))
 """The last ones sum a standardised slice over the other neurons, weighted by one of their own taps."""
 
-_ORDERS = {"newest": 3, "oldest": 3, "hub": 4, "chain": 4, "trace": 1, "whole_trace": 1}
+_ORDERS = {"young": 3, "old": 3, "hub": 4, "chain": 4, "trace": 1, "whole_trace": 1}
 
 
 def tap(step: Step, pre: Pre) -> Array:
@@ -26,7 +26,8 @@ def tap(step: Step, pre: Pre) -> Array:
     a, square = pre.mean * inverse, inverse * inverse
     powers = {1: inverse, 3: square * inverse, 4: square * square}
     density = xp.exp(a * a * -0.5)
-    own = [a, density, a * density, xp.normal_cdf(a), pre.variance * (width / (xp.sum(pre.variance) + 1e-30))]
+    slope, relative = a * density, pre.variance * (width / (xp.sum(pre.variance) + 1e-30))
+    own = [a, density, slope, a * slope, xp.normal_cdf(a), relative]
     own += [zeros if value is None else value * powers[order] for value, order in ((pre.k3, 3), (pre.k4, 4))]
     parts = {**pre.parts, "trace": pre.trace}
     for name, order in _ORDERS.items():
@@ -37,7 +38,7 @@ def tap(step: Step, pre: Pre) -> Array:
     own.append(xp.add_into(xp.add_into(xp.zeros(width), layout.rows, 1.0), layout.pairs, 1.0))
     columns = xp.stack(own, 1)
 
-    inverse, probes = inverse[:kept], columns[:kept, 1:4]
+    inverse, probes = inverse[:kept], columns[:kept, 1:5]
     cov = inverse[:, None] * pre.cov * inverse
     k21 = cov * 0.0 if pre.k21 is None else square[:kept, None] * pre.k21 * inverse
     energy, cross = cov * cov, k21 * cov

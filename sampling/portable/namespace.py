@@ -30,9 +30,18 @@ class Namespace:
         self.lib = lib
         self.dtype_name = dtype
         self.dtype: Any = dtype
+        self._tables: dict[tuple[Any, ...], Array] = {}
 
     def array(self, values: Any) -> Array:
         return self.lib.asarray(values, dtype=self.dtype)
+
+    def table(self, values: tuple[Any, ...]) -> Array:
+        """The array of some fixed numbers, made once."""
+        if values not in self._tables:
+            self._tables[values] = self.array(
+                [list(row) if isinstance(row, tuple) else row for row in values]
+            )
+        return self._tables[values]
 
     def precise(self, array: Array) -> Array:
         """The same values in float64."""
@@ -56,14 +65,18 @@ class Namespace:
         return self.lib.take(array, indices, axis=axis)
 
     def argsort(self, vector: Array) -> Array:
-        return self.lib.argsort(vector)
+        return self.lib.argsort(vector, stable=True)
 
     def sum(self, array: Array, axis: int | None = None) -> Array:
         return self.lib.sum(array) if axis is None else self.lib.sum(array, axis=axis)
 
     def dot(self, left: Array, right: Array, axis: int = 1) -> Array:
         """The sums of ``left * right`` along one axis of two matrices."""
-        return self.lib.einsum("ij,ij->i" if axis else "ij,ij->j", left, right)
+        return self.contract("ij,ij->i" if axis else "ij,ij->j", left, right)
+
+    def contract(self, subscripts: str, large: Array, small: Array) -> Array:
+        """An einsum in which `large` has every index, and the others keep its order."""
+        return self.lib.einsum(subscripts, large, small)
 
     def sqrt(self, array: Array) -> Array:
         return self.lib.sqrt(array)
@@ -160,8 +173,11 @@ class TorchNamespace(Namespace):
     def take(self, array: Array, indices: Array, axis: int = 0) -> Array:
         return self.lib.index_select(array, axis, indices)
 
-    def dot(self, left: Array, right: Array, axis: int = 1) -> Array:
-        return self.lib.sum(left * right, axis=axis)
+    def contract(self, subscripts: str, large: Array, small: Array) -> Array:
+        # torch's einsum would copy `large` into a batch of tiny products.
+        every, own, kept = subscripts.replace("->", ",").split(",")
+        small = small[tuple(slice(None) if index in own else None for index in every)]
+        return (large * small).sum([axis for axis, index in enumerate(every) if index not in kept])
 
     def sigmoid(self, array: Array) -> Array:
         return self.lib.sigmoid(array)

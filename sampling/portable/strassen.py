@@ -40,6 +40,34 @@ _STEPS: dict[str, Sequence[tuple[str, Any, Any, Any]]] = {
         ("add", (5, 6), 0, (5, 6)),
     ),
 }
+# The same sums as matrices. One call then does a level, at about eleven more FLOPs an element.
+_MATRICES = {
+    "left": (
+        (-1, 0, 1, 0),
+        (-1, 1, 1, -1),
+        (1, 0, 0, 0),
+        (0, 1, 0, 0),
+        (1, 0, -1, 1),
+        (0, 0, 0, 1),
+        (0, 0, 1, -1),
+    ),
+    "right": (
+        (0, 0, 1, 1),
+        (0, 0, 0, 1),
+        (1, 0, 0, 0),
+        (0, 1, 0, 0),
+        (-1, 0, 1, 1),
+        (1, 1, -1, -1),
+        (-1, 0, 1, 0),
+    ),
+    "result": ((0, 0, 1, 1, 0, 0, 0), (0, 1, 1, 0, 1, 0, 1), (1, 0, 1, 0, 1, 1, 0), (1, 0, 1, 0, 1, 0, 1)),
+}
+
+
+def _level_costs(role: str, elements: float, call_price: float) -> tuple[float, float]:
+    """One level on this many elements of blocks: by sums, and by its matrix."""
+    sums = {"left": 4, "right": 5, "result": 7}[role] * elements / 4 + len(_STEPS[role]) * call_price
+    return sums, (13 if role == "result" else 12.25) * elements + call_price
 
 
 @dataclass(frozen=True)
@@ -63,9 +91,13 @@ def plan(shape: tuple[int, int, int], max_levels: int, call_price: float, max_el
             if max(m * k, k * n, m * n) * growth <= max_elements or max(tile) == unit:
                 break
             parts[tile.index(max(tile))] += 1
-        sums = (growth - 1) / 3 * (4 * m * k + 5 * k * n + 7 * m * n) + 2 * (m * k + k * n) + m * n
+        sums = sum(
+            min(_level_costs(role, elements * 1.75**level, call_price))
+            for role, elements in (("left", m * k), ("right", k * n), ("result", m * n))
+            for level in range(levels)
+        )
         leaves = 0.875**levels * m * n * (2 * k - unit)
-        cost = math.prod(parts) * (leaves + sums + call_price * (10 * levels + 7))
+        cost = math.prod(parts) * (leaves + sums + 2 * (m * k + k * n) + m * n + 6 * call_price)
         if cost < lowest:
             best, lowest = Plan(levels, (m, k, n)), cost
     return best
@@ -74,8 +106,9 @@ def plan(shape: tuple[int, int, int], max_levels: int, call_price: float, max_el
 class _Buffer:
     """The leaves of one tile, with the views that each level's sums read and write."""
 
-    def __init__(self, lib: Any, leaves: Array, role: str) -> None:
-        self.lib, self.leaves, self.role = lib, leaves, role
+    def __init__(self, xp: Namespace, leaves: Array, role: str, call_price: float) -> None:
+        lib = self.lib = xp.lib
+        self.leaves = leaves
         self.levels = levels = len(leaves.shape) - 2
         blocks = slice(3, 7) if role == "result" else slice(2, 6)
         paired = lib.reshape(leaves[(blocks,) * levels], (*(2, 2) * levels, *leaves.shape[-2:]))
@@ -86,6 +119,14 @@ class _Buffer:
         self.calls = []
         # The first axis has the longest runs in memory, so it takes the level with the most elements.
         for axis in range(levels) if role == "result" else reversed(range(levels)):
+            elements = 4 ** (axis + 1) * math.prod(leaves.shape[axis + 1 :])
+            by_sums, by_matrix = _level_costs(role, elements, call_price)
+            if by_matrix < by_sums:
+                seven = lib.reshape(leaves[(*(blocks,) * axis, slice(None))], (*(4,) * axis, 7, -1))
+                four = seven[(*(slice(None),) * axis, blocks)]
+                ends = (seven, four) if role == "result" else (four, seven)
+                self.calls.append(("matmul", xp.table(_MATRICES[role]), *ends))
+                continue
             views: dict[Any, Array] = {}
             for operation, *operands in _STEPS[role]:
                 for slots in operands:
@@ -173,7 +214,8 @@ class Products:
     def symmetric(self, left: Array, right: Array) -> Array:
         """``left @ right`` where that is known to be symmetric: three of its four blocks are computed."""
         half = left.shape[0] // 64 * 32
-        if not self.levels or not half:
+        # A second product takes some thirty calls, and saves about an eighth of the plain cost.
+        if not self.levels or not half or half * half * len(right) < 30 * self.call_price:
             return self(left, right)
         top = self(left[:half], right)
         bottom = self.xp.concatenate([top[:, half:].T, self(left[half:], right[:, half:])], 1)
@@ -188,7 +230,7 @@ class Products:
             for column in range(0, right.shape[1], n):
                 if keep:
                     leaves = self.xp.lib.empty(_leaf_shape(levels, k, n), dtype=self.xp.dtype)
-                    buffer = _Buffer(self.xp.lib, leaves, "right")
+                    buffer = _Buffer(self.xp, leaves, "right", self.call_price)
                 else:
                     buffer = self._buffer("right", levels, k, n)
                 yield buffer.encode(self._tile(right, middle, column, k, n))
@@ -208,9 +250,8 @@ class Products:
             if role not in self._arenas:
                 self._arenas[role] = lib.empty(self._max_elements, dtype=self.xp.dtype)
             shape = _leaf_shape(levels, rows, columns)
-            self._buffers[key] = _Buffer(
-                lib, lib.reshape(self._arenas[role][: math.prod(shape)], shape), role
-            )
+            leaves = lib.reshape(self._arenas[role][: math.prod(shape)], shape)
+            self._buffers[key] = _Buffer(self.xp, leaves, role, self.call_price)
         return self._buffers[key]
 
 

@@ -17,7 +17,7 @@ SIZES = st.integers(1, 150)
 def test_any_shape_and_tiling_gives_the_plain_product(rows, inner, columns, levels, max_bytes):
     rng = np.random.default_rng(rows)
     left, right = rng.standard_normal((rows, inner)), rng.standard_normal((inner, columns))
-    multiply = Products(EXACT, levels, call_price=0, max_bytes=max_bytes)
+    multiply = Products(EXACT, levels, call_price=rows % 3 * 3000, max_bytes=max_bytes)
     first = multiply(left, right)
     prepared = multiply.prepare(right, rows=64)
     square = multiply.symmetric(left, left.T)
