@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
@@ -17,8 +17,9 @@ from analytic.training.examples import Example
 from sampling.portable.namespace import TorchNamespace
 from truth.scoring.targets import Target
 
-LAST_LAYER_WEIGHT = 5.0
 STRANGENESS_MARGIN = 1.5
+_LEAST_SIGNAL = 0.1
+"""The least share of the measured error that is taken to be the engine's, and not the labels'."""
 _HALF_LIMIT = 6e4
 
 
@@ -37,14 +38,13 @@ class Corpus:
     truth: Tensor
     noise: Tensor
     """The labels' mean squared standard error."""
-    weight: Tensor
-    """Each layer's share of the loss, over the engine's MSE against the labels. Zero without labels."""
+    labelled: Tensor
+    """False for a layer that an import lacks, whose `truth` is then the engine's means."""
 
-    def features(self, layer: int, networks: Tensor) -> Features:
-        inputs, slope, links = (
-            pick(table[layer], networks, 0) for table in (self.inputs, self.slope, self.links)
-        )
-        return Features(inputs, slope, links.float())
+    def layers(self, networks: Tensor) -> Iterator[Features]:
+        for tables in zip(self.inputs, self.slope, self.links, strict=True):
+            inputs, slope, links = (pick(table, networks, 0) for table in tables)
+            yield Features(inputs, slope, links.float())
 
 
 def pick(table: Tensor, networks: Tensor, axis: int = 1) -> Tensor:
@@ -78,12 +78,9 @@ def load_corpus(targets: Sequence[Target], examples: Sequence[Example], device: 
     with ThreadPoolExecutor(os.cpu_count()) as pool:  # drawing the weights is the slow part
         list(pool.map(fill, range(len(targets))))
 
-    truth = torch.where(truth.isnan(), means, truth)
-    error = (truth - means).square().mean(-1)
-    share = (error > 0).float()
-    share[-1] *= LAST_LAYER_WEIGHT
-    weight = (share / share.sum(0) / error).nan_to_num(0.0)
-    return Corpus(xp, inputs, slope, links, sigma[1:], means, truth, noise.mean(-1).nan_to_num(0.0), weight)
+    labelled, noise = ~truth[..., 0].isnan(), noise.mean(-1).nan_to_num(0.0)
+    truth = torch.where(labelled[..., None], truth, means)
+    return Corpus(xp, inputs, slope, links, sigma[1:], means, truth, noise, labelled)
 
 
 def measure_scaling(corpus: Corpus, count: int) -> Scaling:
@@ -91,8 +88,9 @@ def measure_scaling(corpus: Corpus, count: int) -> Scaling:
     inputs = corpus.inputs[:, :count]
     spread, center = (moment[:, None] for moment in torch.std_mean(inputs, (0, 1, 3), correction=0))
     inverse_spread = torch.where(spread > 1e-6 * center.abs() + 1e-20, 1 / spread, 0.0)
-    error = (corpus.truth - corpus.means)[:, :count].square().mean(-1)
-    relative = (error / corpus.sigma[:, :count].square().mean(-1))[corpus.weight[:, :count] > 0]
-    trial = Scaling(center, inverse_spread, float(relative.median().sqrt().nan_to_num(0.0)), 0.0)
-    strangest = max(float(strangeness(corpus.xp, trial, layer).max()) for layer in inputs)
-    return Scaling(center, inverse_spread, trial.scale, STRANGENESS_MARGIN * strangest)
+    error = (corpus.truth - corpus.means)[-1, :count].square().mean(-1)
+    error = torch.maximum(error - corpus.noise[-1, :count], error * _LEAST_SIGNAL)
+    scale = float((error / corpus.sigma[-1, :count].square().mean(-1)).median().sqrt())
+    scaling = Scaling(center, inverse_spread, scale, 0.0)
+    strangest = max(float(strangeness(corpus.xp, scaling, layer).max()) for layer in inputs)
+    return replace(scaling, limit=STRANGENESS_MARGIN * strangest)

@@ -13,14 +13,19 @@ from torch import Tensor
 
 from analytic.portable.corrector import Scaling
 from analytic.training import stack
-from analytic.training.corpus import Corpus
+from analytic.training.corpus import Corpus, pick
 from analytic.training.examples import pack, unpack
+from analytic.training.loss import Loss
 from analytic.training.recipe import Recipe
 from analytic.training.results import Curve
 from analytic.training.split import Split
 from truth.storage import Storage
 
-MOMENTUM, SQUARE_MOMENTUM, WEIGHT_DECAY, LARGEST_GRADIENT = 0.9, 0.99, 1e-4, 1.0
+MOMENTUM, SQUARE_MOMENTUM, LARGEST_GRADIENT = 0.9, 0.99, 1.0
+DECAY_EPOCHS = 16
+"""Weights decay by a factor e over this many epochs, so a small training set is held back more."""
+ADDED_SHARE = 0.9
+"""The share of `Loss.added` in what is minimised. The curves show `Loss.total`."""
 RECENCY = 8
 """What is validated and kept is an average of the steps' weights, step t counting as t^RECENCY."""
 
@@ -32,6 +37,7 @@ class Task:
     corpus: Corpus
     split: Split
     scaling: Scaling
+    loss: Loss
     checkpoints: Storage
     advance: Callable[[int], None] = lambda epochs: None
     """Told of the epochs that have been run or skipped, over all runs."""
@@ -88,7 +94,7 @@ def _fit_stack(
             training = torch.full_like(state.steps[:, 0], torch.nan)
             if epoch:
                 order = _order(recipes, len(task.split.training), epoch).to(state.rows.device)
-                step = step or _stepper(task, recipes, state, labels, order[0])
+                step = step or _stepper(task, recipes, state, labels, order)
                 training = sum(map(step, order)) / len(order)
             _validate(task, recipes[0].hidden, state, epoch, training, running)
             task.checkpoints.put({file: pack({name: x.cpu().numpy() for name, x in vars(state).items()})})
@@ -118,26 +124,30 @@ def _order(recipes: Sequence[Recipe], available: int, epoch: int) -> Tensor:
 
 
 def _stepper(
-    task: Task, recipes: Sequence[Recipe], state: _State, labels: Tensor | None, example: Tensor
+    task: Task, recipes: Sequence[Recipe], state: _State, labels: Tensor | None, order: Tensor
 ) -> Callable[[Tensor], Tensor]:
     corpus = task.corpus
     mask = corpus.xp.array(torch.stack(list(map(stack.trainable, recipes))))
     rates = mask * corpus.xp.array([[recipe.learning_rate] for recipe in recipes])
+    decay = mask / (DECAY_EPOCHS * len(order))
 
     def step(networks: Tensor) -> Tensor:
         rows = state.rows.detach().requires_grad_()
-        means = stack.corrected(corpus, task.scaling, rows, recipes[0].hidden, networks)
-        losses = stack.loss(corpus, means, corpus.truth if labels is None else labels, networks)
-        gradient = torch.autograd.grad(losses.sum(), rows)[0].nan_to_num(0.0, 0.0, 0.0) * mask
+        layers = list(corpus.layers(networks))
+        means = stack.corrected(corpus, task.scaling, rows, recipes[0].hidden, networks, layers)
+        errors = pick(corpus.truth if labels is None else labels, networks) - means
+        losses = task.loss.total(errors, networks)
+        objective = torch.lerp(losses, task.loss.added(errors, networks, layers), ADDED_SHARE)
+        gradient = torch.autograd.grad(objective.sum(), rows)[0].nan_to_num(0.0, 0.0, 0.0) * mask
         gradient *= (LARGEST_GRADIENT / gradient.norm(dim=1, keepdim=True)).clamp(max=1)
         steps = state.steps.add_(1)
         mean = state.mean.lerp_(gradient, 1 - MOMENTUM) / (1 - MOMENTUM**steps)
         square = state.square.lerp_(gradient.square(), 1 - SQUARE_MOMENTUM) / (1 - SQUARE_MOMENTUM**steps)
-        state.rows.sub_(rates * (mean / (square.sqrt() + 1e-8) + WEIGHT_DECAY * state.rows))
+        state.rows.sub_(rates * mean / (square.sqrt() + 1e-8) + decay * state.rows)
         state.average.lerp_(state.rows, (RECENCY + 1) / (steps + RECENCY))
         return losses.detach()
 
-    return _graphed(step, example, state) if example.is_cuda else step
+    return _graphed(step, order[0], state) if order.is_cuda else step
 
 
 def _graphed(step: Callable[[Tensor], Tensor], example: Tensor, state: _State) -> Callable[[Tensor], Tensor]:
@@ -167,7 +177,7 @@ def _validate(
     corpus, places = task.corpus, task.places(task.split.validation)
     means = stack.predict(corpus, task.scaling, state.average, hidden, places)
     networks = torch.as_tensor([places], device=means.device)
-    validation = stack.loss(corpus, means, corpus.truth, networks).nan_to_num(torch.finfo().max)
+    validation = task.loss.total(pick(corpus.truth, networks) - means, networks).nan_to_num(torch.finfo().max)
     going = torch.as_tensor(running, device=means.device)
     better = going & ~(state.losses[:, :, 1] <= validation[:, None]).any(1)
     state.best[better] = state.average[better]

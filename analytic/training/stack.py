@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from analytic.portable.corrector import MESSAGES, Cell, Scaling, advance, apply, cell_shapes, strangeness
-from analytic.portable.features import GROUPS, INPUTS
+from analytic.portable.features import GROUPS, INPUTS, Features
 from analytic.training.corpus import Corpus, pick
 from analytic.training.recipe import Recipe
 
@@ -52,34 +52,27 @@ def trainable(recipe: Recipe) -> Tensor:
     return mask
 
 
-def corrected(corpus: Corpus, scaling: Scaling, rows: Tensor, hidden: int, networks: Tensor) -> Tensor:
+def corrected(
+    corpus: Corpus, scaling: Scaling, rows: Tensor, hidden: int, networks: Tensor, layers: Iterable[Features]
+) -> Tensor:
     """Each row's means on its own row of `networks`: (layers, rows, networks, neurons)."""
     xp, cell, errors = corpus.xp, as_cell(rows[:, None], hidden), []
     state = xp.zeros(*networks.shape, hidden + 1, corpus.means.shape[-1])
-    for layer in range(len(corpus.means)):
-        state = advance(xp, scaling, cell, corpus.features(layer, networks), state)
+    for features in layers:
+        state = advance(xp, scaling, cell, features, state)
         errors.append(state[..., hidden:, :])
     return apply(xp, scaling, torch.stack(errors), pick(corpus.sigma, networks), pick(corpus.means, networks))
 
 
 @torch.no_grad()
-def predict(corpus: Corpus, scaling: Scaling, rows: Tensor, hidden: int, networks: Sequence[int]) -> Tensor:
+def predict(corpus: Corpus, scaling: Scaling, rows: Tensor, hidden: int, places: Sequence[int]) -> Tensor:
     """Every row on the same networks, as in use: strange layers, and those after them, are left alone."""
     size = max(1, _CHUNK_ELEMENTS[rows.device.type] // (len(rows) * corpus.means.shape[-1] ** 2))
     parts = []
-    for chunk in torch.as_tensor(networks, device=rows.device).split(size):
-        means = corrected(corpus, scaling, rows, hidden, chunk.expand(len(rows), -1))
+    for chunk in torch.as_tensor(places, device=rows.device).split(size):
+        networks = chunk.expand(len(rows), -1)
+        means = corrected(corpus, scaling, rows, hidden, networks, corpus.layers(networks))
         strange = strangeness(corpus.xp, scaling, pick(corpus.inputs, chunk)).amax(-1) > scaling.limit
-        parts.append(
-            torch.where(strange.cumsum(0)[:, None, :, None] > 0, corpus.means[:, None, chunk], means)
-        )
+        untouched = strange.cumsum(0)[:, None, :, None] > 0
+        parts.append(torch.where(untouched, corpus.means[:, None, chunk], means))
     return torch.cat(parts, 2)
-
-
-def loss(corpus: Corpus, means: Tensor, labels: Tensor, networks: Tensor) -> Tensor:
-    """For each row, the mean over networks of sum_t w_t (MSE_t - noise_t) / (the engine's MSE_t) / sum_t w_t.
-
-    The divisor keeps the labels' noise, so a layer or network counts for less the more noise hides its error.
-    """
-    error = (means - pick(labels, networks)).square().mean(-1) - pick(corpus.noise, networks)
-    return (error * pick(corpus.weight, networks)).sum(0).mean(-1)

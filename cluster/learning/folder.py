@@ -40,9 +40,10 @@ class Folder:
         """Fix the plan, then load the networks. `epochs` is the most that all runs together will take."""
         from analytic.training.corpus import load_corpus, measure_scaling
         from analytic.training.fitting import Task
+        from analytic.training.loss import Loss
 
         self._fix(plan | material.record())
-        done = 0
+        done, checkpoints = 0, LocalStorage(self.path / "checkpoints")
 
         def advance(more: int) -> None:
             nonlocal done
@@ -54,7 +55,7 @@ class Folder:
             )
             scaling = measure_scaling(corpus, len(material.split.training))
             with progress_bar("train", "epochs", bool(mapper.title)) as report:
-                yield Task(corpus, material.split, scaling, LocalStorage(self.path / "checkpoints"), advance)
+                yield Task(corpus, material.split, scaling, Loss.of(corpus), checkpoints, advance)
         except KeyboardInterrupt:
             if mapper.title:
                 print("Stopped. The same command goes on from the last epoch.", file=sys.stderr)
