@@ -18,6 +18,8 @@ COMMANDS = {
     "export": "export",
     "serve": "serve",
     "score": "score",
+    "inject": "inject",
+    "budget": "budget",
     "package": "package",
     "train": "train",
     "sweep": "sweep",

@@ -101,7 +101,7 @@ def crew_of(client: Client, device: str = "cpu", local: bool = False) -> Iterato
 def _reason(worker: str, error: object) -> str:
     if isinstance(error, admission.UnfitWorkerError):
         return f"worker {worker} is refused: {error}"
-    return f"worker {worker} is refused ({error}): install mlptruth version {admission.build()} there"
+    return f"worker {worker} is refused: {error}; install mlptruth version {admission.build()} there"
 
 
 def _say_waiting(client: Client) -> None:

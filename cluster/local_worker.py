@@ -8,6 +8,7 @@ import sys
 import threading
 from importlib import import_module
 from queue import SimpleQueue
+from typing import Any
 
 
 def main(name: int, threads: int, preload: list[str]) -> None:
@@ -28,7 +29,11 @@ def main(name: int, threads: int, preload: list[str]) -> None:
         import_module(module)
 
     async def work(address: str) -> None:
-        loopback = {"host": "127.0.0.1", "dashboard": False, "dashboard_address": "127.0.0.1:0"}
+        loopback: dict[str, Any] = {
+            "host": "127.0.0.1",
+            "dashboard": False,
+            "dashboard_address": "127.0.0.1:0",
+        }
         async with Worker(address, name=name, nthreads=threads, memory_limit=0, **loopback) as worker:
             await worker.finished()
 

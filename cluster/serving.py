@@ -19,7 +19,7 @@ from tornado.web import Application, HTTPError, RequestHandler
 
 from sampling.errors import UserError
 from truth.history import OPEN, SNAPSHOT_NAME
-from truth.storage import INDEX
+from truth.storage import INDEX, ConfinedStorage, LocalStorage
 from truth.store import KEY, NAME, WEIGHTS, Store
 from truth.summary import summarise
 
@@ -32,7 +32,7 @@ PAGE_SECONDS = 2.0
 
 
 class _Handler(RequestHandler):
-    SUPPORTED_METHODS = ("GET", "HEAD")  # type: ignore[assignment]
+    SUPPORTED_METHODS = ("GET", "HEAD")
 
     def prepare(self) -> None:
         # A web page can point a name of its own at this machine's loopback, and then read what answers.
@@ -76,11 +76,7 @@ class _Index(_Handler):
         self.write({"children": await asyncio.to_thread(self._children, prefix)})
 
     def _children(self, prefix: str) -> list[str]:
-        """A link that leads out of the store is no part of it."""
-        storage = self.store.storage
-        if prefix and not storage.encloses(prefix[:-1]):
-            return []
-        paths = {name: prefix + name for name in storage.children(prefix[:-1])}
+        paths = {name: prefix + name for name in self.store.storage.children(prefix[:-1])}
         if not prefix:
             paths = {
                 name: path for name, path in paths.items() if FILE.fullmatch(path) or self.store.keys(name)
@@ -91,7 +87,7 @@ class _Index(_Handler):
 class _File(_Handler):
     async def get(self, path: str) -> None:
         storage = self.store.storage
-        size = await asyncio.to_thread(self._size, path) if FILE.fullmatch(path) else None
+        size = await asyncio.to_thread(storage.size, path) if FILE.fullmatch(path) else None
         if size is None:
             raise HTTPError(404)
         span = self._span(size)
@@ -106,9 +102,6 @@ class _File(_Handler):
                 raise HTTPError(404)
             self.write(piece)
             await self.flush()
-
-    def _size(self, path: str) -> int | None:
-        return self.store.storage.size(path) if self.store.storage.encloses(path) else None
 
     def _span(self, size: int) -> range:
         """The bytes that a Range header asks for. As HTTP allows, any but a single range is ignored."""
@@ -149,7 +142,7 @@ class _Page:
 
 
 @contextmanager
-def listening(host: str, port: int) -> Iterator[list[socket.socket]]:
+def _listening(host: str, port: int) -> Iterator[list[socket.socket]]:
     if not 0 <= port < 2**16:
         raise UserError(f"--port {port} is out of range: use 1 to 65535, or 0 for any that is free")
     try:
@@ -168,7 +161,9 @@ def listening(host: str, port: int) -> Iterator[list[socket.socket]]:
 
 def serve(store: Store, host: str, port: int, announce: Callable[[str], None]) -> None:
     """Serve until interrupted. `announce` gets the address once it answers."""
-    with listening(host, port) as sockets:
+    if isinstance(store.storage, LocalStorage):
+        store = Store(ConfinedStorage(store.storage.root))
+    with _listening(host, port) as sockets:
         routes: Any = [
             ("/", _Front),
             (r"/info\.json", _Info),

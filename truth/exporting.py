@@ -22,7 +22,6 @@ if TYPE_CHECKING:
     import xarray
 
 FORMATS = ("whest", "zarr", "npz")
-_appearing = appearing
 
 
 @dataclass(frozen=True)

@@ -17,6 +17,7 @@ from obstore.exceptions import BaseError
 from obstore.store import HTTPStore, S3Store
 
 from sampling.errors import UserError
+from truth.nodes import MARKER
 from truth.storage import INDEX
 
 if TYPE_CHECKING:
@@ -44,7 +45,8 @@ class ObjectStorage:
         try:
             with self._errors():
                 self.objects = self._connect({"max_retries": 1})  # the first contact fails fast
-            self.get("zarr.json")
+            if self.get(MARKER) is None:
+                self.children("")  # which fails if there is no such bucket
         except OSError as error:
             raise UserError(f"{error}: {self.advice}") from None
         self.objects = self._connect({"max_retries": self.retries})
@@ -83,9 +85,6 @@ class ObjectStorage:
         with self._errors(), suppress(FileNotFoundError):
             return obstore.head(self.objects, path)["size"]
         return None
-
-    def encloses(self, path: str) -> bool:
-        return True
 
     def children(self, path: str) -> list[str]:
         with self._errors():

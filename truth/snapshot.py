@@ -50,7 +50,7 @@ class Snapshot:
     @classmethod
     def write(cls, storage: Storage, path: str, contents: Contents) -> Snapshot:
         described = {}
-        files = {}
+        files: dict[str, bytes] = {}
         for name, array in contents.arrays.items():
             digests = [_digest(chunk) for chunk in np.moveaxis(array, _chunk_axis(name), 0)]
             encoded = _encode(name, array)
@@ -126,6 +126,7 @@ def _digest(data: np.ndarray | bytes) -> str:
 def _encode(name: str, array: np.ndarray) -> dict[str, bytes]:
     """An array's files. Sampled floats do not compress."""
     import zarr
+    from zarr.codecs import Crc32cCodec
 
     files: dict[str, Any] = {}
     axis = _chunk_axis(name)
@@ -135,7 +136,7 @@ def _encode(name: str, array: np.ndarray) -> dict[str, bytes]:
         dtype=array.dtype,
         shards=array.shape,
         chunks=(*array.shape[:axis], 1, *array.shape[axis + 1 :]),
-        compressors=zarr.codecs.Crc32cCodec(),
+        compressors=Crc32cCodec(),
         fill_value=np.nan,
         chunk_key_encoding={"name": "default", "separator": "."},
         dimension_names=DIMENSIONS.get(name),

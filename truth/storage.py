@@ -32,9 +32,6 @@ class Storage(Protocol):
     def size(self, path: str) -> int | None:
         """None unless it is a file."""
 
-    def encloses(self, path: str) -> bool:
-        """Whether a path stays inside the store when links are followed."""
-
     def children(self, path: str) -> list[str]:
         """The names in a folder, in no order; none if it does not exist."""
 
@@ -85,9 +82,6 @@ class LocalStorage:
             if stat.S_ISREG((status := (self.root / path).stat()).st_mode):
                 return status.st_size
         return None
-
-    def encloses(self, path: str) -> bool:
-        return Path(os.path.realpath(self.root / path)).is_relative_to(self.root.resolve())
 
     def children(self, path: str) -> list[str]:
         try:
@@ -150,6 +144,25 @@ class LocalStorage:
         from zarr.storage import LocalStore
 
         return LocalStore(self.root, read_only=True)
+
+
+class ConfinedStorage(LocalStorage):
+    """For a server: whatever a link leads to outside the store does not exist."""
+
+    def __init__(self, root: Path) -> None:
+        super().__init__(root.resolve())
+
+    def _inside(self, path: str) -> bool:
+        return Path(os.path.realpath(self.root / path)).is_relative_to(self.root)
+
+    def get(self, path: str, span: range | None = None) -> bytes | None:
+        return super().get(path, span) if self._inside(path) else None
+
+    def size(self, path: str) -> int | None:
+        return super().size(path) if self._inside(path) else None
+
+    def children(self, path: str) -> list[str]:
+        return super().children(path) if self._inside(path) else []
 
 
 @contextmanager

@@ -57,7 +57,8 @@ class Store:
         if not names:
             return False
         # A store with a damaged root is still known by its markers. The root's may also have just appeared.
-        for group in ("", *sorted(filter(self.is_name, names))[:8]):
+        networks = sorted(filter(self.is_name, names))[:8]
+        for group in ("", *networks, *(f"{name}/{key}" for name in networks for key in self.keys(name)[:2])):
             if b'"attributes":{"mlptruth":' in (self.storage.get(marker_path(group)) or b""):
                 return True
         raise UserError(

@@ -62,7 +62,10 @@ def _sources(file: dict[str, np.ndarray]) -> list[Source]:
                 spread[..., layers, :] = arrays[name]
                 arrays[name] = spread
         _check_values(arrays, network.name)
-        known = {name: kind(labels[name][index]) for name, kind in KNOWN.items() if name in labels}
+        known = {name: labels[name][index] for name in KNOWN if name in labels}
+        for name, value in known.items():
+            if not isinstance(value, KNOWN[name]) or (name == "avg_variance" and not 0 <= value < np.inf):
+                raise UserError(f"{name} cannot be {value!r}: mend it, or leave it out")
         origin = {"mlp_name": str(labels["mlp_name"][index])} if "mlp_name" in labels else {}
         sources.append(Source(network, samples[index], arrays, known | {"pair_layers": pair_layers}, origin))
     return sources

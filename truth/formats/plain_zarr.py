@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 import xarray
 import zarr
+from zarr.codecs import Crc32cCodec
 
 from truth.formats.npz import NO_SEED
 from truth.variables import DIMENSIONS, PAIR
@@ -42,20 +43,21 @@ def write_zarr(datasets: Sequence[xarray.Dataset], variables: Sequence[str], pat
             chunks=(1, 1, *shape[1:]) if pairs else (1, *shape),
             dtype="float64",
             fill_value=np.nan,
-            compressors=zarr.codecs.Crc32cCodec(),
+            compressors=Crc32cCodec(),
             dimension_names=("network", *DIMENSIONS[name]),
         )
         for index, dataset in enumerate(datasets):
-            if name not in dataset:
-                continue
-            if not pairs:
-                array[(index, *map(slice, dataset[name].shape))] = dataset[name].values
-                continue
-            for layer in dataset[name]:
-                array[(index, pair_layers.index(int(layer["pair_layer"])), *map(slice, layer.shape))] = (
-                    layer.values
-                )
+            if name in dataset and pairs:
+                for layer in dataset[name]:
+                    _place(array, (index, pair_layers.index(int(layer["pair_layer"]))), layer.values)
+            elif name in dataset:
+                _place(array, (index,), dataset[name].values)
     with warnings.catch_warnings(
         action="ignore"
     ):  # that consolidation is not yet in the Zarr 3 specification
         zarr.consolidate_metadata(path)
+
+
+def _place(array: zarr.Array, where: tuple[int, ...], values: np.ndarray) -> None:
+    corner: tuple[int | slice, ...] = (*where, *(slice(size) for size in values.shape))
+    array[corner] = values

@@ -18,7 +18,7 @@ from sampling.errors import UserError
 MAX_BYTES = 2**27
 WHOLE = re.compile(r"\+?(\d{1,30})(?:[.,]00?)?", re.ASCII)
 GROUPED = re.compile(r"[1-9]\d{0,2}([,_' \u00a0\u202f\u2019])\d{3}(\1\d{3})*", re.ASCII)
-SCIENTIFIC = re.compile(r"\d+([.,]\d*)?e\+?\d+|\d{16,}[.,]\d*", re.IGNORECASE | re.ASCII)
+SCIENTIFIC = re.compile(r"\d+([.,]\d*)?e\+?\d+", re.IGNORECASE | re.ASCII)
 HEADERS = (r"mlp.?seeds?", r"seeds?", r"(.{0,20}[^a-z])?seeds?([^a-z].{0,20})?")
 """The names of a column of seeds, the surest first."""
 ROUNDED = "a spreadsheet has rounded it, and so names another network; save the original seeds as text"
@@ -110,7 +110,7 @@ def _from_table(text: str) -> list[int]:
     )
     reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
     rows = [_Row(reader.line_num, [cell.strip() for cell in row]) for row in reader if "".join(row).strip()]
-    seeds = []
+    seeds: list[int] = []
     for row in _seed_cells(rows, delimiter):
         try:
             seeds += map(parse_seed, row.cells)
@@ -132,6 +132,13 @@ def _seed_cells(rows: list[_Row], delimiter: str) -> list[_Row]:
                 if any(row.cells[len(header.cells) :]):
                     raise UserError(f"line {row.line} has more cells than the header: quote or remove them")
             return [_Row(row.line, row.cells[column : column + 1] or [""]) for row in data]
+        if (
+            delimiter != " "
+            and len(header.cells) == len(first.cells)
+            and all(header.cells[:2])
+            and first.cells[1:]
+        ):
+            raise UserError(f"no column of line {header.line} is named seed: give the seeds that header")
         break
     data = list(dropwhile(lambda row: row.cells[0][:1].isalpha() and row.line < TITLE_LINES, data)) or data
     data = [_Row(row.line, list(filter(None, row.cells))) for row in data]

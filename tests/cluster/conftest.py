@@ -1,0 +1,33 @@
+import pytest
+
+import cluster
+from cluster.connect import connect
+from sampling import Network
+from tests.harness import lab_in
+
+
+@pytest.fixture
+def lab(tmp_path):
+    with lab_in(tmp_path / "lab") as started:
+        yield started
+
+
+@pytest.fixture(scope="session")
+def workers():
+    """A client of two local workers."""
+    with connect(workers=2) as client:
+        yield client
+
+
+@pytest.fixture(scope="session")
+def undisturbed(tmp_path_factory, workers):
+    """A bake of a few seconds that nothing went wrong with: its options, and its store."""
+
+    class Bake:
+        samples = 3_000_000
+        options = ("--seeds", "1", "--width", "64", "--depth", "12", "--samples", samples)
+        network = Network.from_seed(1, 64, 12)
+        store = tmp_path_factory.mktemp("undisturbed")
+
+    cluster.bake(Bake.store, [Bake.network], samples=Bake.samples, client=workers)
+    return Bake

@@ -1,0 +1,58 @@
+"""The command line's own behaviour: what it loads, and how it says which networks to bake."""
+
+import numpy as np
+import pytest
+
+import truth
+from sampling import Network
+from tests.harness import command, fill, uneven_network
+
+LOADED = "import sys; from cluster.cli import run; run(sys.argv[1:]); print(*sys.modules, file=sys.stderr)"
+
+
+def test_help_loads_no_numerical_library_and_info_only_numpy(tmp_path, lab):
+    fill(tmp_path / "store", Network.from_seed(1, 8, 2))
+    help_, info = lab.python("-c", LOADED, "--help"), lab.python("-c", LOADED, "info", tmp_path / "store")
+    assert "8x2-1" in info.outcome().out
+    assert not {"xarray", "zarr", "dask", "scipy", "numba", "pyarrow"} & set(info.outcome().err.split())
+    assert "verify" in help_.outcome().out
+    assert "numpy" not in help_.outcome().err.split()
+
+
+def test_seeds_files_and_weights_reach_the_store(tmp_path, capsys, workers):
+    store, own = tmp_path / "store", uneven_network()
+    (tmp_path / "seeds.csv").write_text("name,seed\na,10\nb,2\n")
+    (w0, w1), (b0, b1) = own.weights, own.biases
+    np.savez(tmp_path / "own.npz", **{"0.weight": w0.T, "0.bias": b0, "2.weight": w1.T, "2.bias": b1})
+    bake = ["bake", store, "--samples", 1, "--scheduler", workers.scheduler.address]
+    assert (
+        command(capsys, *bake, "--seeds-file", tmp_path / "seeds.csv", "--width", 8, "--depth", 2).status == 0
+    )
+    assert command(capsys, *bake, "--weights", tmp_path / "own.npz", "--name", "mine").status == 0
+    references = truth.open(store)
+    assert list(references) == ["8x2-2", "8x2-10", "mine"]
+    assert references.network("mine").sha256 == references["mine"].weights_sha256 == own.sha256
+    assert references["mine"].means.isnull().sum("neuron").values.tolist() == [0, 2]
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        (["--seeds", "1", "--weights", "a.npz"], "only one of"),
+        (["--weights", "a.npz", "--width", "8"], "seeded networks"),
+        (["--seeds", "1", "--layout", "in-out"], "--weights"),
+        (["--seeds", "1", "--name", "x"], "--weights"),
+        (["--seeds", "1", "--split", "mini"], "--dataset"),
+        (["--seeds", "6.31998E+18"], "spreadsheet"),
+        (["--seeds", "1,,2"], "not a seed"),
+        (["--networks", "1e30"], "limit"),
+        (["--seeds-file", "absent.txt"], "cannot read"),
+        (["--weights", "absent.npz"], "cannot read"),
+        (["--dataset", "absent"], "metadata.json"),
+        (["--seeds", "1", "--workers", "2", "--scheduler", "127.0.0.1:1"], "only one of"),
+        ([], "no networks to continue"),
+    ],
+)
+def test_an_option_that_cannot_apply_is_refused_and_never_dropped(tmp_path, capsys, options, cause):
+    assert cause in command(capsys, "bake", tmp_path / "store", "--samples", 1, *options).refusal
+    assert not (tmp_path / "store").exists()

@@ -1,0 +1,154 @@
+"""Bakes whose processes are killed, interrupted or doubled, and disks that fill."""
+
+import errno
+import os
+import signal
+import threading
+from contextlib import suppress
+from itertools import count
+
+import psutil
+import pytest
+
+import cluster
+from cluster import interrupts, pacing, pipeline
+from sampling import Network
+from tests.harness import HURRIED, assert_same_bits, committed, files_of, problems_of, under_way, wait_for
+
+
+def gone(processes):
+    with suppress(psutil.NoSuchProcess):
+        return all(not it.is_running() or it.status() == psutil.STATUS_ZOMBIE for it in processes)
+
+
+def test_after_a_killed_client_the_same_command_pays_only_for_the_rest(tmp_path, lab, undisturbed):
+    store = tmp_path / "store"
+    arguments = ["bake", store, *undisturbed.options, "--workers", 2, "--json"]
+    client = lab.mlptruth(*arguments)
+    workers = under_way(client, store)
+    client.kill()
+    wait_for(lambda: gone(workers))
+    kept, total = committed(store), committed(undisturbed.store)
+    assert 0 < kept < total
+    assert lab.mlptruth(*arguments).outcome().json["new_samples"] == total - kept
+    assert_same_bits(store, undisturbed.store)
+    assert not problems_of(store)
+
+
+def test_a_killed_local_worker_is_replaced_and_nothing_listens_beyond_loopback(tmp_path, lab, undisturbed):
+    client = lab.mlptruth("bake", tmp_path / "store", *undisturbed.options, "--workers", 1)
+    (worker,) = under_way(client, tmp_path / "store")
+    sockets = [it for process in (worker, worker.parent()) for it in process.net_connections()]
+    worker.kill()
+    assert {it.laddr.ip for it in sockets if it.status == psutil.CONN_LISTEN} == {"127.0.0.1"}
+    outcome = client.outcome()
+    assert (outcome.status, outcome.err) == (0, "")
+    assert_same_bits(tmp_path / "store", undisturbed.store)
+
+
+def test_ctrl_c_leaves_no_process_and_the_bake_goes_on(tmp_path, lab, undisturbed, workers):
+    store = tmp_path / "store"
+    client = lab.mlptruth("bake", store, *undisturbed.options, "--workers", 2)
+    children = under_way(client, store)
+    client.popen.send_signal(signal.SIGINT)
+    outcome = client.outcome()
+    assert (outcome.status, len(outcome.err.splitlines())) == (130, 1)
+    assert len(children) == 2
+    assert not any(child.is_running() for child in children)
+    assert 0 < committed(store) < committed(undisturbed.store)
+    cluster.bake(store, samples=undisturbed.samples, client=workers)
+    assert_same_bits(store, undisturbed.store)
+
+
+def test_ctrl_c_while_the_workers_start_leaves_no_process(tmp_path, lab, undisturbed):
+    client = lab.python("-m", "cluster", "bake", tmp_path / "store", *undisturbed.options, "--workers", 2)
+    children = wait_for(psutil.Process(client.popen.pid).children)
+    client.popen.send_signal(signal.SIGINT)
+    outcome = client.outcome()
+    assert outcome.status == 130
+    assert "Traceback" not in outcome.err
+    wait_for(lambda: gone(children))
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM], ids=["ctrl-c", "sigterm"])
+def test_a_signal_commits_what_is_finished_without_waiting_for_the_clock(
+    tmp_path, workers, monkeypatch, number
+):
+    added, absorb = [], pipeline.Job.absorb
+
+    def absorb_and_signal(job, result):
+        absorb(job, result)
+        added.append(job.samples)
+        if len(added) == 2:
+            signal.raise_signal(number)
+
+    monkeypatch.setattr(pipeline.Job, "absorb", absorb_and_signal)
+    monkeypatch.setattr(pipeline, "COMMIT_SECONDS", 1e9)
+    monkeypatch.setattr(pacing, "SHORTEST", 0.01)
+    with pytest.raises(KeyboardInterrupt):
+        cluster.bake(tmp_path, [Network.from_seed(1, 16, 2)], samples=1e12, client=workers)
+    assert committed(tmp_path) == added[-1] > 0
+
+
+def test_a_second_ctrl_c_is_not_deferred_but_an_echo_of_the_first_is(monkeypatch):
+    reached = []
+
+    def press_three_times():
+        with interrupts.deferred_interrupts():
+            for echo_seconds in (1e9, 1e9, -1):
+                monkeypatch.setattr(interrupts, "ECHO_SECONDS", echo_seconds)
+                signal.raise_signal(signal.SIGINT)
+                reached.append(echo_seconds)
+
+    with pytest.raises(KeyboardInterrupt):
+        press_three_times()
+    assert len(reached) == 2
+    assert signal.getsignal(signal.SIGINT) is signal.default_int_handler
+
+
+def test_two_writers_that_prune_each_other_lose_nothing(tmp_path, lab, undisturbed):
+    store, stop, seen = tmp_path / "store", threading.Event(), []
+    script = "import truth.history; truth.history.GRACE_SECONDS = 0.2\n" + HURRIED
+    writers = [
+        lab.python("-c", script, "bake", store, *undisturbed.options, "--workers", 1) for _ in range(2)
+    ]
+
+    def watch():
+        while not stop.wait(0.02):
+            seen.append(committed(store))
+
+    (watcher := threading.Thread(target=watch)).start()
+    try:
+        outcomes = [writer.outcome() for writer in writers]
+    finally:
+        stop.set()
+        watcher.join()
+    assert [(outcome.status, outcome.err) for outcome in outcomes] == [(0, "")] * 2
+    assert seen == sorted(seen)
+    assert len(set(seen)) > 2
+    assert_same_bits(store, undisturbed.store)
+    assert not problems_of(store)
+
+
+def test_a_disk_that_fills_at_any_write_loses_nothing(tmp_path, workers, monkeypatch):
+    network, options = Network.from_seed(2, 16, 2), {"stats": "means", "client": workers}
+    cluster.bake(tmp_path / "clean", [network], samples=4e5, **options)
+    cluster.bake(tmp_path / "store", [network], samples=1, **options)
+    before, sync, room = files_of(tmp_path / "store"), os.fsync, 0
+
+    def limited(descriptor):
+        if next(writes) >= room:
+            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+        sync(descriptor)
+
+    monkeypatch.setattr(os, "fsync", limited)
+    for room in range(100):  # noqa: B007
+        writes = count()
+        try:
+            cluster.bake(tmp_path / "store", samples=4e5, **options)
+            break
+        except OSError as error:
+            assert "No space left on device" in str(error)
+            assert files_of(tmp_path / "store") == before
+    assert room > 10
+    assert_same_bits(tmp_path / "store", tmp_path / "clean")

@@ -1,0 +1,89 @@
+"""Stores in object storage, against moto's S3 server on loopback."""
+
+import os
+import urllib.request
+
+import pytest
+
+import cluster
+import truth
+from sampling import Network
+from tests.harness import (
+    assert_same_bits,
+    command,
+    committed,
+    free_port,
+    lab_in,
+    problems_of,
+    under_way,
+    uneven_network,
+)
+from truth import history
+from truth.storage import open_storage
+
+NETWORKS = [Network.from_seed(1, 16, 3), uneven_network()]
+
+
+@pytest.fixture(scope="module")
+def endpoint(tmp_path_factory):
+    with lab_in(tmp_path_factory.mktemp("s3")) as lab:
+        url = f"http://127.0.0.1:{(port := free_port())}"
+        lab.python("-m", "moto.server", "--host", "127.0.0.1", "--port", port).says("Running on")
+        urllib.request.urlopen(urllib.request.Request(f"{url}/bucket", method="PUT")).close()
+        yield url
+
+
+@pytest.fixture(autouse=True)
+def credentials(endpoint, monkeypatch):
+    for name in [name for name in os.environ if name.startswith("AWS_")]:
+        monkeypatch.delenv(name)
+    dummies = {"ACCESS_KEY_ID": "dummy", "SECRET_ACCESS_KEY": "dummy", "EC2_METADATA_DISABLED": "true"}
+    for name, value in (dummies | {"ENDPOINT_URL": endpoint, "METADATA_ENDPOINT": endpoint}).items():
+        monkeypatch.setenv(f"AWS_{name}", value)
+
+
+def test_a_bake_in_s3_extends_prunes_and_equals_one_on_disk(tmp_path, workers, capsys, monkeypatch):
+    monkeypatch.setattr(history, "GRACE_SECONDS", -1)
+    store, options = "s3://bucket/lab/run.zarr", {"stats": "means", "client": workers}
+    cluster.bake(store, NETWORKS, samples=1e5, **options)
+    for samples in (2e5, 3e5):
+        cluster.bake(store, samples=samples, **options)
+    cluster.bake(tmp_path, NETWORKS, samples=3e5, **options)
+    assert_same_bits(store, tmp_path)
+    assert (
+        len(open_storage(store).children("16x3-1/kerdock-mixed-means-r0")) == 3
+    )  # a marker and two snapshots
+    assert [row["progress"] for row in command(capsys, "info", store, "--json").json["networks"]] == [1, 1]
+
+
+def test_a_cut_object_is_named_and_repaired(tmp_path, workers):
+    store, network = "s3://bucket/damaged", NETWORKS[0]
+    cluster.bake(store, [network], samples=1, stats="means", client=workers)
+    (snapshot,) = truth.open(store).snapshots(network.name)
+    means = truth.open(store)[network.name].means.values
+    snapshot.storage.put({(path := f"{snapshot.path}/means/c.0.0"): snapshot.storage.get(path)[:-9]})
+    with pytest.raises(truth.DamagedError):
+        truth.open(store)[network.name].means.load()
+    assert problems_of(store) == [f"{store}/{path} is damaged"]
+    with pytest.warns(UserWarning, match="discarding"):
+        cluster.bake(store, samples=1, client=workers)
+    assert (truth.open(store)[network.name].means.values == means).all()
+
+
+def test_a_killed_client_goes_on_from_s3(lab, undisturbed, workers):
+    store = "s3://bucket/killed"
+    client = lab.mlptruth("bake", store, *undisturbed.options, "--workers", 1)
+    under_way(client, store)
+    client.kill()
+    assert committed(store) < committed(undisturbed.store)
+    cluster.bake(store, samples=undisturbed.samples, client=workers)
+    assert_same_bits(store, undisturbed.store)
+
+
+def test_a_wrong_bucket_prefix_or_endpoint_gets_one_line(capsys, monkeypatch):
+    bake = ["--seeds", 1, "--samples", 1]
+    assert "check the bucket" in command(capsys, "bake", "s3://absent/run", *bake).refusal
+    assert "NoSuchBucket" in command(capsys, "info", "s3://absent/run").refusal
+    assert "no store" in command(capsys, "info", "s3://bucket/nothing").refusal
+    monkeypatch.setenv("AWS_ENDPOINT_URL", f"http://127.0.0.1:{free_port()}")
+    assert "Connection refused" in command(capsys, "bake", "s3://bucket/run", *bake).refusal

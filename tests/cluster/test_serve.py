@@ -1,0 +1,166 @@
+"""`mlptruth serve`, as a process of its own."""
+
+import http.client
+import json
+import signal
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from types import SimpleNamespace
+
+import numpy as np
+import obstore
+import psutil
+import pytest
+
+import truth
+from sampling import Network, Spec
+from tests.harness import (
+    assert_same_bits,
+    command,
+    contents,
+    files_of,
+    fill,
+    free_port,
+    lab_in,
+    uneven_network,
+)
+
+NETWORK = Network.from_seed(1, 32, 8)
+
+
+@pytest.fixture(scope="module")
+def served(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("served")
+    root = folder / "<run>&.zarr"
+    fill(root, NETWORK, stats="pairs")
+    store = fill(root, uneven_network())
+    with lab_in(folder / "lab") as lab:
+        process = lab.python("-m", "cluster", "serve", root, "--port", 0, "--json")
+        process.says("http://")
+        url = json.loads(process.output())["url"]
+        yield SimpleNamespace(root=root, store=store, url=url, process=process)
+        process.popen.send_signal(signal.SIGINT)
+        outcome = process.outcome()
+        assert (outcome.status, outcome.err) == (0, "")
+
+
+def fetch(served, path, method="GET", **headers):
+    connection = http.client.HTTPConnection(served.url.removeprefix("http://"))
+    connection.request(method, path, headers=headers)
+    with connection.getresponse() as response:
+        answer = SimpleNamespace(status=response.status, body=response.read(), headers=response.headers)
+    connection.close()
+    return answer
+
+
+def test_a_served_store_reads_as_the_folder_does(served, capsys):
+    assert_same_bits(served.url, served.root)
+    assert truth.open(served.url + "/").network(uneven_network().name).sha256 == uneven_network().sha256
+    rows = command(capsys, "info", served.root, "--json").json["networks"]
+    assert command(capsys, "info", served.url, "--json").json["networks"] == rows
+    assert json.loads(fetch(served, "/info.json").body)["networks"] == rows
+    assert command(capsys, "verify", served.url, "--workers", 1).status == 0
+
+
+def test_one_layer_is_read_without_the_rest(served, monkeypatch):
+    dataset, asked = truth.open(served.url)[NETWORK.name], []
+    for name in ("get_async", "get_range_async"):
+
+        def spy(store, path, function=getattr(obstore, name), **options):  # noqa: B008
+            asked.append((path.rpartition("/")[2], options))
+            return function(store, path, **options)
+
+        monkeypatch.setattr(obstore, name, spy)
+    layer = dataset.pre_cumulants.sel(layer=5).values
+    np.testing.assert_array_equal(layer, truth.open(served.root)[NETWORK.name].pre_cumulants.values[:, 5])
+    index, chunk = (options for name, options in asked if name != "zarr.json")
+    assert index["options"]["range"]["suffix"] < 200
+    assert chunk["end"] - chunk["start"] == layer.nbytes + 4
+
+
+def test_32_readers_get_whole_snapshots_while_a_writer_commits(served):
+    network, spec = Network.from_seed(2, 16, 2), Spec(stats="means")
+    first = contents(network, spec, 1)
+
+    def commit(count):
+        arrays = first.arrays | {"means": first.arrays["means"] * count}
+        attributes = first.attributes | {"n_samples": count}
+        served.store.commit(
+            network.name, spec.key, replace(first, count=count, arrays=arrays, attributes=attributes)
+        )
+
+    def read(_):
+        dataset = truth.open(served.url)[network.name]
+        np.testing.assert_array_equal(dataset.means[1], first.arrays["means"][1] * dataset.n_samples)
+        return dataset.n_samples
+
+    served.store.register(network, spec.key, spec)
+    commit(1)
+    with ThreadPoolExecutor(32) as pool:
+        readers = []
+        for count in (2, 3):
+            readers += [pool.submit(read, reader) for reader in range(32)]
+            commit(count)
+    assert all(reader.result() for reader in readers)
+    assert read(None) == 3
+
+
+def test_it_listens_on_loopback_and_answers_only_to_its_names(served):
+    sockets = psutil.Process(served.process.popen.pid).net_connections()
+    assert {it.laddr.ip for it in sockets if it.status == psutil.CONN_LISTEN} == {"127.0.0.1"}
+    assert fetch(served, "/zarr.json", Host="localhost:9000").status == 200
+    assert fetch(served, "/zarr.json", Host="example.org").status == 403
+
+
+def test_nothing_but_the_store_is_served(served, tmp_path):
+    for secret in (served.root.parent / "zarr.json", served.root / "notes.txt", tmp_path / "a-b/zarr.json"):
+        secret.parent.mkdir(exist_ok=True)
+        secret.write_text("secret")
+    (link := served.root / "link").symlink_to(tmp_path)
+    paths = ["/../zarr.json", "/%2e%2e/zarr.json", "/..%2fzarr.json", f"/{tmp_path}/a-b/zarr.json", "/%00"]
+    paths += ["/notes.txt", "/link/a-b/zarr.json", "/../index.json", f"/{NETWORK.name}", "/" + "a" * 5000]
+    try:
+        assert {path: fetch(served, path).status for path in paths} == dict.fromkeys(paths, 404)
+        assert json.loads(fetch(served, "/link/index.json").body) == {"children": []}
+        assert not {"link", "notes.txt"} & set(json.loads(fetch(served, "/index.json").body)["children"])
+        assert b"link" not in fetch(served, "/info.json").body
+    finally:
+        link.unlink()
+
+
+def test_it_is_read_only(served, capsys):
+    before = files_of(served.root)
+    assert {fetch(served, "/zarr.json", method).status for method in ("PUT", "POST", "DELETE")} == {405}
+    assert "read-only" in command(capsys, "bake", served.url, "--samples", "1e9").refusal
+    assert files_of(served.root) == before
+
+
+@pytest.mark.parametrize(
+    ("asked", "status", "span"),
+    [
+        ("2-5", 206, slice(2, 6)),
+        ("7-", 206, slice(7, None)),
+        ("-4", 206, slice(-4, None)),
+        ("0-0", 206, slice(1)),
+        ("999-", 416, slice(0)),
+        ("1-2,4-5", 200, slice(None)),
+    ],
+)
+def test_ranges_follow_http(served, asked, status, span):
+    answer = fetch(served, "/zarr.json", Range=f"bytes={asked}")
+    assert (answer.status, answer.body) == (status, (served.root / "zarr.json").read_bytes()[span])
+
+
+def test_the_front_page_lists_networks_with_a_plot_and_hides_the_path(served):
+    page = fetch(served, "/").body.decode()
+    noise = truth.open(served.root)[NETWORK.name].noise_floor
+    for text in (NETWORK.name, f"{noise:.2e}", "100%", "data:image/svg+xml", "&lt;run&gt;&amp;.zarr"):
+        assert text in page
+    assert str(served.root.parent) not in page
+
+
+def test_a_taken_port_and_a_wrong_address_get_one_line(served, capsys):
+    assert "--port" in command(capsys, "serve", served.root, "--port", served.url.rpartition(":")[2]).refusal
+    assert "no store" in command(capsys, "serve", served.root.parent / "absent").refusal
+    assert "no store" in command(capsys, "info", f"{served.url}/some/where/else").refusal
+    assert "mlptruth serve" in command(capsys, "info", f"http://127.0.0.1:{free_port()}").refusal

@@ -1,0 +1,79 @@
+"""The forms of .npz that import."""
+
+import numpy as np
+import pytest
+
+import cluster
+import truth
+from sampling import Network, UserError
+from tests.harness import fill
+from truth.formats.npz import read_npz
+
+MEANS = np.random.default_rng(0).random((2, 3, 4))
+FILE = {"mlp_seed": [7, 8], "width": 4, "depth": 3, "n_samples": 1000, "means": MEANS}
+
+
+def read(tmp_path, **changes):
+    np.savez(tmp_path / "in.npz", **{name: it for name, it in (FILE | changes).items() if it is not None})
+    return read_npz(tmp_path / "in.npz")
+
+
+@pytest.mark.parametrize(
+    ("changes", "layers"),
+    [
+        ({"n_samples": 1e3, "mlp_seed": [7.0, 8.0], "width": [4, 4]}, [0, 1, 2]),
+        ({"mlp_seed": 8, "means": MEANS[1]}, [0, 1, 2]),
+        ({"mlp_seed": ["7", "8"], "layer": -1, "means": MEANS[:, 2]}, [2]),
+        ({"mlp_seed": 8, "layer": 1, "means": MEANS[1, 1]}, [1]),
+        ({"layer": [2, 0], "means": MEANS[:, [2, 0]]}, [0, 2]),
+    ],
+)
+def test_one_or_many_networks_and_layers_give_the_same_truth(tmp_path, changes, layers):
+    source = read(tmp_path, **changes)[-1]
+    expected = np.full((3, 4), np.nan)
+    expected[layers] = MEANS[1, layers]
+    assert (source.network.name, source.n_samples) == ("4x3-8", 1000)
+    np.testing.assert_array_equal(source.arrays["means"], expected)
+
+
+def test_errors_may_be_float16_and_one_for_each_layer(tmp_path):
+    errors = np.array([[0, 0.25, 0.5], [0, 1, 2]], np.float16)
+    second = read(tmp_path, means_se=errors, n_samples=[10, 20])[1]
+    assert second.n_samples == 20
+    np.testing.assert_array_equal(second.arrays["means_se"], np.repeat(errors[1], 4).reshape(3, 4))
+
+
+@pytest.mark.parametrize(
+    ("changes", "cause"),
+    [
+        ({"n_samples": None}, "no n_samples"),
+        ({"n_samples": 0}, "positive"),
+        ({"n_samples": [1, 2, 3]}, "3 values for 2"),
+        ({"mlp_seed": [6.31998e18, 8]}, "rounded"),
+        ({"mlp_seed": np.array([7, None])}, "never unpickled"),
+        ({"means": MEANS[:, -1]}, "add `layer`"),
+        ({"means": MEANS.swapaxes(1, 2)}, "shape"),
+        ({"means": np.where(MEANS > 0.9, np.nan, MEANS)}, "NaN"),
+        ({"means_se": -MEANS}, "negative"),
+        ({"layer": 3, "means": MEANS[:, 0]}, "0 to 2"),
+        ({"width": 10**6}, "out of range"),
+        ({"avg_variance": [np.nan, 1]}, "avg_variance"),
+    ],
+)
+def test_a_wrong_file_is_refused_with_the_cause(tmp_path, changes, cause):
+    with pytest.raises(UserError, match=cause):
+        read(tmp_path, **changes)
+
+
+def test_means_of_another_network_give_a_warning(tmp_path):
+    read(tmp_path)
+    with pytest.warns(UserWarning, match="check the seed"):
+        cluster.import_truth(tmp_path / "in.npz", tmp_path / "store")
+
+
+def test_every_variable_survives_an_npz(tmp_path):
+    fill(tmp_path / "store", network := Network.from_seed(1, 8, 3), stats="pairs", pair_layers=(1, 2))
+    truth.export(truth.open(tmp_path / "store"), tmp_path / "all.npz", "npz", variables=["all"])
+    cluster.import_truth(tmp_path / "all.npz", tmp_path / "back")
+    before, after = (truth.open(tmp_path / name)[network.name] for name in ("store", "back"))
+    assert after.equals(before.astype(np.float32))

@@ -1,0 +1,100 @@
+"""Users' own networks, as their frameworks save them."""
+
+import ml_dtypes
+import numpy as np
+import pytest
+from safetensors.numpy import save_file
+
+from sampling import Network, UserError
+from truth import read_weights
+
+RNG = np.random.default_rng(0)
+W = [RNG.standard_normal(shape, np.float32) for shape in ((3, 5), (5, 4), (4, 2))]
+B = [RNG.standard_normal(size, np.float32) for size in (5, 4, 2)]
+SQUARE = RNG.standard_normal((12, 4, 4), np.float32)
+
+
+def read(tmp_path, arrays, suffix=".npz", **options):
+    path = tmp_path / f"network{suffix}"
+    if suffix == ".safetensors":
+        save_file({name: np.ascontiguousarray(array) for name, array in arrays.items()}, path)
+    else:
+        np.save(path, arrays) if suffix == ".npy" else np.savez(path, **arrays)
+    return read_weights(path, **options).sha256
+
+
+def named(pattern, arrays, first=0, step=1):
+    return {pattern.format(first + step * index): array for index, array in enumerate(arrays)}
+
+
+def digest(weights, biases=None):
+    return Network.from_weights(list(weights), biases).sha256
+
+
+@pytest.mark.parametrize("suffix", [".npz", ".safetensors"])
+@pytest.mark.parametrize(
+    "arrays",
+    [
+        named("{}.weight", [w.T for w in W], step=2) | named("{}.bias", B, step=2),
+        named("model.fc{}.bias", B, 1) | named("model.fc{}.weight", [w.T for w in W], 1),
+        named("Dense_{}/kernel", W) | named("Dense_{}/bias", B),
+        named("w{}", W) | named("b{}", B),
+        named("W{}", [w.T.astype(float) for w in W], 1) | named("b{}", [b[:, None] for b in B], 1),
+        named("arr_{}", W, step=2) | named("arr_{}", B, 1, 2),
+    ],
+    ids=["sequential", "module", "flax", "x @ W", "W @ x", "keras"],
+)
+def test_names_or_shapes_settle_the_layout(tmp_path, arrays, suffix):
+    assert read(tmp_path, arrays, suffix) == digest(W, B)
+
+
+def test_pytorch_squares_are_out_in_and_2_sorts_before_10(tmp_path):
+    assert read(tmp_path, named("{}.weight", SQUARE), ".safetensors") == digest(SQUARE.swapaxes(1, 2))
+
+
+@pytest.mark.parametrize("weights", [SQUARE, [W[0], W[0].T], W[:1]], ids=["square", "mirrored", "single"])
+def test_an_ambiguous_layout_asks_for_the_option(tmp_path, weights):
+    with pytest.raises(UserError, match=r"ambiguous.*--layout"):
+        read(tmp_path, named("w{}", weights))
+    assert read(tmp_path, named("w{}", weights), layout="in-out") == digest(weights)
+    assert read(tmp_path, named("w{}", weights), layout="out-in") == digest(w.T for w in weights)
+
+
+def test_one_stack_is_in_whestbenchs_layout_and_says_so(tmp_path):
+    with pytest.warns(UserWarning, match="--layout out-in"):
+        assert read(tmp_path, SQUARE, ".npy") == digest(SQUARE)
+    stacks = {"weights": SQUARE, "biases": SQUARE[:, 0]}
+    assert read(tmp_path, stacks, layout="out-in") == digest(SQUARE.swapaxes(1, 2), list(SQUARE[:, 0]))
+
+
+def test_a_missing_bias_is_zero_and_bfloat16_is_widened(tmp_path):
+    short = [w.astype(ml_dtypes.bfloat16) for w in W]
+    arrays = named("{}.weight", [w.T for w in short]) | {"1.bias": B[1]}
+    assert read(tmp_path, arrays, ".safetensors") == digest(short, [np.zeros(5), B[1], np.zeros(2)])
+
+
+@pytest.mark.parametrize(
+    ("arrays", "cause"),
+    [
+        ({"0.weight": W[0].T, "1.weight": B[0], "1.bias": B[0]}, "normalisation"),
+        ({"input.weight": SQUARE[0], "output.weight": SQUARE[1]}, "order"),
+        (named("{}.weight", W), "--layout in-out"),
+        ({"w0": W[0], "w1": W[2]}, "do not fit"),
+        ({"0.weight": np.ones((2, 2, 3, 3))}, "only linear layers"),
+        ({"0.weight": W[0] * np.inf}, "finite"),
+        ({"0.weight": W[0] * 1j}, "dtype"),
+        ({"state": np.array({"w": W})}, "never unpickled"),
+        ({}, "no matrix"),
+    ],
+)
+def test_what_is_not_a_plain_relu_network_is_refused(tmp_path, arrays, cause):
+    with pytest.raises(UserError, match=cause):
+        read(tmp_path, arrays)
+
+
+@pytest.mark.parametrize("name", ["model.pt", "model.npy", "model.npz", "model.safetensors"])
+def test_a_pickle_is_never_run_whatever_its_name(tmp_path, name):
+    (tmp_path / name).write_bytes(f"cos\nmkdir\n(V{tmp_path / 'ran'}\ntR.".encode())
+    with pytest.raises(UserError):
+        read_weights(tmp_path / name)
+    assert not (tmp_path / "ran").exists()
