@@ -9,7 +9,9 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
-from sampling.devices import resolve
+from distributed import Worker, get_worker
+
+from cluster.tasks import device_kind
 from sampling.errors import UserError
 
 PACKAGES = ("analytic", "cluster", "sampling", "truth")
@@ -28,19 +30,19 @@ def build() -> str:
     return f"{version('mlptruth')}+{digest.hexdigest()[:8]}"
 
 
-def admit(expected: str | None, device: str) -> str:
-    """The kind of device that this worker will use."""
-    if expected not in (None, build()):
+def admit(expected: str | None, device: str, dask_worker: Worker) -> str:
+    """The kind of device that this worker will use. A GPU is opened, and so has its self-check."""
+    if expected is not None and expected != build():
         raise UnfitWorkerError(
             f"it has mlptruth version {build()} and the client has {expected}: install the same on both"
         )
     try:
-        return resolve(device)
+        return device_kind(device, dask_worker.name)
     except UserError as error:
         raise UnfitWorkerError(str(error)) from None
 
 
 def run_admitted(expected: str | None, device: str, call: bytes, *shared: bytes) -> Any:
     """A worker that has only just joined checks itself, before it unpickles anything."""
-    admit(expected, device)
+    admit(expected, device, get_worker())
     return pickle.loads(call)(*map(pickle.loads, shared))

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable, Sequence
-from contextlib import AbstractContextManager
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from cluster.connect import check_cluster_options, connect
 from cluster.goal import Goal
@@ -24,8 +24,12 @@ from truth.store import Store
 if TYPE_CHECKING:
     from distributed import Client
 
+    from cluster.crew import Crew
+
 GPU_THREADS = 3
 """Tasks at once on a GPU, so that one's host work hides behind another's kernels."""
+WORKER_WORK = 5e10
+"""The least work that pays for starting one more worker."""
 
 
 @dataclass(frozen=True)
@@ -90,23 +94,21 @@ def bake(
         for job in jobs:
             opened.register(job.network, job.spec.key, job.spec)
 
-    if pending:
-        with _local_cluster(pending, device, workers) if local else connect(client, scheduler) as connected:
-            from cluster.crew import crew_of
+    if not pending and not dry_run:
+        register()
+    elif pending:
+        with _local_crew(pending, device, workers) if local else _crew(device, client, scheduler) as crew:
             from cluster.forecast import forecast
             from cluster.pipeline import Pipeline
 
-            with crew_of(connected, device, local) as crew:
-                if dry_run and crew.refused:
-                    raise UserError(min(crew.refused.values()))
-                if dry_run:
-                    seconds = forecast(connected, pending, device)
-                else:
-                    register()
-                    with deferred_interrupts() as stop, progress_bar("bake", "samples", progress) as report:
-                        Pipeline(crew, opened, pending).run(report, stop)
-    elif not dry_run:
-        register()
+            if dry_run and crew.refused:
+                raise UserError(min(crew.refused.values()))
+            if dry_run:
+                seconds = forecast(crew.client, pending, crew.device)
+            else:
+                register()
+                with deferred_interrupts() as stop, progress_bar("bake", "samples", progress) as report:
+                    Pipeline(crew, opened, pending).run(report, stop)
     return [
         Baked(
             job.network.name,
@@ -119,19 +121,39 @@ def bake(
     ]
 
 
-def _local_cluster(jobs: Sequence[Job], device: str, workers: int | None) -> AbstractContextManager[Client]:
-    """A worker for each GPU; or for each core, as far as memory and the work go."""
+@contextmanager
+def _crew(
+    device: str, client: Client | None = None, scheduler: str | None = None, **local: Any
+) -> Iterator[Crew]:
+    with connect(client, scheduler, **local) as connected:
+        from cluster.crew import crew_of  # Dask is imported only once local workers are starting
+
+        with crew_of(connected, device, local=bool(local)) as crew:
+            yield crew
+
+
+@contextmanager
+def _local_crew(jobs: Sequence[Job], device: str, workers: int | None) -> Iterator[Crew]:
+    """A worker for each GPU; or, if none passes its self-check, for each core."""
     if resolve(device) == "cuda":
         if workers is not None and workers > gpu_count():
             raise UserError(
                 f"--workers {workers} is more than the {gpu_count()} GPUs: lower it, or add --device cpu"
             )
-        return connect(workers=workers or gpu_count(), threads=GPU_THREADS, preload=["sampling.gpu.device"])
-    fit = min(workers_that_fit(job.network, job.spec, local=True) for job in jobs)
+        gpus = workers or gpu_count()
+        with _crew(device, workers=gpus, threads=GPU_THREADS, preload=["sampling.gpu.device"]) as crew:
+            if "cuda" in crew.kinds:
+                yield crew
+                return
+    with _crew("cpu", workers=workers or _cpu_workers(jobs), preload=["sampling.cpu.device"]) as crew:
+        yield crew
+
+
+def _cpu_workers(jobs: Sequence[Job]) -> int:
+    """One for each core, as far as memory and the work go."""
+    room = min(usable_cores(), *(workers_that_fit(job.network, job.spec, local=True) for job in jobs))
+    if jobs[0].goal.mse:
+        return room
+    blocks = sum(job.target - job.blocks for job in jobs)
     work = sum((job.target - job.blocks) * job.layout.block_work for job in jobs)
-    useful = (
-        usable_cores()
-        if jobs[0].goal.mse
-        else min(sum(job.target - job.blocks for job in jobs), 1 + int(work / 5e10))
-    )
-    return connect(workers=workers or min(usable_cores(), fit, useful), preload=["sampling.cpu.device"])
+    return min(room, blocks, 1 + int(work / WORKER_WORK))

@@ -27,14 +27,19 @@ class Crew:
         """The admitted workers that are there now."""
         self.refused: dict[str, str] = {}
         """The others, each with the reason."""
-        self.kind = "cpu"
-        """``cuda`` only if every admitted worker has a GPU."""
+        self.kinds: set[str] = set()
+        """The admitted workers' kinds of device."""
         self._answers: dict[str, object] = {}
         self._lock = threading.Lock()
 
     @property
     def slots(self) -> int:
         return max(1, sum(self.threads.values()))
+
+    @property
+    def kind(self) -> str:
+        """The kind of device to size tasks for."""
+        return "cuda" if self.kinds == {"cuda"} else "cpu"
 
     def survey(self) -> None:
         """Ask each new worker whether it fits."""
@@ -49,7 +54,7 @@ class Crew:
             kinds = {worker: answer for worker, answer in answers.items() if isinstance(answer, str)}
             self.refused = {w: _reason(w, answer) for w, answer in answers.items() if w not in kinds}
             self.threads = {worker: present[worker] for worker in kinds}
-            self.kind = "cuda" if set(kinds.values()) == {"cuda"} else "cpu"
+            self.kinds = set(kinds.values())
             self._answers = answers
 
     def check_scheduler(self) -> None:
