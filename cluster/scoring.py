@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import secrets
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import combinations
 from typing import TYPE_CHECKING
@@ -24,7 +24,7 @@ from truth.scoring.predictions import load_predictions
 from truth.scoring.results import Scores
 from truth.scoring.rules import Rules, estimator_seeds
 from truth.scoring.scores import NetworkScore, Run, score_network, summarise
-from truth.scoring.targets import Target, load_targets
+from truth.scoring.targets import Target, load_targets, shape_name
 
 if TYPE_CHECKING:
     from distributed import Client
@@ -122,7 +122,28 @@ def score(
         summaries, key=lambda name: getattr(summaries[name], "adjusted" if billed else "final_mse").value
     )
     comparisons = [compare(better, worse, summaries) for better, worse in combinations(ranked, 2)]
-    return Scores(str(store), tuple(targets), rules, repeats, summaries, tuple(ranked), tuple(comparisons))
+    cautions = tuple(note for name, method in chosen.items() for note in _cautions(name, method, targets))
+    return Scores(
+        str(store), tuple(targets), rules, repeats, summaries, tuple(ranked), tuple(comparisons), cautions
+    )
+
+
+def _cautions(name: str, method: Method, targets: Sequence[Target]) -> Iterator[str]:
+    if not isinstance(method, Preset) or not method.corrector:
+        return
+    from analytic.portable.trained import Trained
+
+    trained = Trained.parse(method.corrector)
+    if seen := len({target.name for target in targets}.intersection(trained.seen)):
+        yield (
+            f"{name} was trained or selected on {seen} of these networks, which flatters it: "
+            "score it on others, or see the held-out figure that train printed."
+        )
+    if others := sum(list(target.sizes) != trained.sizes for target in targets):
+        yield (
+            f"{name} corrects only {shape_name(trained.sizes)} networks: "
+            f"on {others} of these it is the preset {method.name} alone."
+        )
 
 
 def _check_fits(name: str, method: Method, target: Target, rules: Rules) -> None:
@@ -139,7 +160,7 @@ def _check_fits(name: str, method: Method, target: Target, rules: Rules) -> None
                 "lower --flops or raise --budget"
             )
         least = baselines.least_flops(method.name, target.sizes)
-        if baselines.spend(method.name, target.sizes, rules.budget, method.flops) < least:
+        if baselines.allowance(rules.budget, method.flops) < least:
             raise UserError(f"{name} needs {least:,} FLOPs for one point of {target.name}: raise --flops")
     elif len(set(target.sizes[isinstance(method, Preset) :])) > 1:
         raise UserError(

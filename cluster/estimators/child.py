@@ -88,13 +88,15 @@ class Session:
         method, network, seed = request.method, request.network, request.seed or 0
         if isinstance(method, Baseline):
             directions = sobol_directions(network.sizes[0]) if method.name == "sobol" else ()
-            flops = baselines.spend(method.name, network.sizes, request.budget, method.flops)
-            return lambda: baselines.estimate(flopscope, weights, method.name, flops, seed, directions)
+            arguments = (method.name, seed, request.budget, method.flops, directions)
+            return lambda: baselines.estimate(flopscope, weights, *arguments)
         if isinstance(method, Preset):
             from analytic.portable import presets
+            from analytic.portable.trained import Trained
 
             presets.load(method.name)
-            return lambda: presets.estimate(FlopscopeNamespace(flopscope), weights, method.name)
+            preset = Trained.parse(method.corrector) if method.corrector else method.name
+            return lambda: presets.estimate(FlopscopeNamespace(flopscope), weights, preset)
 
         from whestbench import MLP
 

@@ -13,7 +13,7 @@ from cluster.estimators.methods import Baseline, Preset, method_of
 from sampling.errors import UserError
 from sampling.network import MAX_WIDTH
 from sampling.sobol_table import sobol_directions
-from truth.exporting import _appearing as appearing
+from truth.storage import appearing
 
 ROOT = Path(__file__).parents[2]
 PORTABLE = re.compile(r"\b(sampling|analytic)\.portable\b")
@@ -38,8 +38,7 @@ DIRECTIONS = json.loads(TABLE.read_text(encoding="utf-8"))["directions"] if NAME
 
 class Estimator(BaseEstimator):
     def predict(self, mlp, budget):
-        flops = baselines.spend(NAME, [mlp.width] * (mlp.depth + 1), budget, FLOPS)
-        return baselines.estimate(flopscope, mlp.weights, NAME, flops, mlp.seed, DIRECTIONS)
+        return baselines.estimate(flopscope, mlp.weights, NAME, mlp.seed, budget, FLOPS, DIRECTIONS)
 '''
 PRESET = '''"""The cumulant engine's preset {name}, packaged by mlptruth {version} (MIT licence)."""
 
@@ -58,6 +57,25 @@ class Estimator(BaseEstimator):
 
     def predict(self, mlp, budget):
         return presets.estimate(FlopscopeNamespace(flopscope), mlp.weights, NAME)
+'''
+TRAINED = '''"""The preset {name} with a corrector, packaged by mlptruth {version} (MIT licence)."""
+
+from pathlib import Path
+
+import flopscope
+from whestbench import BaseEstimator
+
+from analytic.portable import presets, trained
+from sampling.portable.namespace import FlopscopeNamespace
+
+
+class Estimator(BaseEstimator):
+    def setup(self, context):
+        self.trained = trained.Trained.parse(Path(__file__).with_name("corrector.json").read_bytes())
+        presets.fingerprint(self.trained.preset)
+
+    def predict(self, mlp, budget):
+        return presets.estimate(FlopscopeNamespace(flopscope), mlp.weights, self.trained)
 '''
 
 
@@ -88,13 +106,15 @@ def package(method: str, out: str | os.PathLike[str], *, flops: int | None = Non
 
 
 def _files(method: Baseline | Preset) -> dict[str, bytes]:
-    template = BASELINE if isinstance(method, Baseline) else PRESET
+    template = BASELINE if isinstance(method, Baseline) else TRAINED if method.corrector else PRESET
     files = {"estimator.py": template.format(version=version("mlptruth"), **vars(method)).encode()}
     for package in sorted(set(PORTABLE.findall(template))):
         folder = ROOT / package / "portable"
         for path in folder.rglob("*"):
             if path.is_file() and "__pycache__" not in path.parts:
                 files[f"_mlptruth_{package}/{path.relative_to(folder).as_posix()}"] = path.read_bytes()
+    if isinstance(method, Preset) and method.corrector:
+        files["corrector.json"] = method.corrector.encode()
     if method.name == "sobol":
         credit = "S. Joe and F. Y. Kuo (2008), BSD licence, by way of SciPy"
         files["sobol.json"] = json.dumps(

@@ -30,7 +30,7 @@ class Schedule:
 
     @classmethod
     def of(cls, name: str, inputs: int, widest: int, rows: int, directions: Directions = ()) -> Schedule:
-        while name in FALLBACKS and rows < (padded_dimension(inputs) if name == "kerdock" else inputs):
+        while name in FALLBACKS and rows < full_rank_rows(name, inputs):
             name = FALLBACKS[name]
         chunk_rows = max(min(2**BITS, CHUNK_ELEMENTS // widest), 2 * inputs)
         size = rows // math.ceil(rows / chunk_rows)
@@ -41,46 +41,52 @@ class Schedule:
     def points(self) -> int:
         return self.rows * self.design.points // self.design.rows
 
-    def first_layer(self, library: Library, random: Any, seed: int, weights: Array) -> Iterator[Array]:
-        """The rows times `weights`, in chunks. `random` is the library's random module."""
+    @property
+    def round_rows(self) -> int:
+        return self.design.rows * self.design.batches
+
+    def first_layer(
+        self, library: Library, random: Any, seed: int, weights: Array, then: Array | None = None
+    ) -> Iterator[Array]:
+        """The rows times `weights`, in chunks. `random` is the library's random module.
+
+        With `then`, a chunk Z comes as ``[Z, Z @ then]``, which a fast design gets for less than a product.
+        """
         design, left, rng = self.design, self.rows, random.default_rng(seed)
-        step = max(1, self.chunk_rows // design.rows)
-        for index in range(self._rounds):
+        for index in range(math.ceil(self.rows / self.round_rows)):
             if design.name == "lattice":  # one lattice goes on under one shift
                 rng = random.default_rng(seed)
             drawn = design.draw(library, rng, weights, index)
+            if then is not None:
+                drawn = library.xp.concatenate([drawn, drawn @ then], axis=-1)
             batches = min(design.batches, math.ceil(left / design.rows))
+            step = math.ceil(batches / math.ceil(batches / max(1, self.chunk_rows // design.rows)))
             for start in range(0, batches, step):
                 chunk = design.project(library, drawn, range(start, min(start + step, batches)))
-                chunk = library.xp.reshape(chunk, (-1, weights.shape[1]))[:left]
+                chunk = library.xp.reshape(chunk, (-1, drawn.shape[-1]))[:left]
                 left -= chunk.shape[0]
                 yield chunk
 
-    def price(self, outputs: int) -> int:
-        """An upper bound on the bill of `first_layer`, within a few percent."""
-        design, n = self.design, self.design.inputs
-        batches = math.ceil(self.rows / design.rows)
-        elements = batches * design.rows * outputs
+    def price(self, outputs: int, more: int = 0) -> int:
+        """An upper bound on the bill of `first_layer`, within a few percent. `then` has `more` columns."""
+        design, n, columns = self.design, self.design.inputs, outputs + more
+        batches, rounds = math.ceil(self.rows / design.rows), math.ceil(self.rows / self.round_rows)
+        drawn_rows, projection = rounds * design.rows, 2 * batches * design.rows * columns
         if isinstance(design, Kerdock):
-            side, rotations = math.isqrt(design.n), self._rounds * (design.copies or 1)
-            tables = 40 * design.n
-            if design.copies:
-                points = _transform_price(side, design.n) * (design.n // 2 + 1)
-                projection = points + elements * (2 * design.n + 1)
-            else:
-                projection = batches * _transform_price(side, outputs) + elements
-            return tables + rotations * _rotation_price(design.n, n, outputs) + projection
+            drawn_rows = rounds * (design.copies or 1) * design.n
+            projection += _kerdock_price(design, batches, columns)
         if design.sphere is not None:
-            rotations = batches * design.rows // design.sphere
-            return rotations * _rotation_price(design.sphere, n, outputs) + 2 * elements
-        setup = {"lattice": 4 * n + 2 * design.rows, "sobol": (4 * BITS + 6) * (BITS + 1) * n}.get(
-            design.name, 0
-        )
-        return batches * (setup + design.rows * n * POINT_PRICES[design.name]) + elements * (2 * n + 1)
+            drawing = drawn_rows // design.sphere * _rotation_price(design.sphere, n, outputs)
+        else:
+            setup = {"lattice": 4 * n + 2 * design.rows, "sobol": (4 * BITS + 6) * (BITS + 1) * n}
+            drawing = rounds * setup.get(design.name, 0) + drawn_rows * n * (
+                POINT_PRICES[design.name] + 2 * outputs
+            )
+        return drawing + projection + drawn_rows * (2 * outputs * more + columns) * bool(more)
 
-    @property
-    def _rounds(self) -> int:
-        return math.ceil(self.rows / (self.design.rows * self.design.batches))
+
+def full_rank_rows(name: str, inputs: int) -> int:
+    return padded_dimension(inputs) if name == "kerdock" else inputs
 
 
 def most_rows(bill: Callable[[int], float], flops: float) -> int:
@@ -100,6 +106,9 @@ def _rotation_price(rows: int, n: int, outputs: int) -> int:
     return products + solve + 24 * rows * n + 4 * n * n + (rows + 4 * n) * outputs + 12 * n
 
 
-def _transform_price(side: int, outputs: int) -> int:
-    """One Kerdock basis: two thin products, their signs and the reshapes between them."""
-    return side**2 * ((4 * side + 2) * outputs + 4 * side + 16)
+def _kerdock_price(design: Kerdock, batches: int, columns: int) -> int:
+    """A basis costs two thin products, their signs and the reshapes. Small designs are written out once."""
+    n, side = design.n, math.isqrt(design.n)
+    bases, transformed = (n // 2 + 1, n) if design.copies else (batches, columns)
+    transforms = bases * n * ((4 * side + 1) * transformed + 4 * side + 16)
+    return 40 * n + transforms + bool(design.copies) * (n**3 + batches * design.rows * 2 * n * columns)
