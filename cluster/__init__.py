@@ -8,15 +8,19 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from cluster.baking import bake as bake
+    from cluster.budgeting import budget as budget
     from cluster.estimators.packaging import package as package
     from cluster.importing import import_truth as import_truth
     from cluster.learning.sweeping import sweep as sweep
     from cluster.learning.training import train as train
+    from cluster.injecting import inject as inject
     from cluster.scoring import score as score
 
 _HOMES = {
     "bake": "cluster.baking",
+    "budget": "cluster.budgeting",
     "import_truth": "cluster.importing",
+    "inject": "cluster.injecting",
     "package": "cluster.estimators.packaging",
     "score": "cluster.scoring",
     "sweep": "cluster.learning.sweeping",

@@ -23,6 +23,7 @@ COMMANDS = {
     "package": "package",
     "train": "train",
     "sweep": "sweep",
+    "fit": "fit",
 }
 """Each command's module, which defines ``command`` (a function) or ``app`` (a group)."""
 

@@ -1,0 +1,104 @@
+"""One plain run of the engine and many altered ones, which share its layers until they first differ."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import scipy.special
+
+from analytic.frames import to_network
+from analytic.portable.engine import Engine, Hooks, Layer, run
+from analytic.portable.presets import engine_for
+from analytic.portable.trained import Trained
+from analytic.weights_file import preset_of
+from sampling import Network, UserError
+from sampling.portable.namespace import Namespace, NumpyNamespace
+
+Preset = str | os.PathLike[str] | Engine
+"""A name, the path of a trained corrector, or an engine."""
+LoadedPreset = str | Trained | Engine
+"""The same without the path, which a worker could not follow."""
+
+DAMPED = "The networks are deep for their width, so the preset damped its higher terms in some layers."
+
+
+@dataclass(frozen=True)
+class Branch:
+    first_layer: int
+    """The hooks change nothing before this layer."""
+    hooks: Hooks
+
+
+@dataclass(frozen=True)
+class Tree:
+    """Means are (depth, width), with NaN past the end of a narrower layer."""
+
+    trunk: np.ndarray
+    branches: list[np.ndarray]
+    final_mean: np.ndarray
+    final_variance: np.ndarray
+    """Of the trunk's last pre-activations."""
+    damped: bool
+
+
+def loaded(preset: Preset) -> LoadedPreset:
+    return preset if isinstance(preset, Engine) else preset_of(preset)
+
+
+def name_of(preset: Preset) -> str:
+    return "a custom engine" if isinstance(preset, Engine) else str(preset)
+
+
+def engine_of(preset: LoadedPreset, sizes: Sequence[int], precision: str = "float32") -> Engine:
+    if isinstance(preset, Engine):
+        return preset
+    try:
+        return engine_for(NumpyNamespace(np, scipy.special, precision), preset, sizes)
+    except ValueError as error:
+        raise UserError(str(error)) from None
+
+
+def working_bytes(sizes: Sequence[int]) -> int:
+    """A generous peak for `grow`: two runs at once, each with a dozen matrices for every source."""
+    return 2**28 + 2 * 12 * len(sizes) * 4 * max(sizes) ** 2
+
+
+def grow(
+    network: Network,
+    engine: Engine,
+    branches: Sequence[Branch],
+    observer: Hooks | None = None,
+    precision: str = "float32",
+) -> Tree:
+    """Run the engine unaltered, with `observer` looking on, and each branch from where it leaves that run."""
+    xp = NumpyNamespace(np, scipy.special, precision)
+    weights = [xp.array(matrix) for matrix in network.weights]
+    trunk, damped = np.full((network.depth, network.width), np.nan), False
+    grown: dict[int, np.ndarray] = {}
+    with np.errstate(all="ignore"):
+        for layer in run(xp, weights, engine, hooks=observer or Hooks()):
+            _fill(xp, trunk, [layer], f"this preset diverges on {network.name}", "use the preset default")
+            damped |= layer.trust < 1
+            for index, branch in enumerate(branches):
+                if branch.first_layer == layer.pre.frame.layer:
+                    grown[index] = trunk.copy()
+                    # A corrector remembers the earlier layers, so it must see them again.
+                    start = None if engine.corrector else layer.start
+                    rest = run(xp, weights, engine, hooks=branch.hooks, start=start)
+                    cause = f"the altered run diverges on {network.name}"
+                    _fill(xp, grown[index], rest, cause, "use less noise, or the preset default")
+    pre, width = layer.pre, network.sizes[-1]
+    mean, variance = (to_network(pre.frame, name, getattr(pre, name), width) for name in ("mean", "variance"))
+    return Tree(trunk, [grown.get(index, trunk) for index in range(len(branches))], mean, variance, damped)
+
+
+def _fill(xp: Namespace, means: np.ndarray, layers: Iterable[Layer], cause: str, way_out: str) -> None:
+    for layer in layers:
+        frame = layer.pre.frame
+        row = layer.means(xp).astype(np.float64) * frame.scale
+        if not np.isfinite(row).all():
+            raise UserError(f"{cause} at layer {frame.layer}: {way_out}")
+        means[frame.layer, : len(row)] = row

@@ -1,0 +1,223 @@
+"""The four experiments: which disturbed runs each makes, and what it concludes from them.
+
+They follow "A bias/variance error budget for factored K=3 cumulant propagation", a write-up for Phase 2 of
+WhestBench. Defaults are its settings at 256x16, scaled to the network's shape.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from itertools import pairwise
+from typing import ClassVar, Self, TypeVar
+
+import numpy as np
+
+from analytic.branching import Branch
+from analytic.budgets.disturbances import FROM_SOURCES, Closure, Noise, Truncation
+from analytic.budgets.results import Conclusions, Line
+from analytic.channels import channels_of, checked_channels, checked_layers, layers_text
+from analytic.portable.settings import Settings
+from sampling import UserError
+from truth.intervals import mean_interval, paired_ratio
+
+MAX_RUNS = 1024
+Number = TypeVar("Number", int, float)
+
+
+@dataclass(frozen=True)
+class Experiment:
+    name: ClassVar[str]
+
+    def checked(self, settings: Settings, width: int, depth: int) -> Self:
+        """With its defaults filled in, or refused."""
+        raise NotImplementedError
+
+    def describe(self) -> str:
+        raise NotImplementedError
+
+    def branches(self, depth: int, seed: int) -> list[Branch]:
+        raise NotImplementedError
+
+    def conclude(self, added: np.ndarray) -> Conclusions:
+        """`added` is the final MSE between each branch and the plain run: (branches, networks)."""
+        raise NotImplementedError
+
+
+@dataclass(frozen=True)
+class NoiseBudget(Experiment):
+    """Noise of several sizes at every layer, on one channel at a time, and the power law that fits."""
+
+    name: ClassVar[str] = "noise"
+    channels: Sequence[str] = ()
+    sigmas: Sequence[float] = (1e-5, 1e-4, 3e-4, 1e-3, 3e-3)
+    age: int = 2
+
+    def checked(self, settings: Settings, width: int, depth: int) -> Self:
+        sigmas = _checked_values("--sigma", self.sigmas, 1e-15, 1e15)
+        return replace(
+            self, channels=_noisy_channels(self.channels, settings, self.age, depth), sigmas=sigmas
+        )
+
+    def describe(self) -> str:
+        return f"noise at every layer{_per_source(self.channels, self.age)}"
+
+    def branches(self, depth: int, seed: int) -> list[Branch]:
+        return [
+            Branch(0, Noise([channel], sigma, range(depth), self.age, seed))
+            for channel in self.channels
+            for sigma in self.sigmas
+        ]
+
+    def conclude(self, added: np.ndarray) -> Conclusions:
+        rows, summary, sigmas = [], [], np.array(self.sigmas)
+        for channel, runs in zip(
+            self.channels, added.reshape(len(self.channels), len(sigmas), -1), strict=True
+        ):
+            rows += [
+                Line.of(run, channel=channel, sigma=sigma)
+                for sigma, run in zip(self.sigmas, runs, strict=True)
+            ]
+            fits = len(sigmas) > 1 and runs.min() > 0
+            exponent = mean_interval(np.polyfit(np.log(sigmas), np.log(runs), 1)[0]) if fits else None
+            coefficients = np.median(runs.T / sigmas**2, axis=1)
+            summary.append(Line.of(coefficients, "coefficient", channel=channel).beside(exponent=exponent))
+        return Conclusions(rows, summary)
+
+
+@dataclass(frozen=True)
+class WindowBudget(Experiment):
+    """Noise on all of `channels` together, in one window of layers at a time, and then in all of them."""
+
+    name: ClassVar[str] = "window"
+    channels: Sequence[str] = ()
+    sigma: float = 1e-3
+    windows: Sequence[Sequence[int]] = ()
+    age: int = 2
+
+    def checked(self, settings: Settings, width: int, depth: int) -> Self:
+        _checked_values("--sigma", [self.sigma], 1e-15, 1e15)
+        edges = sorted(
+            {0, *(min(depth - 1, math.ceil(depth * edge / 16)) for edge in (6, 10, 13, 15)), depth}
+        )
+        windows = [
+            checked_layers(window, depth) for window in self.windows or [range(*it) for it in pairwise(edges)]
+        ]
+        return replace(
+            self, channels=_noisy_channels(self.channels, settings, self.age, depth), windows=windows
+        )
+
+    def describe(self) -> str:
+        channels = ",".join(self.channels)
+        return f"noise of size {self.sigma:g} on {channels}{_per_source(self.channels, self.age)}"
+
+    def branches(self, depth: int, seed: int) -> list[Branch]:
+        return [
+            Branch(min(layers), Noise(self.channels, self.sigma, layers, self.age, seed))
+            for layers in [*self.windows, self._union]
+        ]
+
+    def conclude(self, added: np.ndarray) -> Conclusions:
+        windows, together = added[:-1], Line.of(added[-1], layers=layers_text(self._union))
+        first = windows[0] / len(self.windows[0])
+        rows = [
+            Line.of(run, layers=layers_text(layers)).beside(
+                sensitivity=paired_ratio(run / len(layers), first).interval
+            )
+            for layers, run in zip(self.windows, windows, strict=True)
+        ]
+        return Conclusions(rows, [together.beside(sum_of_windows=mean_interval(windows.sum(axis=0)))])
+
+    @property
+    def _union(self) -> Sequence[int]:
+        return sorted({layer for window in self.windows for layer in window})
+
+
+@dataclass(frozen=True)
+class TruncationBudget(Experiment):
+    """Old sources read at low rank in `layers` only, and in every layer: what gating the cut gains."""
+
+    name: ClassVar[str] = "truncation"
+    ranks: Sequence[int] = ()
+    layers: Sequence[int] = ()
+    age: int = 2
+
+    def checked(self, settings: Settings, width: int, depth: int) -> Self:
+        _check_sources(settings, [self.age], "--age", depth - 1)
+        ranks = self.ranks or [max(1, width * eighths // 8) for eighths in (1, 2, 3)]
+        layers = checked_layers(self.layers or range(depth // 2), depth)
+        return replace(self, ranks=_checked_values("--rank", ranks, 1, width), layers=layers)
+
+    def describe(self) -> str:
+        gate = layers_text(self.layers)
+        return f"sources of age {self.age} and over read at low rank, in all layers or gated to {gate}"
+
+    def branches(self, depth: int, seed: int) -> list[Branch]:
+        return [
+            Branch(min(layers), Truncation(int(rank), layers, self.age))
+            for rank in self.ranks
+            for layers in (self.layers, range(depth))
+        ]
+
+    def conclude(self, added: np.ndarray) -> Conclusions:
+        rows = [
+            Line.of(every, rank=rank).beside(
+                added_mse_gated=mean_interval(gated), gain=paired_ratio(every, gated).interval
+            )
+            for rank, gated, every in zip(self.ranks, added[::2], added[1::2], strict=True)
+        ]
+        return Conclusions(rows, [])
+
+
+@dataclass(frozen=True)
+class ClosureBudget(Experiment):
+    """Sources older than each of `ages` folded into their slices: the diagonal closure."""
+
+    name: ClassVar[str] = "closure"
+    ages: Sequence[int] = ()
+
+    def checked(self, settings: Settings, width: int, depth: int) -> Self:
+        ages = self.ages or [age for age in (1, 2, 4) if age == 1 or age < depth - 1]
+        return replace(self, ages=_check_sources(settings, ages, "--age", depth - 2))
+
+    def describe(self) -> str:
+        return "the sources older than each age folded into their slices"
+
+    def branches(self, depth: int, seed: int) -> list[Branch]:
+        return [Branch(age, Closure(age)) for age in self.ages]
+
+    def conclude(self, added: np.ndarray) -> Conclusions:
+        return Conclusions([Line.of(run, age=age) for age, run in zip(self.ages, added, strict=True)], [])
+
+
+def _per_source(channels: Sequence[str], age: int) -> str:
+    summed = [name for name in channels if name in FROM_SOURCES]
+    return f", drawn anew for each source of age {age} and over" if summed else ""
+
+
+def _noisy_channels(channels: Sequence[str], settings: Settings, age: int, depth: int) -> list[str]:
+    default = ("k3", "k21") if settings.third_order else ("variance", "cov")
+    names = checked_channels(channels or default, settings)
+    if set(names) & set(FROM_SOURCES):
+        _check_sources(settings, [age], "--age", depth - 1)
+    return [name for name in names if name in channels_of(settings)]
+
+
+def _check_sources(settings: Settings, ages: Sequence[int], option: str, oldest: int) -> list[int]:
+    if not settings.third_order:
+        raise UserError(
+            "this preset carries no third cumulant, so it has no sources: use another, such as k3-simple"
+        )
+    if oldest < 1:
+        raise UserError("this network is too shallow to have old sources: use a deeper one")
+    return _checked_values(option, ages, 1, oldest)
+
+
+def _checked_values(option: str, values: Sequence[Number], low: float, high: float) -> list[Number]:
+    if not 1 <= len(values) <= MAX_RUNS:
+        raise UserError(f"{option} has {len(values)} values: give 1 to {MAX_RUNS:,}")
+    for value in values:
+        if not low <= value <= high:
+            raise UserError(f"{option} {value:g} is out of range: use {low:g} to {high:g}")
+    return sorted(set(values))

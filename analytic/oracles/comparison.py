@@ -1,0 +1,108 @@
+"""The engine's own values against the truth, layer by layer and by neuron state."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import astuple, dataclass
+
+import numpy as np
+
+from analytic.channels import channels_of
+from analytic.oracles.errors import net_squares, noise_squares
+from analytic.oracles.oracle import Oracle
+from analytic.portable.engine import Hooks
+from analytic.portable.readouts import Legs
+from analytic.portable.settings import Settings
+from analytic.portable.state import Pre
+from sampling.portable.namespace import Array
+from truth.intervals import Interval, paired_ratio
+from truth.neuron_states import STATES, saturation, split_by_state
+
+
+@dataclass(frozen=True)
+class Overlaps:
+    """Mean products for one channel of one layer of one network, each split over `STATES`.
+
+    A slice's entries go by the state of their row, and those that the preset cuts are left out.
+    """
+
+    error: np.ndarray
+    """(own - true)^2."""
+    size: np.ndarray
+    """true^2."""
+    shared: np.ndarray
+    """own * true."""
+    noise: np.ndarray
+    """Of one replicate. The other three are free of it."""
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """One channel of one layer, over networks. A figure is None where the truth is zero or lost in noise."""
+
+    channel: str
+    layer: int
+    error: Interval | None
+    """The root mean square of own - true, over that of true."""
+    error_by_state: dict[str, float | None]
+    slope: float | None
+    """Of own against true. Below one, the engine's values are too small."""
+    noise: float | None
+    """One replicate's, on the scale of `error`."""
+
+
+class Observer(Hooks):
+    """Changes nothing, and fills `found`, by (channel, layer), with whatever both oracles hold."""
+
+    def __init__(self, oracles: Sequence[Oracle], settings: Settings) -> None:
+        self.oracles, self.settings = oracles, settings
+        self.found: dict[tuple[str, int], Overlaps] = {}
+
+    def before(self, pre: Pre, legs: Callable[[], Sequence[Legs]]) -> Pre:
+        for channel in channels_of(self.settings):
+            if channel != "mean" and all(channel in it.layers[pre.frame.layer] for it in self.oracles):
+                own = getattr(pre, channel)
+                self._compare(channel, pre, 0.0 if own is None else own)
+        return pre
+
+    def mean(self, pre: Pre, mean: Array) -> Array:
+        self._compare("mean", pre, mean)
+        return mean
+
+    def _compare(self, channel: str, pre: Pre, own: Array) -> None:
+        true = [oracle.in_frame(channel, pre, self.settings) for oracle in self.oracles]
+        rows = len(true[0])
+        saturations = saturation(pre.mean[:rows], pre.variance[:rows])
+        products = (
+            net_squares([own, own], true),
+            true[0] * true[1],
+            own * (true[0] + true[1]) / 2,
+            noise_squares(true),
+        )
+        self.found[channel, pre.frame.layer] = Overlaps(
+            *(split_by_state(product.reshape(rows, -1).mean(axis=1), saturations) for product in products)
+        )
+
+
+def summarise(channel: str, layer: int, networks: Sequence[Overlaps]) -> Comparison:
+    error, size, shared, noise = (
+        np.array([getattr(network, name) for network in networks])
+        for name in ("error", "size", "shared", "noise")
+    )
+    square = paired_ratio(error.sum(axis=1), size.sum(axis=1)).interval
+    total = float(size.sum())
+    return Comparison(
+        channel,
+        layer,
+        square and Interval(*(end and end**0.5 for end in astuple(square))),
+        {
+            state: _root(part, whole)
+            for state, part, whole in zip(STATES, error.sum(0), size.sum(0), strict=True)
+        },
+        float(shared.sum()) / total if total > 0 else None,
+        _root(noise.sum(), total),
+    )
+
+
+def _root(square: float, size: float) -> float | None:
+    return float(np.sqrt(max(square, 0) / size)) if size > 0 else None

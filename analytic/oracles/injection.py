@@ -1,0 +1,117 @@
+"""Which values to replace, and one run of the engine with them replaced."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
+
+from numpy.typing import ArrayLike
+
+from analytic.branching import Preset, engine_of, loaded
+from analytic.channels import SLICES, channels_of, checked_channels, checked_layers, layers_text
+from analytic.oracles.oracle import Oracle
+from analytic.oracles.replicates import Needs, check_holds
+from analytic.portable.engine import Hooks
+from analytic.portable.readouts import Legs
+from analytic.portable.settings import Settings
+from analytic.portable.state import Pre
+from analytic.propagation import Propagation, propagate
+from sampling import Network
+from sampling.portable.namespace import Array
+
+if TYPE_CHECKING:
+    import xarray
+
+Channels = str | Iterable[str]
+Layers = int | Iterable[int] | None
+
+
+@dataclass(frozen=True)
+class Injection:
+    channels: Channels
+    layers: Layers = None
+    """None for every layer."""
+
+    def checked(self, settings: Settings, depth: int) -> Plan:
+        layers = None if self.layers is None else checked_layers(self.layers, depth)
+        return Plan(checked_channels(self.channels, settings), layers)
+
+
+@dataclass(frozen=True)
+class Plan:
+    """An `Injection` that the preset and the network allow."""
+
+    channels: tuple[str, ...]
+    layers: tuple[int, ...] | None
+
+    def __str__(self) -> str:
+        return f"{','.join(self.channels)} at {layers_text(self.layers)}"
+
+    def needs(self, depth: int) -> Needs:
+        """The last layer's slices change no mean, so "every layer" does not ask for them."""
+        pair_layers = range(depth - 1) if self.layers is None else self.layers
+        sliced = any(channel in SLICES for channel in self.channels)
+        return Needs(self.channels != ("mean",), frozenset(pair_layers if sliced else ()))
+
+
+def standard_injections(settings: Settings, depth: int) -> list[Injection]:
+    """The experiments of Yoo's write-up, with its layers scaled from depth 16 to `depth`."""
+    own = tuple(name for name in ("variance", "k3", "k4") if name in channels_of(settings))
+    sets = dict.fromkeys([own, *((name,) for name in own), own[:2]])
+    halves = [half for half in (range(1, depth // 2), range(depth // 2, depth)) if half]
+    means = sorted({depth * layer // 16 for layer in (4, 8, 12, 14)} - {0, depth - 1})
+    return [
+        *map(Injection, sets),
+        *(Injection(own, half) for half in halves),
+        *(Injection("mean", layer) for layer in means),
+    ]
+
+
+class Injector(Hooks):
+    """`oracle` is already `for_engine`."""
+
+    def __init__(self, plan: Plan, oracle: Oracle, settings: Settings) -> None:
+        self.plan, self.oracle, self.settings = plan, oracle, settings
+
+    def before(self, pre: Pre, legs: Callable[[], Sequence[Legs]]) -> Pre:
+        # The variance comes first, since the fold's r depends on it.
+        for channel in self._channels(pre):
+            if channel != "mean":
+                pre = replace(pre, **{channel: self._true(channel, pre)})
+        return pre
+
+    def mean(self, pre: Pre, mean: Array) -> Array:
+        return self._true("mean", pre) if "mean" in self._channels(pre) else mean
+
+    def _channels(self, pre: Pre) -> list[str]:
+        layer = pre.frame.layer
+        if self.plan.layers is not None and layer not in self.plan.layers:
+            return []
+        held = self.oracle.layers[layer].keys() & channels_of(self.settings)
+        return [channel for channel in self.plan.channels if channel in held]
+
+    def _true(self, channel: str, pre: Pre) -> Array:
+        return self.oracle.in_frame(channel, pre, self.settings).astype(pre.mean.dtype)
+
+
+def inject(
+    weights: Sequence[ArrayLike],
+    oracle: xarray.Dataset,
+    preset: Preset = "default",
+    *,
+    channels: Channels,
+    layers: Layers = None,
+    states: bool = False,
+) -> Propagation:
+    """`propagate`, with `channels` taken from `oracle` at `layers` (default: all).
+
+    Score the result on another replicate, never on `oracle`: see `replicates` and `cross_error`.
+    """
+    network = Network.from_weights(weights)
+    engine = engine_of(loaded(preset), network.sizes)
+    plan = Injection(channels, layers).checked(engine.settings, network.depth)
+    needs = plan.needs(network.depth)
+    check_holds(oracle, needs)
+    ready = Oracle.read(oracle, needs.pair_layers).for_engine(network, engine.settings)
+    return propagate(weights, preset, states=states, hooks=Injector(plan, ready, engine.settings))

@@ -1,0 +1,129 @@
+"""Two independent oracles of a network from a store, or the commands that bake what is missing.
+
+Replicates with different numbers share no random stream. An import may be a copy of any of them, so it
+never counts as one.
+"""
+
+from __future__ import annotations
+
+import shlex
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import count, islice
+from typing import TYPE_CHECKING
+
+from analytic.channels import checked_layers, layers_text
+from sampling import UserError
+from truth import References
+
+if TYPE_CHECKING:
+    import xarray
+
+DEFAULT_SAMPLES = 10**7
+NAMED_SEEDS = 8
+"""A command names up to this many networks: an error budget needs no more."""
+
+
+@dataclass(frozen=True)
+class Needs:
+    """What an oracle must hold besides the means."""
+
+    cumulants: bool = False
+    pair_layers: frozenset[int] = frozenset()
+
+    @classmethod
+    def met_by(cls, dataset: xarray.Dataset) -> Needs:
+        pair_layers = dataset["pair_layer"].values.tolist() if "cov" in dataset else ()
+        return cls("pre_cumulants" in dataset, frozenset(pair_layers))
+
+    def __or__(self, other: Needs) -> Needs:
+        return Needs(self.cumulants or other.cumulants, self.pair_layers | other.pair_layers)
+
+    def __str__(self) -> str:
+        if self.pair_layers:
+            return f"pair slices at layers {layers_text(self.pair_layers)}"
+        return "cumulants" if self.cumulants else "means"
+
+    @property
+    def variable(self) -> str:
+        """The one that is dearest to bake."""
+        return "cov" if self.pair_layers else "pre_cumulants" if self.cumulants else "means"
+
+    @property
+    def options(self) -> str:
+        """Of `mlptruth bake`."""
+        return (
+            f"--stats pairs --layers {layers_text(self.pair_layers)}"
+            if self.pair_layers
+            else f"--stats {self}"
+        )
+
+    def are_in(self, dataset: xarray.Dataset) -> bool:
+        held = Needs.met_by(dataset)
+        return held | self == held
+
+
+def replicates(
+    references: References, name: str, *, cumulants: bool = True, pair_layers: Iterable[int] = ()
+) -> list[xarray.Dataset]:
+    """The network's two most precise replicates that hold `cumulants` and the slices of `pair_layers`."""
+    depth = references[name].attrs["depth"]
+    wanted = list(pair_layers)
+    needs = Needs(cumulants, frozenset(wanted and checked_layers(wanted, depth)))
+    if len(found := best_replicates(references, name, needs)) < 2:
+        raise UserError(shortfall(references, [name], needs))
+    return found
+
+
+def best_replicates(references: References, name: str, needs: Needs) -> list[xarray.Dataset]:
+    """Up to two."""
+    enough = filter(needs.are_in, _all_replicates(references, name).values())
+    return sorted(enough, key=lambda dataset: dataset[needs.variable].attrs["noise_floor"])[:2]
+
+
+def shortfall(references: References, names: Sequence[str], needs: Needs) -> str:
+    """Why the first of `names` has no two oracles, and the commands that bake them for it and its like."""
+    held = _all_replicates(references, names[0])
+    ready = [dataset[needs.variable] for dataset in held.values() if needs.are_in(dataset)]
+    partial = [number for number, dataset in held.items() if not needs.are_in(dataset)]
+    unused = islice((number for number in count() if number not in held), 2)
+    samples = next((like.attrs["n_samples"] for like in (*ready, *held.values())), DEFAULT_SAMPLES)
+    wanted = dict.fromkeys([*partial, *unused][: 2 - len(ready)], samples)
+    return (
+        f"{names[0]} has {'only one' if ready else 'no'} replicate with {needs}, and an oracle must be "
+        f"independent of the reference that scores it. Bake {'another' if ready else 'two'} with: "
+        f"{bake_commands(references, names, needs, wanted)}"
+    )
+
+
+def bake_commands(
+    references: References, names: Sequence[str], needs: Needs, samples: Mapping[int, int]
+) -> str:
+    """One for each replicate in `samples`, for those of `names` that have the first one's shape."""
+    location = references.store.storage.location
+    served = location.startswith(("http://", "https://"))
+    start = f"mlptruth bake {'SERVED_STORE' if served else shlex.quote(location)}"
+    records = [references.store.record(name) for name in names[:NAMED_SEEDS]]
+    if records[0]["mlp_seed"] is not None:
+        sizes = records[0]["sizes"]
+        seeds = [str(it["mlp_seed"]) for it in records if it["sizes"] == sizes and it["mlp_seed"] is not None]
+        start += f" --seeds {','.join(seeds)} --width {sizes[1]} --depth {len(sizes) - 1}"
+    return " && ".join(
+        f"{start} {needs.options} --replicate {number} --samples {total}" for number, total in samples.items()
+    )
+
+
+def check_holds(dataset: xarray.Dataset, needs: Needs) -> None:
+    """For a dataset that the caller chose, whose store is not known."""
+    facts = dataset.attrs
+    if not needs.are_in(dataset) or dataset["means"][:, 0].isnull().any():
+        raise UserError(
+            f"the oracle {facts['name']} lacks some of the {needs}: bake them with mlptruth bake STORE "
+            f"{needs.options} --replicate {facts.get('replicate', 0)} --samples {facts['n_samples']}"
+        )
+
+
+def _all_replicates(references: References, name: str) -> dict[int, xarray.Dataset]:
+    specs = (snapshot.attributes.get("spec") for snapshot in references.snapshots(name))
+    numbers = sorted({spec["replicate"] for spec in specs if spec})
+    return {number: references.pick(replicate=number)[name] for number in numbers}

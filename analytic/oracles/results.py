@@ -1,0 +1,130 @@
+"""What the trials on several networks show together."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import astuple, dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from analytic.channels import CHANNELS
+from analytic.figures import figures_json
+from analytic.oracles.comparison import Comparison, summarise
+from analytic.oracles.injection import Plan
+from analytic.oracles.trial import Findings, Outcome
+from truth.intervals import Interval, Ratio, mean_interval, paired_ratio
+from truth.neuron_states import shares
+
+
+@dataclass(frozen=True)
+class Row:
+    """One injection, or none. Errors are the last layer's, without either noise unless their names say so."""
+
+    plan: Plan | None
+    ratio: Ratio
+    """The final MSE with the injection over that without."""
+    ratio_with_oracle_noise: Ratio
+    """What these oracles gave, and an upper bound on what perfect ones would."""
+    ratio_raw: Ratio
+    final_mse: Interval
+    final_mse_raw: Interval
+    oracle_noise: float
+    layer_mse: list[Interval]
+    error_shares: dict[str, float]
+    network_ratios: dict[str, float | None]
+
+    def as_json(self) -> dict[str, Any]:
+        ratios = {
+            name: getattr(self, name).interval for name in ("ratio", "ratio_with_oracle_noise", "ratio_raw")
+        }
+        return {
+            "channels": list(self.plan.channels) if self.plan else [],
+            "layers": self.plan and self.plan.layers,
+            **figures_json(**ratios, final_mse=self.final_mse, final_mse_raw=self.final_mse_raw),
+            "lower_on": self.ratio.lower,
+            "oracle_noise": self.oracle_noise,
+            "layer_mse": [figure.value for figure in self.layer_mse],
+            "error_shares": self.error_shares,
+            "network_ratios": self.network_ratios,
+        }
+
+
+@dataclass(frozen=True)
+class Injections:
+    store: str
+    preset: str
+    replicates: Mapping[str, Sequence[int]]
+    """The two that were used, for each network."""
+    baseline: Row
+    rows: list[Row]
+    reference_noise: float
+    neuron_shares: dict[str, float]
+    comparisons: list[Comparison]
+    notes: list[str]
+
+    @property
+    def ratio(self) -> float | None:
+        """The first row's. None if the engine's own error is lost in the noise."""
+        interval = self.rows[0].ratio.interval
+        return None if interval is None else interval.value
+
+    def as_json(self) -> dict[str, Any]:
+        """The first row's figures also stand at the top."""
+        rows = [row.as_json() for row in self.rows]
+        return rows[0] | {
+            "store": self.store,
+            "preset": self.preset,
+            "networks": list(self.replicates),
+            "replicates": self.replicates,
+            "reference_noise": self.reference_noise,
+            "neuron_shares": self.neuron_shares,
+            "baseline": self.baseline.as_json(),
+            "injections": rows,
+            "comparisons": [vars(it) | figures_json(error=it.error) for it in self.comparisons],
+            "notes": self.notes,
+        }
+
+
+def row_of(plan: Plan | None, outcomes: Sequence[Outcome], findings: Sequence[Findings]) -> Row:
+    def final(some: Sequence[Outcome], name: str) -> np.ndarray:
+        return np.array([getattr(outcome.error, name)[-1] for outcome in some])
+
+    plain = [found.plain for found in findings]
+    net, noise, before = final(outcomes, "net"), final(outcomes, "oracle_noise"), final(plain, "net")
+    layers = [outcome.error.net for outcome in outcomes]
+    return Row(
+        plan,
+        _ratio(net, before),
+        _ratio(net + noise, before),
+        _ratio(final(outcomes, "raw"), final(plain, "raw")),
+        mean_interval(net),
+        mean_interval(final(outcomes, "raw")),
+        float(noise.mean()),
+        [
+            mean_interval([errors[layer] for errors in layers if layer < len(errors)])
+            for layer in range(max(map(len, layers)))
+        ],
+        shares(np.array([outcome.by_state for outcome in outcomes])),
+        {
+            found.network: float(above / below) if below > 0 else None
+            for found, above, below in zip(findings, net, before, strict=True)
+        },
+    )
+
+
+def _ratio(above: np.ndarray, below: np.ndarray) -> Ratio:
+    """An injection can leave nothing, and intervals are ill-behaved at zero: so this is found around one."""
+    shifted = paired_ratio(above + below, below).interval
+    ends = [] if shifted is None else [end and max(end - 1, 0.0) for end in astuple(shifted)]
+    return replace(paired_ratio(above, below), interval=Interval(*ends) if ends else None)
+
+
+def comparisons_of(findings: Sequence[Findings]) -> list[Comparison]:
+    gathered = defaultdict(list)
+    for found in findings:
+        for key, overlaps in found.overlaps.items():
+            gathered[key].append(overlaps)
+    keys = sorted(gathered, key=lambda key: (CHANNELS.index(key[0]), key[1]))
+    return [summarise(channel, layer, gathered[channel, layer]) for channel, layer in keys]

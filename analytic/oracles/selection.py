@@ -1,0 +1,91 @@
+"""Which of a store's networks can take the injections, with their replicates, and why the others cannot."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from analytic.oracles.replicates import Needs, bake_commands, best_replicates, shortfall
+from sampling import UserError
+from truth import References
+from truth.scoring.targets import shape_name
+from truth.store import WEIGHTS
+
+if TYPE_CHECKING:
+    import xarray
+
+
+@dataclass(frozen=True)
+class Pair:
+    """A network's two replicates, not yet read."""
+
+    name: str
+    sizes: Sequence[int]
+    datasets: Sequence[xarray.Dataset]
+    needs: Needs
+
+    @property
+    def common_pair_layers(self) -> frozenset[int]:
+        return Needs.met_by(self.datasets[0]).pair_layers & Needs.met_by(self.datasets[1]).pair_layers
+
+
+@dataclass(frozen=True)
+class Selection:
+    pairs: list[Pair]
+    notes: list[str]
+
+
+def sizes_in(references: References, shape: str | None) -> dict[str, list[int]]:
+    sizes = {name: references.store.record(name)["sizes"] for name in references}
+    if chosen := {name: own for name, own in sizes.items() if shape in (None, shape_name(own))}:
+        return chosen
+    of_shape = f" of shape {shape}" if shape else ""
+    raise UserError(
+        f"{references.store.storage.location} has no truth for any network{of_shape}: "
+        "see mlptruth info, or bake some"
+    )
+
+
+def select(
+    references: References,
+    sizes: Mapping[str, Sequence[int]],
+    needs_at: Callable[[int], Needs],
+    last_layer: int,
+    limit: int | None,
+) -> Selection:
+    """The first `limit` networks that reach `last_layer` and have two oracles with ``needs_at(depth)``."""
+    pairs, lacking, unfit = [], [], defaultdict(list)
+    for name, own in sizes.items():
+        needs, weights = needs_at(len(own) - 1), references.store.latest(name, WEIGHTS)
+        if weights is not None and "bias0" in weights.arrays:
+            unfit["has biases, which the engine does not carry: bake networks without"].append(name)
+        elif last_layer >= len(own) - 1:
+            unfit[f"has no layer {last_layer}: inject earlier"].append(name)
+        elif len(datasets := best_replicates(references, name, needs)) < 2:
+            lacking.append(name)
+        else:
+            pairs.append(Pair(name, own, datasets, needs))
+        if len(pairs) == limit:
+            break
+    reasons = {f"{names[0]} {reason}": len(names) for reason, names in unfit.items()}
+    if lacking:
+        needs = needs_at(len(sizes[lacking[0]]) - 1)
+        reasons = {shortfall(references, lacking[:limit], needs): len(lacking)} | reasons
+    if not pairs:
+        raise UserError(next(iter(reasons)))
+    return Selection(pairs, [f"{count} network(s) are left out. {why}" for why, count in reasons.items()])
+
+
+def noise_note(references: References, pairs: Sequence[Pair], noise: float, error: float) -> str:
+    """Asks for enough samples to bring the noise to a quarter of the error, or a hundredfold at most."""
+    first, factor = pairs[0], min(4 * noise / error, 100) if error > 0 else 100
+    samples = {
+        dataset.attrs["replicate"]: int(dataset[first.needs.variable].attrs["n_samples"] * factor)
+        for dataset in first.datasets
+    }
+    return (
+        f"The replicates' noise ({noise:.1e}) is larger than the preset's error, so the ratios are rough. "
+        f"Bake more with: {bake_commands(references, [pair.name for pair in pairs], first.needs, samples)}"
+    )

@@ -1,0 +1,51 @@
+"""Cumulants under Gaussian input as cumulants under input on the sphere, and back.
+
+Without biases z(r u) = r z(u), and a Gaussian's radius r is independent of its direction u. So a raw
+moment of order p is E[r^p] times the sphere's. Cumulants do not scale so simply: they go through raw moments.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from analytic.channels import SLICES
+from analytic.portable.engine import mean_radius
+from sampling.moments import ACTIVE, NEURON_ORDERS, PAIR_ORDERS, PRE, cumulants, raw_moments
+
+Values = Mapping[str, np.ndarray]
+"""One layer's statistics, by channel. `pre_mean` is the mean of z."""
+
+CUMULANTS = ("pre_mean", "variance", "k3", "k4")
+
+
+def radius_moments(inputs: int) -> np.ndarray:
+    """E[r^p] for p = 0 to 4, where r is the length of a Gaussian input over sqrt(inputs)."""
+    mean = mean_radius(inputs)
+    return np.array([1, mean, 1, mean * (inputs + 1) / inputs, (inputs + 2) / inputs])
+
+
+def rescaled(values: Values, factors: Sequence[float] | np.ndarray) -> Values:
+    """The statistics whose raw moments of order p are ``factors[p]`` times those of `values`."""
+    factors = np.asarray(factors)
+    result = {"mean": values["mean"] * factors[1]}
+    if "variance" not in values:
+        return result
+    mean, variance, k3, k4 = (values[name] for name in CUMULANTS)
+    # A table has rows for h as well as z. The rows of z stand in for both.
+    central = {"neuron": np.array([0 * mean, variance, k3, k4 + 3 * variance**2] * 2)[:, None]}
+    pair_layers = [0] if "cov" in values else []
+    if pair_layers:
+        cov, k21, k31, k22 = (values[name].astype(np.float64) for name in SLICES)
+        fourth = [k31 + 3 * variance[:, None] * cov, k22 + np.outer(variance, variance) + 2 * cov**2]
+        central["pair"] = np.array([cov, k21, *fourth])[:, None]
+    raw = raw_moments(np, central, mean[None], pair_layers)
+    raw["neuron"] *= factors[np.array(NEURON_ORDERS[:ACTIVE]), None, None]
+    if pair_layers:
+        raw["pair"] *= factors[np.sum(PAIR_ORDERS, axis=1), None, None, None]
+    table = cumulants(np, raw, pair_layers)
+    result |= dict(zip(CUMULANTS, table["neuron"][PRE, 0], strict=True))
+    if pair_layers:
+        result |= dict(zip(SLICES, table["pair"][:, 0].astype(values["cov"].dtype), strict=True))
+    return result

@@ -1,0 +1,70 @@
+"""Every injection on one network: from each replicate in turn, scored on the other."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from analytic.branching import Branch, LoadedPreset, engine_of, grow
+from analytic.oracles.comparison import Observer, Overlaps
+from analytic.oracles.errors import CrossError, cross_error, net_squares
+from analytic.oracles.injection import Injector, Plan
+from analytic.oracles.oracle import Oracle
+from sampling import Network
+from truth.neuron_states import saturation, split_by_state
+
+
+@dataclass(frozen=True)
+class Trial:
+    network: Network
+    oracles: Sequence[Oracle]
+    preset: LoadedPreset
+    plans: Sequence[Plan]
+    compare: bool
+
+
+@dataclass(frozen=True)
+class Outcome:
+    error: CrossError
+    by_state: np.ndarray
+    """The last layer's net error, split over dead, band and on."""
+
+
+@dataclass(frozen=True)
+class Findings:
+    network: str
+    plain: Outcome
+    injected: Sequence[Outcome]
+    neurons: np.ndarray
+    """The shares of the last layer that are dead, in the band and on."""
+    overlaps: Mapping[tuple[str, int], Overlaps]
+    damped: bool
+
+
+def run_trial(trial: Trial) -> Findings:
+    network = trial.network
+    engine = engine_of(trial.preset, network.sizes)
+    oracles = [oracle.for_engine(network, engine.settings) for oracle in trial.oracles]
+    branches = [
+        Branch(min(plan.layers or [0]), Injector(plan, oracle, engine.settings))
+        for plan in trial.plans
+        for oracle in oracles
+    ]
+    observer = Observer(oracles, engine.settings)
+    tree = grow(network, engine, branches, observer if trial.compare else None)
+    references, saturations = [it.means for it in oracles], saturation(tree.final_mean, tree.final_variance)
+
+    def outcome(*estimates: np.ndarray) -> Outcome:
+        final = net_squares(estimates, references)[-1, : len(saturations)]
+        return Outcome(cross_error(estimates, references), split_by_state(final, saturations))
+
+    return Findings(
+        network.name,
+        outcome(tree.trunk, tree.trunk),
+        list(map(outcome, tree.branches[::2], tree.branches[1::2])),
+        split_by_state(np.ones(len(saturations)), saturations),
+        observer.found,
+        tree.damped,
+    )

@@ -1,0 +1,91 @@
+"""`cluster.budget`: one error-budget experiment on several networks."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import asdict, dataclass
+from functools import partial
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from analytic.branching import DAMPED, LoadedPreset, Preset, engine_of, grow, loaded, name_of, working_bytes
+from analytic.budgets.experiments import Experiment
+from analytic.budgets.results import Budget
+from cluster.mapping import Mapper
+from sampling import Network, UserError
+
+if TYPE_CHECKING:
+    from distributed import Client
+
+PRECISIONS = ("float32", "float64")
+
+
+@dataclass(frozen=True)
+class _Done:
+    added: list[float]
+    damped: bool
+
+
+def budget(
+    experiment: Experiment,
+    networks: Iterable[Network],
+    preset: Preset = "default",
+    *,
+    seed: int = 0,
+    precision: str = "float32",
+    client: Client | None = None,
+    scheduler: str | None = None,
+    workers: int | None = None,
+    progress: bool = False,
+) -> Budget:
+    """How far `experiment`'s disturbances move the preset's final means, on networks of one shape.
+
+    `experiment` is one of `analytic.NoiseBudget`, `WindowBudget`, `TruncationBudget` and `ClosureBudget`.
+    """
+    chosen = _checked_networks(networks)
+    first = chosen[0]
+    mapper = Mapper(client, scheduler, workers, "budget" if progress else "", working_bytes(first.sizes))
+    if not isinstance(experiment, Experiment):
+        raise UserError(f"{experiment!r} is not an experiment: give one such as analytic.NoiseBudget()")
+    if precision not in PRECISIONS:
+        raise UserError(f"unknown precision {precision!r}: use {' or '.join(PRECISIONS)}")
+    if seed < 0:
+        raise UserError(f"--seed {seed} is out of range: use a whole number from 0")
+    runnable = loaded(preset)
+    experiment = experiment.checked(engine_of(runnable, first.sizes).settings, first.width, first.depth)
+    done = list(mapper(partial(_run, experiment, runnable, seed, precision), chosen))
+    conclusions = experiment.conclude(np.transpose([network.added for network in done]))
+    return Budget(
+        experiment.name,
+        asdict(experiment),
+        experiment.describe(),
+        name_of(preset),
+        [network.name for network in chosen],
+        conclusions.rows,
+        conclusions.summary,
+        [DAMPED] * any(network.damped for network in done),
+    )
+
+
+def _checked_networks(networks: Iterable[Network]) -> list[Network]:
+    chosen = [networks] if isinstance(networks, Network) else list(networks)
+    if not chosen or not all(isinstance(network, Network) for network in chosen):
+        raise UserError("there are no networks to run on: give a list of sampling.Network")
+    if len({network.sizes for network in chosen}) > 1:
+        raise UserError("the networks have different shapes, so their budgets do not average: give one shape")
+    if biased := [network.name for network in chosen if network.biases]:
+        raise UserError(f"{biased[0]} has biases, which the engine does not carry: give networks without")
+    # A network that is named twice would narrow the intervals.
+    return list(
+        {network.sha256 if network.seed is None else network.name: network for network in chosen}.values()
+    )
+
+
+def _run(experiment: Experiment, preset: LoadedPreset, seed: int, precision: str, network: Network) -> _Done:
+    network = network.unloaded()
+    branches = experiment.branches(network.depth, seed << 256 | int(network.sha256, 16))
+    tree = grow(network, engine_of(preset, network.sizes, precision), branches, precision=precision)
+    return _Done(
+        [float(np.nanmean((means[-1] - tree.trunk[-1]) ** 2)) for means in tree.branches], tree.damped
+    )

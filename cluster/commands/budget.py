@@ -1,0 +1,134 @@
+"""mlptruth budget"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+from typer import Argument, Option
+
+from cluster.commands.networks import NetworkChoice
+from cluster.commands.options import (
+    Json,
+    Scheduler,
+    Workers,
+    parse_count,
+    parse_layers,
+    parse_number,
+    print_json,
+    print_table,
+    refuse,
+)
+
+if TYPE_CHECKING:
+    from analytic.budgets.experiments import Experiment
+
+DEFAULT_NETWORKS, DEFAULT_WIDTH = "4", "256"
+FIELDS = {
+    "noise": {"channels": "channels", "sigma": "sigmas", "age": "age"},
+    "window": {"channels": "channels", "sigma": "sigma", "layers": "windows", "age": "age"},
+    "truncation": {"rank": "ranks", "layers": "layers", "age": "age"},
+    "closure": {"age": "ages"},
+}
+"""For each experiment, its options and the fields that they set."""
+PARSERS: dict[str, Callable[[Any], Any]] = {
+    "channels": lambda text: text.split(","),
+    "sigma": lambda text: float(parse_number(text, "--sigma")),
+    "sigmas": lambda text: [float(parse_number(part, "--sigma")) for part in text.split(",")],
+    "layers": lambda texts: parse_layers(",".join(texts)),
+    "windows": lambda texts: [parse_layers(text) for text in texts],
+    "ranks": lambda text: [parse_count(part, "--rank") for part in text.split(",")],
+    "age": lambda text: parse_count(text, "--age"),
+    "ages": lambda text: [parse_count(part, "--age") for part in text.split(",")],
+}
+
+
+def command(
+    experiment: Annotated[str, Argument(metavar="noise|window|truncation|closure")],
+    preset: Annotated[str, Option(metavar="P", help="An engine preset.")] = "default",
+    seeds: Annotated[str | None, Option(metavar="S1,S2", help="WhestBench seeds.")] = None,
+    seeds_file: Annotated[str | None, Option(metavar="FILE", help="Seeds, as for bake.")] = None,
+    networks: Annotated[
+        str | None, Option(metavar="COUNT", help="The seeds 0 to COUNT - 1.  [default: 4]")
+    ] = None,
+    weights: Annotated[
+        list[str] | None, Option(metavar="FILE", help="Your own network, as for bake.")
+    ] = None,
+    layout: Annotated[str | None, Option(metavar="in-out|out-in", help="Of --weights.")] = None,
+    width: Annotated[str | None, Option(metavar="N", help="Of seeded networks.  [default: 256]")] = None,
+    depth: Annotated[str | None, Option(metavar="N", help="Of seeded networks.  [default: 16]")] = None,
+    channels: Annotated[
+        str | None, Option(metavar="k3,k21", help="noise, window: what gets the noise.")
+    ] = None,
+    sigma: Annotated[str | None, Option(metavar="S,...", help="noise: its sizes. window: one size.")] = None,
+    layers: Annotated[
+        list[str] | None, Option(metavar="8-15", help="window: a window; repeat it. truncation: the gate.")
+    ] = None,
+    rank: Annotated[str | None, Option(metavar="R,...", help="truncation.")] = None,
+    age: Annotated[
+        str | None,
+        Option(
+            metavar="A",
+            help="The youngest source disturbed (2). closure: the oldest kept (1,2,4).",
+        ),
+    ] = None,
+    seed: Annotated[int, Option(metavar="K", help="Of the noise.")] = 0,
+    precision: Annotated[str, Option(metavar="float32|float64", help="Of the engine.")] = "float32",
+    report: Annotated[Path | None, Option(metavar="FILE.html", help="Also write a page with plots.")] = None,
+    workers: Workers = None,
+    scheduler: Scheduler = None,
+    json: Json = False,
+) -> None:
+    """Disturb a preset's state, and see how far its final means move. It needs no store.
+
+    noise: random error of several sizes, and the power law that fits. window: the same error in one window
+    of layers at a time. truncation: old sources read at low rank, in early layers or in all. closure: old
+    sources folded into their slices.
+    """
+    from cluster.budgeting import budget
+    from cluster.reports import budgets, page
+
+    chosen = _experiment(
+        experiment, {"channels": channels, "sigma": sigma, "layers": layers, "rank": rank, "age": age}
+    )
+    if not weights:
+        width = DEFAULT_WIDTH if width is None else width
+        networks = DEFAULT_NETWORKS if (seeds, seeds_file, networks) == (None, None, None) else networks
+    choice = NetworkChoice(seeds, seeds_file, networks, weights, None, width, depth, layout)
+    if report:
+        page.check_destination(report)
+    result = budget(
+        chosen,
+        choice.networks() or (),
+        preset,
+        seed=seed,
+        precision=precision,
+        workers=workers,
+        scheduler=scheduler,
+        progress=True,
+    )
+    if json:
+        print_json(result.as_json())
+    else:
+        print(budgets.summary(result))
+        for table in budgets.tables(result):
+            print()
+            print_table(table.header, table.rows)
+        for note in result.notes:
+            print(f"\n{note}")
+    if report:
+        page.write(report, budgets.budget_page(result))
+
+
+def _experiment(name: str, typed: dict[str, Any]) -> Experiment:
+    """An option that the experiment does not take is refused, never dropped."""
+    from analytic import ClosureBudget, NoiseBudget, TruncationBudget, WindowBudget
+
+    if name not in FIELDS:
+        raise refuse(f"there is no experiment {name!r}: use one of {', '.join(FIELDS)}")
+    fields, given = FIELDS[name], {option: text for option, text in typed.items() if text is not None}
+    if unused := given.keys() - fields.keys():
+        raise refuse(f"--{min(unused)} has no effect on {name}, which takes --{', --'.join(fields)}")
+    kind = next(it for it in (NoiseBudget, WindowBudget, TruncationBudget, ClosureBudget) if it.name == name)
+    return kind(**{fields[option]: PARSERS[fields[option]](text) for option, text in given.items()})

@@ -1,0 +1,103 @@
+"""`cluster.inject`: true values into a preset, on every network of a store that has two replicates."""
+
+from __future__ import annotations
+
+import operator
+import os
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import reduce
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+import truth
+from analytic.branching import DAMPED, Preset, engine_of, loaded, name_of, working_bytes
+from analytic.channels import SLICES
+from analytic.oracles.injection import Channels, Injection, Layers, standard_injections
+from analytic.oracles.oracle import Oracle
+from analytic.oracles.replicates import Needs
+from analytic.oracles.results import Injections, comparisons_of, row_of
+from analytic.oracles.selection import Pair, noise_note, select, sizes_in
+from analytic.oracles.trial import Trial, run_trial
+from cluster.mapping import Mapper
+from sampling import UserError
+from truth.neuron_states import shares
+
+if TYPE_CHECKING:
+    from distributed import Client
+
+
+def inject(
+    store: str | os.PathLike[str] | truth.References,
+    preset: Preset = "default",
+    *,
+    channels: Channels | None = None,
+    layers: Layers = None,
+    injections: Sequence[Injection] = (),
+    compare: bool = False,
+    networks: int | None = None,
+    shape: str | None = None,
+    client: Client | None = None,
+    scheduler: str | None = None,
+    workers: int | None = None,
+    progress: bool = False,
+) -> Injections:
+    """Replace `channels` at `layers` (default: all) by the truth, and see what is left of the final MSE.
+
+    `injections` are more such rows, which share the reading and the plain run. With no row at all, it makes
+    the standard table. `compare` also sets the engine's own values against the truth, layer by layer.
+    """
+    mapper = Mapper(client, scheduler, workers, "inject" if progress else "")
+    if channels is None and layers is not None:
+        raise UserError("--layers says where the channels are injected: add --channels")
+    if networks is not None and networks < 1:
+        raise UserError(f"--networks {networks} is out of range: use a positive number")
+    references = store if isinstance(store, truth.References) else truth.open(store)
+    sizes, runnable = sizes_in(references, shape), loaded(preset)
+    deepest = max(sizes.values(), key=len)
+    settings = engine_of(runnable, deepest).settings
+    asked = injections if channels is None else [Injection(channels, layers), *injections]
+    plans = [injection.checked(settings, len(deepest) - 1) for injection in asked]
+
+    def needs_at(depth: int) -> Needs:
+        return reduce(operator.or_, (plan.needs(depth) for plan in plans), Needs(cumulants=not plans))
+
+    last_layer = max((plan.layers[-1] for plan in plans if plan.layers), default=0)
+    selection = select(references, sizes, needs_at, last_layer, networks)
+    pairs, notes = selection.pairs, selection.notes
+    depth = min(len(pair.sizes) for pair in pairs) - 1
+    plans = plans or [
+        injection.checked(settings, depth) for injection in standard_injections(settings, depth)
+    ]
+
+    def slice_layers(pair: Pair) -> frozenset[int]:
+        return pair.common_pair_layers if compare else pair.needs.pair_layers
+
+    def trial(pair: Pair) -> Trial:
+        oracles = [Oracle.read(dataset, slice_layers(pair), "float32") for dataset in pair.datasets]
+        return Trial(references.network(pair.name), oracles, runnable, plans, compare)
+
+    mapper = replace(mapper, item_bytes=max(_bytes(pair.sizes, len(slice_layers(pair))) for pair in pairs))
+    findings = list(mapper(run_trial, map(trial, pairs), len(pairs)))
+    baseline = row_of(None, [found.plain for found in findings], findings)
+    rows = [row_of(plan, [it.injected[row] for it in findings], findings) for row, plan in enumerate(plans)]
+    noise = float(np.mean([found.plain.error.reference_noise[-1] for found in findings]))
+    if (loudest := noise + max(row.oracle_noise for row in rows)) > baseline.final_mse.value:
+        notes.append(noise_note(references, pairs, loudest, baseline.final_mse.value))
+    return Injections(
+        references.store.storage.location,
+        name_of(preset),
+        {pair.name: [dataset.attrs["replicate"] for dataset in pair.datasets] for pair in pairs},
+        baseline,
+        rows,
+        noise,
+        shares(np.array([found.neurons for found in findings])),
+        comparisons_of(findings),
+        notes + [DAMPED] * any(found.damped for found in findings),
+    )
+
+
+def _bytes(sizes: Sequence[int], slice_layers: int) -> int:
+    """Both replicates' float32 slices are held twice: as read, and for the engine's input."""
+    return working_bytes(sizes) + 2 * 2 * slice_layers * len(SLICES) * 4 * max(sizes[1:]) ** 2

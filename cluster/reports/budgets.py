@@ -1,0 +1,88 @@
+"""An error budget as text, and as the page of ``mlptruth budget --report``."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from itertools import groupby
+
+from analytic.budgets.results import Budget, Line
+from cluster.reports import page
+from cluster.reports.score_tables import Table
+
+COLUMNS = {
+    "added_mse": ("added MSE", ".2e"),
+    "added_mse_gated": ("added MSE, gated", ".2e"),
+    "coefficient": ("added MSE / sigma^2", ".3g"),
+    "exponent": ("fitted exponent", ".3f"),
+    "sensitivity": ("a layer, over the first window's", ".3g"),
+    "sum_of_windows": ("sum of the windows", ".2e"),
+    "gain": ("gain from gating", ".3g"),
+}
+
+
+def summary(result: Budget) -> str:
+    more = f" and {len(result.networks) - 1} more" * (len(result.networks) > 1)
+    return (
+        f"{result.preset} on {result.networks[0]}{more}: {result.description}. "
+        "The added MSE is the last layer's, from the undisturbed estimate. Intervals are 95%, over networks."
+    )
+
+
+def tables(result: Budget) -> list[Table]:
+    return [_table(lines) for lines in (result.rows, result.summary) if lines]
+
+
+def budget_page(result: Budget) -> str:
+    blocks = [page.paragraph(summary(result)), *map(page.notice, result.notes), _picture(result)]
+    for title, table in zip(("Runs", "Summary"), tables(result), strict=False):
+        blocks += [page.heading(title), page.table(table.header, table.rows)]
+    return page.page(f"Error budget of {result.preset}: {result.experiment}", blocks)
+
+
+def _table(lines: Sequence[Line]) -> Table:
+    def cells(line: Line) -> dict[str, str]:
+        found = {
+            name: label if isinstance(label, str) else f"{label:g}" for name, label in line.labels.items()
+        }
+        for name, figure in line.figures.items():
+            title, spec = COLUMNS[name]
+            found[title] = "-" if figure is None else format(figure, spec)
+            if len(line.by_network) > 1:
+                found.setdefault(
+                    "range of networks", f"{min(line.by_network):{spec}} to {max(line.by_network):{spec}}"
+                )
+        return found
+
+    return Table(list(cells(lines[0])), [list(cells(line).values()) for line in lines])
+
+
+def _picture(result: Budget) -> page.Block:
+    from cluster.reports import charts  # matplotlib would slow a command that prints only text
+
+    def series(name: str, lines: Sequence[Line], x: str, y: str = "added_mse") -> charts.Series:
+        points = {float(line.labels[x]): figure for line in lines if (figure := line.figures[y])}
+        return charts.Series(name, list(points), list(points.values()))
+
+    rows = result.rows
+    match result.experiment:
+        case "noise":
+            channels = groupby(rows, lambda line: str(line.labels["channel"]))
+            curves = [series(channel, list(lines), "sigma") for channel, lines in channels]
+            figure = charts.curves(curves, "sigma", "added MSE", log_x=True)
+            caption = (
+                "Added MSE against the noise's size. A slope of two means that the engine responds linearly."
+            )
+        case "window":
+            windows = {
+                f"layers {line.labels['layers']}": it for line in rows if (it := line.figures["sensitivity"])
+            }
+            figure = charts.ranges(windows, "added MSE a layer, over the first window's", mark=1)
+            caption = "How much more a layer's noise costs in each window than in the first."
+        case "truncation":
+            curves = [series("every layer", rows, "rank"), series("gated", rows, "rank", "added_mse_gated")]
+            figure = charts.curves(curves, "rank", "added MSE")
+            caption = "Added MSE when old sources are read at low rank in every layer, or only in the gate's."
+        case _:
+            figure = charts.curves([series("closure", rows, "age")], "age", "added MSE")
+            caption = "Added MSE when the sources older than each age are folded into their slices."
+    return page.picture(figure, caption)
