@@ -57,11 +57,11 @@ def peak(arguments):
         for kernel, rows, _ in weighted_runs(sampler.ladder):
             points = 2 * design.batches * len(range(design.rows)[rows])
             operations += kernel.fused * sum(2 * points * weights.nbytes for weights in kernel.weights)
+        share = operations / fused / 1e12 / H100_INT8_TOPS
         print(
-            f"{stats}: {[(rung.precision, rung.rows) for rung in sampler.ladder]}, {total * 1e3:.1f} ms a round, "
-            f"{fused / total:.0%} of it in fused products at {operations / fused / 1e12 / H100_INT8_TOPS:.0%} "
-            "of an H100's peak"
+            stats, [(rung.precision, rung.rows) for rung in sampler.ladder], f"{total * 1e3:.1f} ms a round"
         )
+        print(f"{fused / total:.0%} of that is in fused products, at {share:.0%} of an H100's peak")
     torch.cuda.empty_cache()
 
 

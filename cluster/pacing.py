@@ -11,6 +11,8 @@ SHORTEST, LONGEST = 4.0, 60.0
 """The cap on a task's seconds rises between these with the cluster's size, to spare the client."""
 RESULTS_A_SECOND = 15
 RESULT_BYTES = 2**25
+FIRST_PACE = 5e-11
+"""Slower than any hardware on any shape, so that tasks are short until one has been timed."""
 
 
 @dataclass
@@ -29,8 +31,7 @@ class Pacer:
         """Long tasks while much is left, and short ones near the end so that workers finish together."""
         layout, start = job.layout, job.submitted
         size, span = layout.round_blocks, layout.span(self.device_kind)
-        guess = 2e-12 if self.device_kind == "cpu" else 4e-15
-        pace = max(self.paces.values(), default=guess)  # any task may land on the slowest worker
+        pace = max(self.paces.values(), default=FIRST_PACE)  # any task may land on the slowest worker
         cap = min(max(SHORTEST, self.slots / RESULTS_A_SECOND), LONGEST)
         blocks = min(cap / pace, work_left / (2 * self.slots)) / layout.block_work
         pieces = max(1, RESULT_BYTES // piece_bytes(job.network, job.spec))
