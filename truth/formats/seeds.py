@@ -9,7 +9,7 @@ import os
 import re
 from dataclasses import dataclass
 from decimal import Decimal
-from itertools import dropwhile, pairwise
+from itertools import dropwhile, takewhile
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +18,7 @@ from sampling.errors import UserError
 MAX_BYTES = 2**27
 WHOLE = re.compile(r"\+?(\d{1,30})(?:[.,]00?)?", re.ASCII)
 GROUPED = re.compile(r"[1-9]\d{0,2}([,_' \u00a0\u202f\u2019])\d{3}(\1\d{3})*", re.ASCII)
-SCIENTIFIC = re.compile(r"\d+([.,]\d*)?e\+?\d+", re.IGNORECASE | re.ASCII)
+SCIENTIFIC = re.compile(r"\d{1,30}([.,]\d{0,30})?e\+?\d{1,3}", re.IGNORECASE | re.ASCII)
 HEADERS = (r"mlp.?seeds?", r"seeds?", r"(.{0,20}[^a-z])?seeds?([^a-z].{0,20})?")
 """The names of a column of seeds, the surest first."""
 ROUNDED = "a spreadsheet has rounded it, and so names another network; save the original seeds as text"
@@ -35,7 +35,10 @@ class _Row:
 def parse_seed(text: str) -> int:
     plain = text.strip().lstrip("='").strip('"')  # the ways to make a spreadsheet keep it as text
     if SCIENTIFIC.fullmatch(plain):
-        raise UserError(f"seed {plain} has lost digits: {ROUNDED}")
+        value = Decimal(plain.replace(",", "."))
+        if value.adjusted() >= len(value.as_tuple().digits) or (value > 2**53 and float(value) == value):
+            raise UserError(f"seed {plain} has lost digits: {ROUNDED}")
+        plain = str(int(value)) if value == int(value) else plain  # as numpy.savetxt writes small seeds
     if grouped := GROUPED.fullmatch(plain):
         return int(plain.replace(grouped[1], ""))
     if whole := WHOLE.fullmatch(plain):
@@ -121,37 +124,44 @@ def _from_table(text: str) -> list[int]:
 
 def _seed_cells(rows: list[_Row], delimiter: str) -> list[_Row]:
     """The column under a header that names seeds, or else the one column or row below any titles."""
+    titles = list(takewhile(lambda row: not _has_number(row, delimiter), rows[:TITLE_LINES]))
     data = [row for row in rows if not row.cells[0].startswith("#")]
-    for header, first in pairwise(rows[:TITLE_LINES]):
-        if any(map(NUMERIC.match, header.cells)) or not any(map(NUMERIC.match, first.cells)):
+    for header in reversed(titles):
+        below = [row for row in data if row.line > header.line]
+        if not below or (column := _column(header.cells)) is None:
             continue
-        column = _column(header.cells) if delimiter != " " or len(header.cells) == len(first.cells) else None
-        if column is not None and len(header.cells) > 1:
-            data = [row for row in data if row.line > header.line]
-            for row in data:
-                if any(row.cells[len(header.cells) :]):
-                    raise UserError(f"line {row.line} has more cells than the header: quote or remove them")
-            return [_Row(row.line, row.cells[column : column + 1] or [""]) for row in data]
-        if (
-            delimiter != " "
-            and len(header.cells) == len(first.cells)
-            and all(header.cells[:2])
-            and first.cells[1:]
-        ):
-            raise UserError(f"no column of line {header.line} is named seed: give the seeds that header")
-        break
-    data = list(dropwhile(lambda row: row.cells[0][:1].isalpha() and row.line < TITLE_LINES, data)) or data
-    data = [_Row(row.line, list(filter(None, row.cells))) for row in data]
-    for row in data:
-        if len(row.cells) == 1:
-            continue
+        columns = len(header.cells)
+        if columns > 1 and (delimiter != " " or columns == len(below[0].cells)):
+            return [_cell(row, column, columns) for row in below]
+        return _only_column(below, delimiter)
+    if titles and delimiter != " " and sum(map(bool, titles[-1].cells)) > 1:
+        raise UserError(f"no column of line {titles[-1].line} is named seed: give the seeds that header")
+    below = list(dropwhile(lambda row: row in titles and row.cells[0][:1].isalpha(), data))
+    return _only_column(below or data, delimiter)
+
+
+def _has_number(row: _Row, delimiter: str) -> bool:
+    """Among words, only a number at the start counts, since a title may hold one."""
+    cells = row.cells[:1] if delimiter == " " else row.cells
+    return not row.cells[0].startswith("#") and any(map(NUMERIC.match, cells))
+
+
+def _cell(row: _Row, column: int, columns: int) -> _Row:
+    if any(row.cells[columns:]):
+        raise UserError(f"line {row.line} has more cells than the header: quote or remove them")
+    if row.cells[0].lower().rstrip(":") in ("total", "sum", "mean", "average"):
+        raise UserError(f"line {row.line} is a {row.cells[0]} and not a network: remove it")
+    return _Row(row.line, row.cells[column : column + 1] or [""])
+
+
+def _only_column(rows: list[_Row], delimiter: str) -> list[_Row]:
+    rows = [_Row(row.line, list(filter(None, row.cells))) for row in rows]
+    for row in (row for row in rows if len(row.cells) > 1):
         whole = delimiter.join(row.cells)
         if SCIENTIFIC.fullmatch(whole):
-            return [_Row(row.line, [whole])]
+            raise UserError(f"seed {whole} on line {row.line} has lost digits: {ROUNDED}")
         if GROUPED.fullmatch(whole) and (len(row.cells[0]) < 3 or "0" in {cell[0] for cell in row.cells}):
-            raise UserError(
-                f"line {row.line}, {whole!r}, may be one seed or several: write each on its own line"
-            )
-        if len(data) > 1 or not NUMERIC.match(row.cells[0]):
+            raise UserError(f"line {row.line}, {whole!r}, may be one seed or several: give each its own line")
+        if len(rows) > 1 and any(map(NUMERIC.match, row.cells)):
             raise UserError(f"line {row.line} has several columns: put the header `seed` above the seeds")
-    return data
+    return rows

@@ -1,0 +1,140 @@
+"""How many one-core workers the client and the scheduler can carry.
+
+    python benchmarks/service_ceiling.py --workers 1000 --seconds 20
+
+A real `dask scheduler`, the real pipeline and store, and that many real Dask workers, all in one process.
+Only the sampling is a stand-in: a task returns at once with sums of the true size, and reports the time
+that a real core took for them, so tasks are cut as in a real bake. The ceiling is the sampling time
+that is added and committed each second. With --real-time, tasks also sleep for that time.
+"""
+
+import argparse
+import asyncio
+import pickle
+import resource
+import socket
+import subprocess
+import sys
+import tempfile
+import threading
+import time
+from contextlib import ExitStack
+from functools import cache, partial, reduce
+from itertools import groupby
+from operator import add
+from pathlib import Path
+
+import psutil
+from distributed import Worker, get_worker
+
+from cluster import tasks
+from cluster.connect import connect
+from cluster.crew import crew_of
+from cluster.goal import Goal
+from cluster.jobs import Job
+from cluster.pipeline import Pipeline
+from cluster.quiet import quieten_dask
+from sampling import Network, Spec
+from sampling.devices import open_device
+from sampling.sampler import Sampler
+from truth.store import Store
+
+LOOPBACK = {"host": "127.0.0.1", "dashboard": False, "dashboard_address": "127.0.0.1:0"}
+
+
+@cache
+def samples_in(folder):
+    return pickle.loads(Path(folder, "sums").read_bytes())
+
+
+def stand_in(folder, real_time, network, identity, spec, device, blocks, merge):
+    block, whole_round, block_seconds = samples_in(folder)
+    pieces = []
+    for _, members in groupby(blocks, lambda index: index // whole_round.blocks):
+        count = len(list(members))
+        wanted = [whole_round] if merge and count == whole_round.blocks else [block] * count
+        pieces += [piece.map(lambda array: array.copy()) for piece in wanted]
+    time.sleep(block_seconds * len(blocks) * real_time)
+    return tasks.Result(pieces, identity, block_seconds * len(blocks), get_worker().address, "none", "none")
+
+
+async def host(address, count):
+    """What each worker would spend on itself on its own machine is turned down."""
+    quieten_dask()
+    workers = [await Worker(address, nthreads=1, memory_limit=0, **LOOPBACK) for _ in range(count)]
+    await workers[0].finished()
+
+
+def measure_a_block(folder, network, spec, round_seconds):
+    sampler = Sampler(network, spec, open_device("cpu"))
+    first, size = sampler.layout.min_blocks, sampler.layout.round_blocks
+    sampler.sums(range(first, first + 1))
+    start = time.thread_time()
+    (block,) = sampler.sums(range(first + 1, first + 2))
+    seconds = round_seconds / size if round_seconds else time.thread_time() - start
+    Path(folder, "sums").write_bytes(pickle.dumps((block, reduce(add, [block] * size), seconds)))
+    return seconds * size / sampler.layout.samples(size)
+
+
+def start(stack, *arguments):
+    process = subprocess.Popen([sys.executable, *map(str, arguments)], stderr=subprocess.DEVNULL)
+    stack.callback(process.kill)
+    return psutil.Process(process.pid)
+
+
+def main(arguments):
+    resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = probe.getsockname()[1]
+    address, spec = f"tcp://127.0.0.1:{port}", Spec(stats=arguments.stats).for_depth(16)
+    networks = [Network.from_seed(seed) for seed in range(arguments.networks)]
+    with ExitStack() as stack:
+        folder = stack.enter_context(tempfile.TemporaryDirectory())
+        loopback = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
+        scheduler = start(stack, "-m", "dask", "scheduler", "--port", port, *loopback)
+        start(stack, __file__, "--host-for", address, "--workers", arguments.workers)
+        sample_seconds = measure_a_block(folder, networks[0], spec, arguments.round_seconds)
+        store = Store.for_writing(f"{folder}/store")
+        for network in networks:
+            store.register(network, spec.key, spec)
+        jobs = [Job.survey(store, network, spec, Goal(10**9), repair=False) for network in networks]
+        client = stack.enter_context(connect(scheduler=address))
+        client.wait_for_workers(arguments.workers)
+        from service_ceiling import stand_in  # by name, so that its cache is kept on the workers
+
+        tasks.sample = partial(stand_in, folder, arguments.real_time)
+        marks, stop = [], threading.Event()
+
+        def report(done, aim):
+            now = time.perf_counter()
+            due = marks[0][0] + arguments.seconds if marks else began + arguments.warm_up
+            if now > due or done == aim:
+                marks.append((now, done, time.process_time(), sum(scheduler.cpu_times()[:2])))
+            if len(marks) == 2:
+                stop.set()
+
+        with crew_of(client) as crew:
+            began = time.perf_counter()
+            Pipeline(crew, store, jobs).run(report, stop)
+        wall, samples, client_seconds, scheduler_seconds = (b - a for a, b in zip(*marks[:2], strict=True))
+        print(
+            f"one core: {1 / sample_seconds:,.0f} samples/s\n"
+            f"{arguments.workers:,} stand-ins: {samples / wall:.3g} samples/s, "
+            f"the work of {samples * sample_seconds / wall:,.0f} cores\n"
+            f"client: {client_seconds / wall:.0%} of a core, {psutil.Process().memory_info().rss / 1e6:,.0f} MB; "
+            f"scheduler: {scheduler_seconds / wall:.0%}, {scheduler.memory_info().rss / 1e6:,.0f} MB"
+        )
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("--workers", type=int, default=1000)
+    parser.add_argument("--networks", type=int, default=50, help="each 1024x16, to 1e9 samples")
+    parser.add_argument("--stats", default="cumulants")
+    parser.add_argument("--seconds", type=float, default=20)
+    parser.add_argument("--warm-up", type=float, default=15)
+    parser.add_argument("--real-time", action="store_true")
+    parser.add_argument("--round-seconds", type=float, help="of a core, in place of this machine's")
+    parser.add_argument("--host-for", help=argparse.SUPPRESS)
+    given = parser.parse_args()
+    asyncio.run(host(given.host_for, given.workers)) if given.host_for else main(given)
