@@ -3,9 +3,13 @@
 from __future__ import annotations
 
 import faulthandler
+import importlib.util
 import os
 import pickle
+import shutil
 import sys
+import threading
+import time
 import traceback
 from collections.abc import Callable
 from contextlib import suppress
@@ -98,10 +102,11 @@ class Session:
             preset = Trained.parse(method.corrector) if method.corrector else method.name
             return lambda: presets.estimate(FlopscopeNamespace(flopscope), weights, preset)
 
+        if self.estimator is None:
+            _import_whestbench_lightly()
+            self.estimator = self._set_up(method, request)
         from whestbench import MLP
 
-        if self.estimator is None:
-            self.estimator = self._set_up(method, request)
         mlp = MLP(network.width, network.depth, weights, seed, request.label)
         return lambda: self.estimator.predict(mlp, request.budget)
 
@@ -131,6 +136,22 @@ def _describe(error: BaseException) -> str:
     return f"raised {type(error).__name__}: {error} ({Path(own.filename).name}, line {own.lineno})"
 
 
+def _import_whestbench_lightly() -> None:
+    """Its ``__init__`` spends a second importing `datasets`, so that waits until a name needs it."""
+    spec: Any = importlib.util.find_spec("whestbench")
+    package: Any = importlib.util.module_from_spec(spec)
+    sys.modules["whestbench"] = package
+    sdk = importlib.import_module("whestbench.sdk")
+    package.BaseEstimator, package.SetupContext, package.MLP = sdk.BaseEstimator, sdk.SetupContext, sdk.MLP
+
+    def complete(name: str) -> Any:
+        del package.__getattr__
+        spec.loader.exec_module(package)
+        return getattr(package, name)
+
+    package.__getattr__ = complete
+
+
 def _limit_memory(size: int) -> None:
     with suppress(ImportError, ValueError, OSError):  # not every system has the limit
         import resource
@@ -138,22 +159,36 @@ def _limit_memory(size: int) -> None:
         resource.setrlimit(resource.RLIMIT_DATA, (size, size))
 
 
+def _leave(scratch: Path) -> None:
+    """Without waiting for an estimator's threads."""
+    shutil.rmtree(scratch, ignore_errors=True)
+    sys.stdout.flush()
+    os._exit(0)
+
+
+def _follow(parent: int, scratch: Path) -> None:
+    while os.getppid() == parent:
+        time.sleep(0.5)
+    time.sleep(GRACE_SECONDS)  # for a teardown
+    _leave(scratch)
+
+
 def serve(scratch: Path) -> None:
-    """An estimator's prints go to stderr. If the parent is gone, a watchdog still ends a hang."""
+    """An estimator's prints go to stderr. If the parent is killed, a thread or a watchdog ends this too."""
     requests, answers = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     os.dup2(2, 1)
+    threading.Thread(target=_follow, args=(os.getppid(), scratch), daemon=True).start()
     session = Session(scratch)
-    while requests.peek(1):
-        request = pickle.load(requests)
-        faulthandler.dump_traceback_later(request.seconds + 2 * GRACE_SECONDS, exit=True)
-        answer = session.answer(request)
-        faulthandler.cancel_dump_traceback_later()
-        sys.stdout.flush()
-        pickle.dump(answer, answers)
-        answers.flush()
+    with suppress(EOFError, BrokenPipeError):
+        while True:
+            request = pickle.load(requests)
+            faulthandler.dump_traceback_later(request.seconds + 2 * GRACE_SECONDS, exit=True)
+            answer = session.answer(request)
+            faulthandler.cancel_dump_traceback_later()
+            sys.stdout.flush()
+            pickle.dump(answer, answers)
+            answers.flush()
     if session.estimator is not None:
-        faulthandler.dump_traceback_later(2 * GRACE_SECONDS, exit=True)
         session.estimator.teardown()
-    sys.stdout.flush()
-    os._exit(0)
+    _leave(scratch)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ast
 import json
 import os
 import re
@@ -108,11 +109,8 @@ def package(method: str, out: str | os.PathLike[str], *, flops: int | None = Non
 def _files(method: Baseline | Preset) -> dict[str, bytes]:
     template = BASELINE if isinstance(method, Baseline) else TRAINED if method.corrector else PRESET
     files = {"estimator.py": template.format(version=version("mlptruth"), **vars(method)).encode()}
-    for package in sorted(set(PORTABLE.findall(template))):
-        folder = ROOT / package / "portable"
-        for path in folder.rglob("*"):
-            if path.is_file() and "__pycache__" not in path.parts:
-                files[f"_mlptruth_{package}/{path.relative_to(folder).as_posix()}"] = path.read_bytes()
+    for path in _needed(files["estimator.py"].decode()):
+        files[f"_mlptruth_{path.parents[1].name}/{path.name}"] = path.read_bytes()
     if isinstance(method, Preset) and method.corrector:
         files["corrector.json"] = method.corrector.encode()
     if method.name == "sobol":
@@ -124,3 +122,20 @@ def _files(method: Baseline | Preset) -> dict[str, bytes]:
         name: PORTABLE.sub(PRIVATE, data.decode()).encode() if name.endswith(".py") else data
         for name, data in files.items()
     }
+
+
+def _needed(source: str) -> set[Path]:
+    """The portable modules that `source` reaches, with their packages' data: a submission holds 50 files."""
+    found: set[Path] = set()
+    waiting = [(source, ROOT)]
+    while waiting:
+        text, home = waiting.pop()
+        for node in ast.walk(ast.parse(text)):
+            if isinstance(node, ast.ImportFrom) and (node.level or PORTABLE.match(node.module or "")):
+                module = (home if node.level else ROOT).joinpath(*(node.module or "").split("."))
+                paths = [module / f"{alias.name}.py" for alias in node.names] + [module.with_suffix(".py")]
+                for path in {path for path in paths if path.is_file()} - found:
+                    found.add(path)
+                    waiting.append((path.read_text(encoding="utf-8"), path.parent))
+    beside = (path for folder in {path.parent for path in found} for path in folder.glob("[!.]*.*"))
+    return found | {path for path in beside if path.suffix != ".py" or path.stem == "__init__"}

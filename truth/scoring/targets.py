@@ -1,4 +1,4 @@
-"""The truth to score against: a store, an ``.npz`` in the import format, or the set that is shipped."""
+"""The truth to score against: a store, an ``.npz`` in the import format, or the `official` set."""
 
 from __future__ import annotations
 
@@ -93,6 +93,11 @@ def bake_command(location: str | os.PathLike[str], targets: Sequence[Target], go
 def _file_at(location: str | os.PathLike[str]) -> Path | None:
     path = Path(location).expanduser()
     if location == OFFICIAL and not path.exists():
+        if not OFFICIAL_FILE.exists():
+            raise UserError(
+                f"this copy of mlptruth holds no official truth ({OFFICIAL_FILE.name}): make it with "
+                "labels/remake.py, or give a store from mlptruth bake or mlptruth import"
+            )
         return OFFICIAL_FILE
     local = "://" not in str(location)
     return path if local and (path.is_file() or (path.suffix == ".npz" and not path.exists())) else None
