@@ -14,6 +14,7 @@ from numpy.typing import ArrayLike
 
 from analytic.frames import to_network
 from analytic.portable.engine import Engine, Hooks, Layer, run
+from analytic.portable.fitted import Fitted
 from analytic.portable.presets import engine_for, sizes_of
 from analytic.portable.taps import TAPS
 from analytic.weights_file import preset_of
@@ -51,7 +52,7 @@ class Propagation:
 
 def propagate(
     weights: Sequence[ArrayLike],
-    preset: str | os.PathLike[str] | Engine = "default",
+    preset: str | os.PathLike[str] | Fitted | Engine = "default",
     *,
     states: bool = False,
     hooks: Hooks | None = None,
@@ -61,7 +62,7 @@ def propagate(
 
     It computes in the weights' type, on numpy unless `xp` is another library's namespace. `states` also
     returns every layer's cumulants, slices and taps, and `hooks` can replace them on the way. `preset` can
-    also be the path of a trained corrector.
+    also be the path of a trained corrector, a fit from `read_fit`, or an `Engine` with settings of your own.
 
     >>> propagate([[[3.0, 0.0], [4.0, 0.0]]]).means.round(3)
     array([[1.995, 0.   ]])
@@ -71,7 +72,8 @@ def propagate(
     xp = xp or NumpyNamespace(np, scipy.special, "float32" if single else "float64")
     sizes = sizes_of(matrices)
     try:
-        engine = preset if isinstance(preset, Engine) else engine_for(xp, preset_of(preset), sizes)
+        chosen = preset if isinstance(preset, Engine | Fitted) else preset_of(preset)
+        engine = chosen if isinstance(chosen, Engine) else engine_for(xp, chosen, sizes)
     except ValueError as error:
         raise UserError(str(error)) from None
     means, trust, found = np.full((len(matrices), max(sizes[1:])), np.nan), [], []

@@ -8,6 +8,7 @@ from sampling.portable.namespace import Array, Namespace
 
 from .linear import Linear
 from .reading import Reading
+from .settings import Constants
 from .state import Carried, Pre, Step
 
 
@@ -21,19 +22,25 @@ def close(step: Step, carried: Carried, linear: Linear, reading: Reading | None,
     k4, parts = pre.k4, {"young": reading.young, "old": reading.old}
     found = [part for part in parts.values() if part is not None]
     k3 = sum(found[1:], found[0]) * constants.k3_sources
+    square = pre.variance * pre.variance
     if reading.hub is not None:
-        average = xp.sum(reading.hub) / len(k3)
-        parts["hub"] = reading.hub - average
-        k4 = xp.add_into(k4 + average * constants.hub_mean, layout.rows, parts["hub"] * constants.hub)
+        # The recipe takes out the hub term's plain mean, which fails where variances differ widely.
+        shape = square if step.settings.guarded else square * 0.0 + 1.0
+        parts["hub"], share = _take_out(reading.hub, shape[layout.rows])
+        k4 = xp.add_into(k4 + shape * (share * constants.hub_mean), layout.rows, parts["hub"] * constants.hub)
     if reading.chain is not None:
-        chain, variance = reading.chain, pre.variance[layout.pairs]
-        square = variance * variance
-        parts["chain"] = chain - square * ((chain @ square) / (square @ square + 1e-30))
+        parts["chain"], _ = _take_out(reading.chain, square[layout.pairs])
         k4 = xp.add_into(k4, layout.pairs, parts["chain"] * (constants.chain * 2 / 3))
         if step.settings.tilted:
-            tilted = chain * r[layout.pairs_in_rows] * (constants.backward_tilt * constants.untilt / -6)
-            k3 = xp.add_into(k3, layout.pairs_in_rows, tilted)
+            tilted = r[layout.pairs_in_rows] * (constants.backward_tilt * constants.untilt / -6)
+            k3 = xp.add_into(k3, layout.pairs_in_rows, reading.chain * tilted)
     return _third_order(step, carried, linear, replace(pre, k4=k4, parts=parts), k3, reading.k21)
+
+
+def _take_out(values: Array, shape: Array) -> tuple[Array, Array]:
+    """`values` less the best multiple of `shape`, which kappa already holds; and that multiple."""
+    share = (values @ shape) / (shape @ shape + 1e-30)
+    return values - shape * share, share
 
 
 def trace_slice(variance: Array, cov: Array, row_trace: Array, column_trace: Array) -> Array:
@@ -66,6 +73,8 @@ def _fourth_order(step: Step, carried: Carried, linear: Linear) -> Pre:
     """The part of k4, k22 and k31 that the carried model gives."""
     xp, constants, pre, model = step.xp, step.constants, linear.pre, step.settings.fourth_order
     kappa, kept = carried.fourth.kappa, pre.frame.layout.kept
+    if step.layer == 0 and step.settings.tilted:  # the sphere's own fourth cumulant is exactly isotropic
+        constants = Constants(k31_isotropic=1.0)
     if model == "memoryless":
         return _memoryless(step, carried, linear)
     # ARC takes every variance in this term to be 2, the square of He initialisation's gain.

@@ -6,6 +6,7 @@ import functools
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import islice
 
 from sampling.portable.namespace import Array, Namespace
 from sampling.portable.strassen import Products
@@ -13,15 +14,15 @@ from sampling.portable.strassen import Products
 from .birth import give_birth
 from .closure import close
 from .compression import compress
-from .guard import damp, damp_older, trust
+from .guard import trust
 from .head import Advice, Head, advise, shift_post, shift_pre
 from .linear import inverse_root, transport
 from .reading import read
 from .readouts import Legs, all_legs
-from .rectifier import rectify, rectify_pairs
+from .rectifier import rectify, rectify_pairs, with_exact_mean
 from .settings import Constants, Settings
 from .sources import Source, push, settle
-from .state import Carried, Fourth, Layout, Post, Pre, Step
+from .state import Carried, Fourth, Post, Pre, Step
 from .taps import tap
 
 CALL_PRICE = 6e6
@@ -39,6 +40,9 @@ class Engine:
     head: Head | None = None
     corrector: Callable[[Namespace, Iterator[Layer]], Iterator[Layer]] | None = None
     """Reads the finished layers, with their taps, and changes only their means."""
+
+
+COVARIANCE = Engine(Settings(third_order=False, sphere=False, higher_terms=False, guarded=True))
 
 
 class Hooks:
@@ -61,6 +65,7 @@ class Checkpoint:
     carried: Carried
     sources: Sequence[Source]
     advice: Advice
+    trust: float = 1.0
 
 
 @dataclass(frozen=True)
@@ -74,7 +79,7 @@ class Layer:
     radial: float
     """The factor that turns this layer's means into those for Gaussian input."""
     trust: float
-    """Below 1 where the higher terms were damped."""
+    """The expansion's share of the means. The rest, and at zero the whole layer, is from `COVARIANCE`."""
     taps: Array | None
     start: Checkpoint
 
@@ -98,38 +103,56 @@ def run(
     *,
     hooks: Hooks | None = None,
     taps: bool = False,
-    layouts: Sequence[Layout] | None = None,
     multiply: Products | None = None,
     start: Checkpoint | None = None,
 ) -> Iterator[Layer]:
-    """Yield each layer in turn, from the first or from an earlier run's `start`.
-
-    With `layouts` the shapes are fixed and nothing is read back from the device; weights must then be at
-    He scale, and nothing is damped.
-    """
+    """Yield each layer in turn, from the first or from an earlier run's `start`."""
     if engine.corrector is not None:
         plain = replace(engine, corrector=None)
-        layers = run(xp, weights, plain, hooks=hooks, taps=True, layouts=layouts, multiply=multiply)
+        layers = run(xp, weights, plain, hooks=hooks, taps=True, multiply=multiply)
         yield from engine.corrector(xp, layers)
         return
-    settings, depth, taps = engine.settings, len(weights), taps or engine.head is not None
     multiply = multiply or Products(xp, 5 if xp.billed else 0, CALL_PRICE)
-    start = start or _first_checkpoint(xp, settings, len(weights[0]))
+    start = start or _first_checkpoint(xp, engine.settings, len(weights[0]))
+    expansion = _expand(xp, weights, engine, hooks, taps or engine.head is not None, multiply, start)
+    fallback, done = run(xp, weights, COVARIANCE, taps=taps, multiply=multiply), 0
+    for index in range(start.layer, len(weights)):
+        layer = next(expansion, None)
+        if layer is not None and layer.trust == 1:
+            yield layer
+            continue
+        safe, done = next(islice(fallback, index - done, None)), index + 1
+        if layer is None or layer.trust == 0:
+            yield replace(safe, trust=0.0, start=replace(start, layer=index, trust=0.0))
+        else:
+            yield _blend(xp, layer, safe)
+
+
+def _expand(
+    xp: Namespace,
+    weights: Sequence[Array],
+    engine: Engine,
+    hooks: Hooks | None,
+    taps: bool,
+    multiply: Products,
+    start: Checkpoint,
+) -> Iterator[Layer]:
+    """The engine proper. It stops where nothing of it can be trusted."""
+    settings, depth = engine.settings, len(weights)
     radial = mean_radius(len(weights[0])) if settings.sphere else 1.0
-    for layer in range(start.layer, depth):
+    while start.trust > 0:
+        layer, share = start.layer, start.trust
         constants = engine.constants[min(layer, len(engine.constants) - 1)]
         step, last = Step(xp, multiply, settings, constants, layer, depth), layer == depth - 1
         complete = not last or taps or hooks is not None
-        linear = transport(step, start.carried, weights[layer], layouts[layer] if layouts else None, complete)
-        pre, sources, advice, reading, r, factor = linear.pre, start.sources, start.advice, None, None, 1.0
+        linear = transport(step, start.carried, weights[layer], complete)
+        pre, sources, advice, reading, r = linear.pre, start.sources, start.advice, None, None
         if sources:
             sources = [push(step, sources[0], linear.weights, pre.frame.layout), *sources[1:]]
             r = _row_tilts(step, pre)
             reading = read(step, sources, pre.frame.layout, r, complete)
         if settings.third_order:
             pre = close(step, start.carried, linear, reading, r)
-            factor = trust(step, pre) if settings.guarded and not layouts else 1.0
-            pre = damp(pre, factor)
         tapped = tap(step, pre) if taps else None
         if engine.head is not None:
             advice = advise(xp, engine.head, pre, tapped, linear.weights, advice)
@@ -138,9 +161,13 @@ def run(
             pre = hooks.before(pre, functools.partial(all_legs, xp, sources))
         post = rectify(step, pre)
         post = shift_post(xp, post, advice.shifts) if advice.shifts else post
+        if settings.guarded and layer == 0:
+            post = with_exact_mean(xp, post, pre.variance, radial)
+        elif settings.guarded and settings.third_order:
+            share = min(share, trust(xp, pre, post))
         mean = post.mean if hooks is None else hooks.mean(pre, post.mean)
-        yield Layer(pre, replace(post, mean=mean), linear.weights, radial, factor, tapped, start)
-        if last:
+        yield Layer(pre, replace(post, mean=mean), linear.weights, radial, share, tapped, start)
+        if last or share == 0:
             return
 
         pairs = rectify_pairs(step, pre, post)
@@ -152,8 +179,17 @@ def run(
         if settings.third_order:
             birth = give_birth(step, pre, post, pairs, advice.shifts)
             carried = replace(carried, trace=birth.trace, whole_trace=birth.whole_trace)
-            sources = [damp_older(birth.source, factor), *sources]
-        start = Checkpoint(layer + 1, carried, sources, advice)
+            sources = [birth.source, *sources]
+        start = Checkpoint(layer + 1, carried, sources, advice, share)
+
+
+def _blend(xp: Namespace, layer: Layer, safe: Layer) -> Layer:
+    """The layer with its means moved toward `safe`'s, as far as it is not trusted."""
+    frame = layer.pre.frame
+    target = safe.means(xp) * (safe.pre.frame.scale / frame.scale / layer.radial)
+    target = target if frame.order is None else xp.take(target, frame.order)
+    target = target if frame.unit is None else target / frame.unit
+    return replace(layer, post=replace(layer.post, mean=target + (layer.post.mean - target) * layer.trust))
 
 
 def _first_checkpoint(xp: Namespace, settings: Settings, inputs: int) -> Checkpoint:

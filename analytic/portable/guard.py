@@ -1,30 +1,22 @@
-"""The expansion is asymptotic: where depth / width is large its higher terms are damped, not summed."""
+"""The expansion is asymptotic. Where its higher terms stop being small, covariance propagation takes over."""
 
 from __future__ import annotations
 
 import math
-from dataclasses import replace
 
-from .sources import Source
-from .state import Pre, Step
+from sampling.portable.namespace import Namespace
 
-LIMIT = 1.0
-"""The size of the standardised k4 up to which the higher terms are used in full."""
+from .state import Post, Pre
 
-
-def trust(step: Step, pre: Pre) -> float:
-    """The factor, from 1 down to 0, that keeps the higher terms small."""
-    size = float(step.xp.sum(abs(pre.k4))) / (float(pre.variance @ pre.variance) + 1e-300)
-    return 1.0 if size <= LIMIT else LIMIT / size if size < math.inf else 0.0
+_TRUSTED, _LOST = 0.8, 1.4
+"""Sizes of the standardised k3 and k4. On networks of width 4 to 128, the expansion's error was a tenth of
+covariance propagation's up to the first, and it began to diverge at the second."""
 
 
-def damp(pre: Pre, factor: float) -> Pre:
-    if factor == 1:
-        return pre
-    higher = {name: getattr(pre, name) for name in ("k3", "k4", "k21", "k31", "k22", "trace")}
-    return replace(pre, **{name: value * factor for name, value in higher.items() if value is not None})
-
-
-def damp_older(source: Source, factor: float) -> Source:
-    """Older sources pass the newest one's gain on each of three legs, so that is where they are damped."""
-    return source if factor == 1 else replace(source, gain=source.gain * factor ** (1 / 3))
+def trust(xp: Namespace, pre: Pre, post: Post) -> float:
+    """The expansion's share of a layer's means, from the size of its terms where the rectifier bends."""
+    bend, variance, k3, k4 = map(xp.constant, (post.wick[2], pre.variance, pre.k3, pre.k4))
+    square = variance * variance + 1e-24
+    total = float(bend @ ((k3 * k3 * variance + k4 * k4 / 4) / square))
+    size = math.sqrt(abs(total) / (float(bend @ square) + 1e-300))
+    return min(1.0, (_LOST - size) / (_LOST - _TRUSTED)) if size < _LOST else 0.0

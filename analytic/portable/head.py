@@ -30,7 +30,8 @@ SHIFTS = {
     "bend2": (5e-1, -1, 0.0),
     "trace": (3e-4, 1, 1.5),
 }
-"""For each output: its typical size at width 1024, its power of sigma, and how fast it falls with the width."""
+"""For each output: its typical size at width 1024, its power of sigma, and its power of 1 / width."""
+_FUNCTIONS_OF_A = 5
 MESSAGES = 4
 """Outputs that go to the next layer's head through W, and as many again through its square."""
 
@@ -43,9 +44,6 @@ class Head:
     the product of a gate and a linear map.
     """
 
-    center: Array
-    inverse_spread: Array
-    """Of the taps, (layers, taps)."""
     first: Array
     second: Array
     linear: Array
@@ -63,13 +61,17 @@ class Advice:
 def advise(xp: Namespace, head: Head, pre: Pre, taps: Array, weights: Array, previous: Advice) -> Advice:
     """The head's outputs for one layer, in the engine's units."""
     layer, width = pre.frame.layer, len(taps)
-    inputs = xp.clip((taps - head.center[layer]) * head.inverse_spread[layer], -6.0, 6.0)
+    # All but the functions of a are standardised over the layer, which makes them alike at every width.
+    small = taps[:, _FUNCTIONS_OF_A:]
+    small = small - xp.sum(small, 0) / width
+    small = xp.clip(small / xp.sqrt(xp.dot(small, small, axis=0) / width + 1e-12), -6.0, 6.0)
+    inputs = [xp.clip(taps[:, :_FUNCTIONS_OF_A], -3.5, 3.5), small]
     if previous.messages is None:
-        inputs = xp.concatenate([inputs, xp.zeros(width, 2 * MESSAGES)], 1)
+        inputs = xp.concatenate([*inputs, xp.zeros(width, 2 * MESSAGES)], 1)
     else:
         odd, even = previous.messages[:MESSAGES] @ weights, previous.messages[MESSAGES:] @ (weights * weights)
-        inputs = xp.concatenate([inputs, odd.T, even.T], 1)
-    biases = head.biases[layer]
+        inputs = xp.concatenate([*inputs, odd.T, even.T], 1)
+    biases = head.biases[min(layer, len(head.biases) - 1)]
     gate = xp.tanh(xp.tanh(inputs @ head.first + biases[0]) @ head.second + biases[1])
     outputs = ((gate * (inputs @ head.linear + biases[2])) @ head.out).T
 

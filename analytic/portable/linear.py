@@ -22,7 +22,7 @@ class Linear:
     weights: Array
 
 
-def transport(step: Step, carried: Carried, weights: Array, layout: Layout | None, complete: bool) -> Linear:
+def transport(step: Step, carried: Carried, weights: Array, complete: bool) -> Linear:
     """m = W^T mu and S = W^T C W. Unless `complete`, only the diagonal of S is found."""
     xp, before, unit = step.xp, carried.frame, None
     scale = before.scale if before else 1.0
@@ -30,7 +30,7 @@ def transport(step: Step, carried: Carried, weights: Array, layout: Layout | Non
         weights = xp.take(weights, before.order)
     if before and before.unit is not None:
         weights = weights * before.unit[:, None]
-    if step.settings.guarded and layout is None:
+    if step.settings.guarded:
         weights, unit, factor = _balance(xp, carried, weights)
         scale *= factor
 
@@ -50,7 +50,7 @@ def transport(step: Step, carried: Carried, weights: Array, layout: Layout | Non
     else:
         deadness = xp.constant(mean * -inverse_root(xp, variance))
         order = xp.argsort(deadness)
-        layout = layout or choose_layout(step, step.settings.cuts, xp.take(deadness, order))
+        layout = choose_layout(step, step.settings.cuts, xp.take(deadness, order))
         mean, variance, weights = xp.take(mean, order), xp.take(variance, order), xp.take(weights, order, 1)
         unit = None if unit is None else xp.take(unit, order)
     cov = None

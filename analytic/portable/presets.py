@@ -4,16 +4,15 @@ from __future__ import annotations
 
 import functools
 import hashlib
-import json
 import math
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 from sampling.portable.namespace import Array, Namespace
 
-from .engine import Engine, run
+from .engine import COVARIANCE, Engine, run
+from .fitted import Fitted
 from .settings import UNBOUNDED, Compression, Constants, Cuts, Settings
 from .trained import Trained
 
@@ -27,14 +26,26 @@ _DEFAULT = replace(
     _TILTED,
     star_ages=5,
     cuts=Cuts(
-        kept=(2.7,), live=(1.8, 2.0, 2.15, 2.1), births=(2.5,), rows=(2.3, 2.45, 2.6, 2.9), pairs=(2.4,)
+        kept=(2.7,), live=(1.7, 2.0, 2.25, 2.1), births=(2.7,), rows=(2.4, 2.45, 2.6, 2.95), pairs=(2.45,)
     ),
     compression=Compression(age=(4, 6, 6.4, 8), rank=0.25, reads_left=4),
 )
-_START = Constants(k4_isotropic=0.8, hub_mean=1.0, chain=1.0, k3_square=0.5, link_square=0.7, link_cross=0.7)
+_START = Constants(
+    k4_isotropic=0.8,
+    hub_mean=1.0,
+    chain=1.0,
+    k3_square=0.5,
+    pair_cross=0.7,
+    leg_columns=0.85,
+    link_chain=0.5,
+    link_square=0.8,
+    link_cross=0.7,
+    link_gain=0.25,
+)
+"""Where the fits start. The files beside this module, named for their presets, hold what they added."""
 
 PRESETS = {
-    "covariance": Engine(Settings(third_order=False, sphere=False, higher_terms=False, guarded=True)),
+    "covariance": COVARIANCE,
     "k3-simple": Engine(
         Settings(
             sphere=False,
@@ -65,12 +76,12 @@ PRESETS = {
 
 
 @functools.cache
-def load(name: str) -> Any:
+def load(name: str) -> Fitted | None:
     """Read the preset's fitted values once."""
     if name not in PRESETS:
         raise ValueError(f"there is no preset {name!r}: use one of {', '.join(PRESETS)}")
     path = Path(__file__).with_name(f"{name}.json")
-    return json.loads(path.read_text(encoding="utf-8")) if path.exists() else None
+    return Fitted.parse(path.read_bytes()) if path.exists() else None
 
 
 @functools.cache
@@ -79,13 +90,17 @@ def fingerprint(name: str) -> str:
     return hashlib.sha256(repr((load(name), PRESETS[name])).encode()).hexdigest()[:16]
 
 
-def engine_for(xp: Namespace, name: str | Trained, sizes: Sequence[int]) -> Engine:
+def engine_for(xp: Namespace, name: str | Trained | Fitted, sizes: Sequence[int]) -> Engine:
     """The preset's engine for a network with these sizes: the input's dimension, then each layer's width."""
     if isinstance(name, Trained):
         name.check(fingerprint(name.preset))
         return replace(engine_for(xp, name.preset, sizes), corrector=name.corrector(xp, sizes))
-    load(name)
-    return PRESETS[name]
+    fitted = load(name) if isinstance(name, str) else name
+    if fitted is None:
+        return PRESETS[str(name)]
+    if not fitted.covers(sizes):
+        return engine_for(xp, fitted.preset, sizes)
+    return fitted.apply(xp, PRESETS[fitted.preset], sizes)
 
 
 def sizes_of(weights: Sequence[Array]) -> list[int]:

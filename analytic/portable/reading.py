@@ -36,7 +36,7 @@ class Reading:
 
 
 def read(step: Step, sources: Sequence[Source], layout: Layout, r: Array, complete: bool) -> Reading:
-    """Read `sources`, newest first. `r` is zero outside ``layout.pairs``. Unless `complete`, k21 is left out."""
+    """Sources come newest first, and `r` is zero outside ``layout.pairs``. Only if `complete` is k21 read."""
     reading = _go_back(step, sources, layout, r[:, None])
     oldest = max([age for layer, age in step.settings.chain_ages if step.layer >= layer], default=0)
     return (

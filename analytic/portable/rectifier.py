@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from sampling.portable.namespace import Array, Namespace
 
@@ -28,7 +28,7 @@ class Pairs:
 
 
 def wick(xp: Namespace, mean: Array, variance: Array) -> list[Array]:
-    """w(-3) to w7, then r. They are the derivatives in the mean of E[relu(z)] for Gaussian z, and its integrals."""
+    """w(-3) to w7, the integrals and derivatives in the mean of E[relu(z)] for Gaussian z; and then r."""
     inverse = inverse_root(xp, variance)
     a, precision = mean * inverse, inverse * inverse
     density = xp.exp(a * a * -0.5) * inverse * (2 * math.pi) ** -0.5
@@ -62,6 +62,12 @@ def rectify(step: Step, pre: Pre) -> Post:
     return Post(first[0], first[1], own[2], own[3], w[:6], slopes, w[8])
 
 
+def with_exact_mean(xp: Namespace, post: Post, variance: Array, radial: float) -> Post:
+    """The first layer's z is Gaussian, or that without its radius, and E[h^2] is half its variance."""
+    mean = xp.sqrt(variance) * ((2 * math.pi) ** -0.5 / radial)
+    return replace(post, mean=mean, variance=variance / 2 - mean * mean)
+
+
 def rectify_pairs(step: Step, pre: Pre, post: Post) -> Pairs:
     """The covariance of h, its (2,1) slice in factors, and the fourth cumulant to carry."""
     xp, kept = step.xp, pre.frame.layout.kept
@@ -78,11 +84,11 @@ def rectify_pairs(step: Step, pre: Pre, post: Post) -> Pairs:
     energy = xp.dot(cov, cov)
     sums = xp.dot(xp.contract("abij,bj->ai", table, u), u, axis=0) - 2 * energy + post.k4[:kept]
     trace, energy = xp.sum(post.variance) + 1e-15, xp.sum(energy)
-    return Pairs(cov, _fourth(step, post, sums, trace, energy), u, columns, trace, energy)
+    return Pairs(cov, project_fourth(step, post, sums, trace, energy), u, columns, trace, energy)
 
 
 def _diagrams(step: Step, pre: Pre) -> Array:
-    """Entry [a - 1, b - 1], over a! b!, multiplies the row neuron's a-th slope and the column neuron's b-th."""
+    """Entry [a - 1, b - 1], over a! b!, multiplies the row's a-th slope and the column's b-th."""
     xp, constants, cov, k21 = step.xp, step.constants, pre.cov, pre.k21
     square = cov * cov
     table = [[cov, k21.T], [k21, 2 * square + pre.k22]]
@@ -94,7 +100,7 @@ def _diagrams(step: Step, pre: Pre) -> Array:
     return xp.lib.reshape(stacked, (len(table), len(table), *cov.shape))
 
 
-def _fourth(step: Step, post: Post, sums: Array, trace: Array, energy: Array) -> Fourth:
+def project_fourth(step: Step, post: Post, sums: Array, trace: Array, energy: Array) -> Fourth:
     """Project the fourth cumulant of h on the model, from the row sums of its (4) and (2,2) slices."""
     width, total = len(post.mean), step.xp.sum(sums)
     if step.settings.fourth_order == "arc":

@@ -14,7 +14,7 @@ UNBOUNDED: Threshold = (math.inf,)
 
 @dataclass(frozen=True)
 class Cuts:
-    """Which neurons take part in each large product. Bounds are on a = mean / sigma; dead means a < -bound."""
+    """Which neurons take part in each large product, by bounds on a = mean / sigma. Dead is a < -bound."""
 
     kept: Threshold
     """Dead neurons past this keep only their own variance, and no covariances."""

@@ -41,7 +41,7 @@ class Source:
     forward: Factor | None = None
     """The link and its transpose, encoded for the many products that they enter."""
     entry: Array = None
-    """For the bundle of compressed sources: the basis that leads from a layer's neurons to its link's rows."""
+    """For the bundle of compressed sources: the basis from a layer's neurons to the link's rows."""
 
 
 def push(step: Step, source: Source, weights: Array, layout: Layout) -> Source:
@@ -54,8 +54,8 @@ def push(step: Step, source: Source, weights: Array, layout: Layout) -> Source:
 def settle(step: Step, source: Source, layout: Layout, post: Post, inherited: Array) -> Source:
     """The newest source as later layers will use it, once its first layer has been rectified.
 
-    The legs are covariances and responses, so the rectifier bends them: by w2 / 2 times the cumulant of (z_k, z_k, birth neuron).
-    `inherited` is three times the older sources' share of that, for the rows ``layout.pairs``.
+    The legs are covariances and responses, so the rectifier bends them: row k changes by w2 / 2 times
+    the cumulant of (z_k, z_k, birth neuron). `inherited` is three times the older sources' share of that.
     """
     xp, constants, link = step.xp, step.constants, source.leg[: layout.live]
     if source.bend is not None:

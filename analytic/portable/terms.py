@@ -1,4 +1,4 @@
-"""From a source's legs to its terms: 3 k21 = F Q^T + G T^T + thin (T X)^T, and k3 is a third of the diagonal."""
+"""From a source's legs to its terms: 3 k21 = F Q^T + G T^T + thin (T X)^T, whose diagonal is 3 k3."""
 
 from __future__ import annotations
 
@@ -57,7 +57,7 @@ def finish(xp: Namespace, sources: Sequence[Source], terms: Sequence[Terms], fol
     g = core + t * (join(sources, "y6", 0) * q + inner + ft)
     f = hub = None
     if fold is not None:
-        # The fourth cumulant that one birth neuron makes: its (3,1) slice is folded in, and hub is its diagonal.
+        # The fourth cumulant that one birth neuron makes: its (3,1) slice is folded in; hub is its diagonal.
         w3, s2, s3, s4 = map(xp.concatenate, zip(*(source.star or () for source in sources), strict=True))
         qt, square, rt = q * t, t * t, fold * t
         outer, inner = w3 * (q * q), s3 * square

@@ -1,0 +1,1 @@
+"""Fitting the engine's constants, and its head, by gradient through the torch back end."""

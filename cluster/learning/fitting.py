@@ -1,0 +1,94 @@
+"""The job behind `mlptruth fit`."""
+
+from __future__ import annotations
+
+import shlex
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+from importlib.metadata import version
+from importlib.util import find_spec
+from typing import Any
+
+import numpy as np
+
+from analytic import PRESETS, read_fit
+from cluster.progress import progress_bar
+from sampling import UserError
+from sampling.devices import resolve
+from truth.intervals import Ratio, paired_ratio
+from truth.scoring.targets import Target, load_targets
+from truth.storage import appearing
+
+FITTED = ("default", "accurate")
+_MAX_STEPS = 10**7
+
+
+@dataclass(frozen=True)
+class Fitting:
+    ratio: Ratio
+    """Of the final MSE on the held-out networks, to that of the preset as it is shipped."""
+    held_out: Sequence[str]
+
+    def as_json(self) -> dict[str, Any]:
+        return {"ratio": self.ratio.interval and asdict(self.ratio.interval), "held_out": list(self.held_out)}
+
+
+def fit(
+    stores: Sequence[str],
+    out: str,
+    preset: str = "default",
+    steps: int = 200,
+    head: bool = False,
+    start_from: str | None = None,
+    seed: int = 0,
+    device: str = "auto",
+    progress: bool = False,
+) -> Fitting:
+    if find_spec("torch") is None:
+        raise UserError('fitting needs torch: install the extra, as in pip install ".[train]"')
+    if preset not in FITTED:
+        raise UserError(f"the preset {preset!r} has no constants to fit: use {' or '.join(FITTED)}")
+    if not 1 <= steps <= _MAX_STEPS:
+        raise UserError(f"--steps {steps} is out of range: use 1 to {_MAX_STEPS:,}")
+    device, start = resolve(device), None if start_from is None else read_fit(start_from)
+    targets = list({target.name: target for store in stores for target in load_targets(store)}.values())
+    _check(targets, head)
+    held, trained = targets[::8], [target for index, target in enumerate(targets) if index % 8]
+
+    from analytic.calibration.descent import Labelled
+    from analytic.calibration.fitting import Fit, final_errors, fit
+
+    words = ["mlptruth", "fit", *stores, out, "--preset", preset, "--steps", str(steps), "--seed", str(seed)]
+    words += ["--head"] * head + ([] if start_from is None else ["--start-from", start_from])
+    provenance = {
+        "command": shlex.join(words),
+        "version": version("mlptruth"),
+        "settings": repr(PRESETS[preset].settings),
+        "networks": [target.name for target in trained],
+        "start": start and start.provenance,
+    }
+    training, testing = ([Labelled(one.network(), one.means) for one in part] for part in (trained, held))
+    with appearing(out) as path, progress_bar("fit", "steps", progress) as update:
+        fitted = fit(
+            Fit(preset, steps, head, seed, start),
+            training,
+            provenance,
+            device,
+            lambda done: update(done, steps),
+        )
+        path.write_text(fitted.text(), encoding="utf-8")
+    floors = [target.noise_floor for target in held]
+    ratio = paired_ratio(final_errors(fitted, testing), final_errors(preset, testing), floors)
+    return Fitting(ratio, [target.name for target in held])
+
+
+def _check(targets: Sequence[Target], head: bool) -> None:
+    if len(targets) < 2:
+        raise UserError("a fit needs two or more networks, as one is held out: bake more")
+    if head and len({len(target.sizes) for target in targets}) > 1:
+        raise UserError("a head is for one depth, and these networks have several: give stores of one depth")
+    for target in targets:
+        if target.biased or len(set(target.sizes)) > 1 or len(target.sizes) < 4:
+            raise UserError(f"cannot fit on {target.name}: use three or more square layers without biases")
+        if np.isnan(target.means).any():
+            raise UserError(f"{target.name} lacks the truth for some layers: bake it, which gives them all")
