@@ -52,5 +52,5 @@ def _check_arrays(trained: Trained) -> None:
         name: np.array(values, np.float32) for name, values in {**trained.scaling, **trained.cell}.items()
     }
     found = {name: array.shape for name, array in arrays.items() if np.isfinite(array).all()}
-    if found != shapes:
+    if found != shapes or not all(isinstance(x, list) for x in (trained.sizes, trained.seen)):
         raise ValueError("it is damaged")

@@ -2,10 +2,11 @@
 
 With V the links, D the slope, x the inputs, and e a neuron's correction in units of ``scale * sigma``:
 
-    H = GRU([x, e V, |e| V^2], H V / sqrt 2)          e = D (e V) + sqrt(density) (head H + bias)
+    H = GRU([x, e V, |e| V^2, H[:4] V^2 / sqrt 2], H V / sqrt 2)        e = D (e V) + w . (head H + bias)
 
-The first term of e carries earlier corrections through the layer. The second is the layer's own, and fades
-where a neuron is dead or linear, since the rectifier is exact there.
+The first term of e carries earlier corrections through the layer, and the second is the layer's own. Two
+things are not in the paper. The head has a row for each of w2 to w6, so it estimates errors of cumulants, and
+is silent where a neuron is dead or linear. And a few rows of H pass through V^2, as errors of variances do.
 
 Y. Yoo, "A learned corrector on factored cumulant propagation" (WhestBench Phase 2 write-up), section 4.
 """
@@ -18,11 +19,11 @@ from dataclasses import dataclass, replace
 from sampling.portable.namespace import Array, Namespace
 
 from .engine import Layer
-from .features import INPUTS, Features, describe
+from .features import BASIS, INPUTS, Features, describe
 
-MESSAGES = 2
-_CLIP = 6.0
-_DENSITY = INPUTS.index("density")
+MESSAGES, SQUARED = 2, 4
+CLIP = 6.0
+_BASIS = slice(INPUTS.index(BASIS[0]), INPUTS.index(BASIS[-1]) + 1)
 
 
 @dataclass(frozen=True)
@@ -50,18 +51,18 @@ class Cell:
     head_bias: Array
     memory: Array
     carry: Array
-    """The factors on H V and on D (e V). They are never trained, and an ablation makes one zero."""
+    """The factors on the last H and on D (e V). They are never trained, and an ablation makes one zero."""
 
 
 def cell_shapes(hidden: int) -> dict[str, tuple[int, int]]:
     gates = 3 * hidden
     return {
-        "from_inputs": (gates, len(INPUTS) + MESSAGES),
+        "from_inputs": (gates, len(INPUTS) + MESSAGES + SQUARED),
         "input_bias": (gates, 1),
         "from_state": (gates, hidden),
         "state_bias": (gates, 1),
-        "head": (1, hidden),
-        "head_bias": (1, 1),
+        "head": (len(BASIS), hidden),
+        "head_bias": (len(BASIS), 1),
         "memory": (1, 1),
         "carry": (1, 1),
     }
@@ -80,17 +81,17 @@ def advance(xp: Namespace, scaling: Scaling, cell: Cell, features: Features, sta
     """The next layer's state: (hidden + 1, neurons), the rows of H and then e. It is zero at layer 0."""
     hidden, links = cell.head.shape[-1], features.links
     moved = state @ links
-    shift, memory = moved[..., hidden:, :], xp.clip(moved[..., :hidden, :] * cell.memory, -_CLIP, _CLIP)
-    size = xp.lib.abs(state[..., hidden:, :]) @ (links * links)
-    inputs = xp.clip(xp.concatenate([standardise(scaling, features.inputs), shift, size], -2), -_CLIP, _CLIP)
+    shift, memory = moved[..., hidden:, :], xp.clip(moved[..., :hidden, :] * cell.memory, -CLIP, CLIP)
+    even = xp.concatenate([xp.lib.abs(state[..., hidden:, :]), state[..., :SQUARED, :] * cell.memory], -2)
+    inputs = xp.concatenate([standardise(scaling, features.inputs), shift, even @ (links * links)], -2)
+    inputs = xp.clip(inputs, -CLIP, CLIP)
 
     new, old = cell.from_inputs @ inputs + cell.input_bias, cell.from_state @ memory + cell.state_bias
     gates = xp.sigmoid(new[..., : 2 * hidden, :] + old[..., : 2 * hidden, :])
     candidate = xp.tanh(new[..., 2 * hidden :, :] + gates[..., :hidden, :] * old[..., 2 * hidden :, :])
     memory = candidate + gates[..., hidden:, :] * (memory - candidate)
 
-    bend = xp.sqrt(features.inputs[..., _DENSITY : _DENSITY + 1, :])
-    own = (cell.head @ memory + cell.head_bias) * bend
+    own = xp.sum((cell.head @ memory + cell.head_bias) * features.inputs[..., _BASIS, :], -2)[..., None, :]
     return xp.concatenate([memory, features.slope[..., None, :] * cell.carry * shift + own], -2)
 
 

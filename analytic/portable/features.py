@@ -12,11 +12,13 @@ from .engine import Layer
 from .linear import inverse_root
 from .taps import OWN, TAPS
 
-DERIVED = ("k3 w3", "k4 w4", "k3 w4", "k4 w5", "k3^2 w6", "k3(h)", "k4(h)")
-"""The Edgeworth terms of the mean, those of its slope, the first one left out, and the cumulants of h."""
+BASIS = ("w2", "w3", "w4", "w5", "w6")
+"""The mean's derivatives, for sigma = 1: how it answers to an error in z's second to sixth cumulant."""
+DERIVED = (*BASIS, "k3 w3", "k4 w4", "k3 w4", "k4 w5", "k3^2 w6", "k3(h)", "k4(h)")
+"""Then the Edgeworth terms of the mean and of its slope, the first one left out, and h's cumulants."""
 SUMMED = {
-    2: ("k2(h)", "k3 w3", "k4 w4", "density", "1"),
-    3: ("k3(h)", "k3 w3", "k4 w4", "density"),
+    2: ("k2(h)", "k3 w3", "k4 w4", "w2", "1"),
+    3: ("k3(h)", "k3 w3", "k4 w4", "w2"),
     4: ("k4(h)", "k3 w3", "k4 w4", "1"),
     5: ("k5(h)",),
     6: ("k6(h)", "1"),
@@ -70,15 +72,15 @@ def describe(xp: Namespace, layers: Iterable[Layer]) -> Iterator[tuple[Layer, Ar
 def _own(xp: Namespace, layer: Layer, inverse: Array, nodes: Array, masses: Array) -> dict[str, Array]:
     """The neuron's own values for sigma = 1, up to constant factors."""
     a, density, k3, k4 = (layer.taps[:, TAPS.index(name)] for name in ("a", "density", "k3", "k4"))
-    w3 = -a * density
-    w4 = -a * w3 - density
-    w5 = -a * w4 - 2 * w3
-    w6 = -a * w5 - 3 * w4
+    w3 = a * density  # Hermite polynomials of norm one, times the density
+    w4 = (a * w3 - density) * 2**-0.5
+    w5 = (a * w4 - w3 * 2**0.5) * 3**-0.5
+    w6 = (a * w5 - w4 * 3**0.5) * 0.5
     square = inverse * inverse
     k5, k6 = _high_cumulants(xp, xp.clip(a, -6.0, 6.0), nodes, masses)
     return {
         "1": xp.zeros(len(a)) + 1.0,
-        "density": density,
+        **dict(zip(BASIS, (density, w3, w4, w5, w6), strict=True)),
         "k3 w3": k3 * w3,
         "k4 w4": k4 * w4,
         "k3 w4": k3 * w4,

@@ -1,1 +1,1 @@
-"""Training the corrector. Only `corpus`, `stack`, `loss`, `fitting` and `distilling` import torch."""
+"""Training the corrector. `recipe`, `split`, `examples`, `results` and `sweep` need no torch."""

@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from analytic.portable.corrector import Scaling, strangeness
+from analytic.portable.corrector import CLIP, Scaling, standardise, strangeness
 from analytic.portable.features import INPUTS, Features, link
 from analytic.training.examples import Example
 from sampling.portable.namespace import TorchNamespace
@@ -20,6 +20,7 @@ from truth.scoring.targets import Target
 STRANGENESS_MARGIN = 1.5
 _LEAST_SIGNAL = 0.1
 """The least share of the measured error that is taken to be the engine's, and not the labels'."""
+_RIDGE = 0.1
 _HALF_LIMIT = 6e4
 
 
@@ -94,3 +95,13 @@ def measure_scaling(corpus: Corpus, count: int) -> Scaling:
     scaling = Scaling(center, inverse_spread, scale, 0.0)
     strangest = max(float(strangeness(corpus.xp, scaling, layer).max()) for layer in inputs)
     return replace(scaling, limit=STRANGENESS_MARGIN * strangest)
+
+
+def whitening(corpus: Corpus, scaling: Scaling, count: int) -> Tensor:
+    """The inverse root of the standardised inputs' second moments over the first `count` networks."""
+    moments = _RIDGE * torch.eye(len(INPUTS), dtype=torch.float64)
+    for layer in corpus.inputs[:, :count]:
+        inputs = standardise(scaling, layer).clamp(-CLIP, CLIP)
+        moments += (inputs @ inputs.mT).mean(0).cpu() / (len(corpus.inputs) * inputs.shape[-1])
+    values, vectors = torch.linalg.eigh(moments)
+    return corpus.xp.array(vectors * values.rsqrt() @ vectors.T)

@@ -12,10 +12,11 @@ from torch import Tensor
 
 from analytic.portable.corrector import cell_shapes
 from analytic.portable.trained import Trained
-from analytic.training.fitting import Fit, Task, fit
+from analytic.training.fitting import Fit, fit
 from analytic.training.recipe import Recipe
 from analytic.training.results import Errors
 from analytic.training.stack import as_cell, predict
+from analytic.training.task import Task
 
 BLEND = 0.5
 """The teachers' share of the student's labels."""

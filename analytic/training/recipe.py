@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+from analytic.portable.corrector import SQUARED
 from analytic.portable.features import GROUPS
 from sampling import UserError
 
@@ -38,6 +39,8 @@ class Recipe:
             if (value := getattr(self, name)) is not None and not 0 < value <= limit:
                 words = name.replace("_", " ")
                 raise UserError(f"{words} {value:g} is out of range: use a positive number up to {limit:,}")
+        if self.hidden < SQUARED:
+            raise UserError(f"hidden {self.hidden} is too small: use at least {SQUARED}")
         if unknown := set(self.without) - set(PARTS):
             raise UserError(f"the corrector has no part {min(unknown)!r}: use {', '.join(PARTS)}")
         if self.seed < 0:

@@ -48,7 +48,7 @@ def trainable(recipe: Recipe) -> Tensor:
     for part in recipe.without:
         cell.from_inputs[:, [INPUTS.index(name) for name in GROUPS.get(part, ())]] = 0
     if "messages" in recipe.without:
-        cell.from_inputs[:, -MESSAGES:] = 0
+        cell.from_inputs[:, len(INPUTS) : len(INPUTS) + MESSAGES] = 0
     return mask
 
 

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from analytic.portable.corrector import SQUARED
 from analytic.training.recipe import PARTS, Recipe
 from analytic.training.results import Curve, Errors
 from sampling import UserError
@@ -16,6 +17,7 @@ from truth.intervals import Ratio, paired_ratio
 SEEDS = 3
 AXES = {"hidden": (1 / 2, 2), "epochs": (1 / 2, 2), "learning_rate": (1 / 3, 3), "networks": (1 / 4, 1 / 2)}
 """The multiples of the baseline's values that are tried by default."""
+_LEAST = {"hidden": SQUARED, "epochs": 1, "learning_rate": 0, "networks": 1}
 BASELINE, ABLATION = "baseline", "without"
 
 
@@ -74,6 +76,14 @@ class Outcome:
 
 
 @dataclass(frozen=True)
+class Ablation:
+    """The final MSE without a part over the baseline's: with the seeds averaged, and for each."""
+
+    ratio: Ratio
+    seeds: tuple[Ratio, ...]
+
+
+@dataclass(frozen=True)
 class Verdict:
     saturation: str
     """saturated, rejected or inconclusive."""
@@ -98,10 +108,8 @@ def plan_runs(
     runs = [Run(BASELINE, recipe) for recipe in seeded]
     for axis, multiples in AXES.items():
         own = getattr(baseline, axis) or available
-        tried = values.get(axis, [own * multiple for multiple in multiples])
-        rounded: list[Any] = [
-            float(f"{x:.3g}") if axis == "learning_rate" else max(1, round(x)) for x in tried
-        ]
+        tried = values.get(axis, [max(own * multiple, _LEAST[axis]) for multiple in multiples])
+        rounded: list[Any] = [float(f"{x:.3g}") if axis == "learning_rate" else round(x) for x in tried]
         runs += [Run(axis, replace(baseline, **{axis: x})) for x in sorted(set(rounded) - {own})]
     if len(runs) == SEEDS:
         raise UserError("every run would be the baseline: give --vary other values")
@@ -141,14 +149,13 @@ def judge(gate: Gate, outcomes: Sequence[Outcome]) -> Verdict:
     )
 
 
-def ablations(outcomes: Sequence[Outcome]) -> dict[str, tuple[Ratio, list[Ratio]]]:
-    """For each part, the final MSE without it over the baseline's: averaged over the seeds, and for each."""
+def ablations(outcomes: Sequence[Outcome]) -> dict[str, Ablation]:
     baselines = [outcome.errors.corrected for outcome in outcomes if outcome.run.axis == BASELINE]
     floor, found = outcomes[0].errors.floor, {}
     for part in PARTS:
         if own := [one.errors.corrected for one in outcomes if one.run.recipe.without == (part,)]:
-            seeds = [paired_ratio(*pair, floor) for pair in zip(own, baselines, strict=True)]
-            found[part] = paired_ratio(np.mean(own, 0), np.mean(baselines, 0), floor), seeds
+            seeds = tuple(paired_ratio(one, base, floor) for one, base in zip(own, baselines, strict=True))
+            found[part] = Ablation(paired_ratio(np.mean(own, 0), np.mean(baselines, 0), floor), seeds)
     return found
 
 

@@ -6,6 +6,7 @@ import json
 import sys
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -17,7 +18,7 @@ from sampling.errors import UserError
 from truth.storage import LocalStorage
 
 if TYPE_CHECKING:
-    from analytic.training.fitting import Task
+    from analytic.training.task import Task
 
 PLAN, RESULT, REPORT = "plan.json", "result.json", "report.html"
 
@@ -38,9 +39,8 @@ class Folder:
     @contextmanager
     def task(self, material: Material, plan: dict[str, Any], mapper: Mapper, epochs: int) -> Iterator[Task]:
         """Fix the plan, then load the networks. `epochs` is the most that all runs together will take."""
-        from analytic.training.corpus import load_corpus, measure_scaling
-        from analytic.training.fitting import Task
-        from analytic.training.loss import Loss
+        from analytic.training.corpus import load_corpus
+        from analytic.training.task import Task
 
         self._fix(plan | material.record())
         done, checkpoints = 0, LocalStorage(self.path / "checkpoints")
@@ -53,9 +53,8 @@ class Folder:
             corpus = load_corpus(
                 material.targets, material.examples(self.cache, mapper), resolve(material.device)
             )
-            scaling = measure_scaling(corpus, len(material.split.training))
             with progress_bar("train", "epochs", bool(mapper.title)) as report:
-                yield Task(corpus, material.split, scaling, Loss.of(corpus), checkpoints, advance)
+                yield replace(Task.of(corpus, material.split, checkpoints), advance=advance)
         except KeyboardInterrupt:
             if mapper.title:
                 print("Stopped. The same command goes on from the last epoch.", file=sys.stderr)

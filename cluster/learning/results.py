@@ -65,8 +65,8 @@ class Sweep:
             for one in self.outcomes
         }
         parts = {
-            part: _ratio_json(ratio) | {"seeds": [_ratio_json(seed)["ratio"] for seed in seeds]}
-            for part, (ratio, seeds) in ablations(self.outcomes).items()
+            part: _ratio_json(found.ratio) | {"seeds": [_ratio_json(seed)["ratio"] for seed in found.seeds]}
+            for part, found in ablations(self.outcomes).items()
         }
         verdict = asdict(self.verdict)
         return {

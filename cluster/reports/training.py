@@ -53,11 +53,11 @@ def ablation_table(result: Sweep) -> Table:
     rows = [
         [
             part,
-            f"x{ratio.interval:.3f}",
-            ", ".join(f"{one.interval.value:.3f}" for one in seeds if one.interval),
+            f"x{found.ratio.interval:.3f}",
+            ", ".join(f"{one.interval.value:.3f}" for one in found.seeds if one.interval),
         ]
-        for part, (ratio, seeds) in ablations(result.outcomes).items()
-        if ratio.interval
+        for part, found in ablations(result.outcomes).items()
+        if found.ratio.interval
     ]
     return Table(["without", "over the baseline", "each seed"], rows)
 
