@@ -82,7 +82,7 @@ class Lattice(Design):
     def draw(self, library: Library, rng: Any, weights: Array, index: int = 0) -> Array:
         host = library.host  # 64-bit fixed point: floats would lose the fraction at large k
         k = host.arange(index * self.rows, (index + 1) * self.rows, dtype="uint64")
-        shift = rng.integers(0, 2**64, size=self.inputs, dtype="uint64")
+        shift = rng.integers(0, 2**64 - 1, size=self.inputs, dtype="uint64", endpoint=True)
         fixed = k[:, None] * host.asarray(self.steps, dtype="uint64") + shift
         uniform = (library.array((fixed >> 12).astype("int64"), "float64") + 0.5) * 2.0**-52
         return library.array(library.ndtri(uniform)) @ weights
