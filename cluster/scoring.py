@@ -4,9 +4,8 @@ from __future__ import annotations
 
 import os
 import secrets
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from itertools import combinations
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -14,17 +13,16 @@ import numpy as np
 from cluster.estimators.child import Request
 from cluster.estimators.hosts import borrowed, close_hosts
 from cluster.estimators.methods import Baseline, Method, Predictions, Preset, Submission, method_of
+from cluster.estimators.suitability import cautions, check_fits
 from cluster.mapping import Mapper
 from sampling.errors import UserError
 from sampling.network import Network
-from sampling.portable import baselines
 from truth.neuron_states import sampled_saturation
-from truth.scoring.comparisons import compare
 from truth.scoring.predictions import load_predictions
 from truth.scoring.results import Scores
 from truth.scoring.rules import Rules, estimator_seeds
 from truth.scoring.scores import NetworkScore, Run, score_network, summarise
-from truth.scoring.targets import Target, load_targets, shape_name
+from truth.scoring.targets import load_targets
 
 if TYPE_CHECKING:
     from distributed import Client
@@ -73,15 +71,11 @@ def score(
     `states` asks for the error by neuron state even where the truth has no cumulants.
     """
     mapper = Mapper(client, scheduler, workers, "score" if progress else "", HOST_BYTES)
-    for option, value, limit in (
-        ("--flops", flops, MAX_BUDGET),
-        ("--budget", budget, MAX_BUDGET),
-        ("--repeats", repeats, MAX_REPEATS),
-        ("--networks", networks, MAX_BUDGET),
-        ("--time-limit", time_limit, MAX_SECONDS),
-    ):
-        if value is not None and not 0 < value <= limit:
-            raise UserError(f"{option} {value:g} is out of range: use a positive number up to {limit:.0e}")
+    _check_range("--flops", flops, MAX_BUDGET)
+    _check_range("--budget", budget, MAX_BUDGET)
+    _check_range("--repeats", repeats, MAX_REPEATS)
+    _check_range("--networks", networks, MAX_BUDGET)
+    _check_range("--time-limit", time_limit, MAX_SECONDS)
     texts = [methods] if isinstance(methods, str | os.PathLike) else methods
     chosen = {str(text): method_of(str(text), flops and int(flops)) for text in texts}
     if not chosen:
@@ -94,11 +88,11 @@ def score(
     given = {}
     for name, method in chosen.items():
         if isinstance(method, Predictions):
-            given[name] = load_predictions(method.path, targets)
+            given[name] = load_predictions(method.path, targets, rules)
         elif isinstance(method, Submission) and (client or scheduler):
             chosen[name] = method.portable()
         for target in {(target.sizes, target.biased): target for target in targets}.values():
-            _check_fits(name, method, target, rules[target.sizes])
+            check_fits(name, method, target, rules[target.sizes])
 
     job = secrets.token_hex(8)
     tasks = (
@@ -117,55 +111,13 @@ def score(
         close_hosts(job)
 
     summaries = {name: summarise(own) for name, own in scored.items()}
-    billed = all(summary.adjusted for summary in summaries.values())
-    ranked = sorted(
-        summaries, key=lambda name: getattr(summaries[name], "adjusted" if billed else "final_mse").value
-    )
-    comparisons = [compare(better, worse, summaries) for better, worse in combinations(ranked, 2)]
-    cautions = tuple(note for name, method in chosen.items() for note in _cautions(name, method, targets))
-    return Scores(
-        str(store), tuple(targets), rules, repeats, summaries, tuple(ranked), tuple(comparisons), cautions
-    )
+    notes = tuple(note for name, method in chosen.items() for note in cautions(name, method, targets))
+    return Scores(str(store), tuple(targets), rules, repeats, summaries, notes)
 
 
-def _cautions(name: str, method: Method, targets: Sequence[Target]) -> Iterator[str]:
-    if not isinstance(method, Preset) or not method.corrector:
-        return
-    from analytic.portable.trained import Trained
-
-    trained = Trained.parse(method.corrector)
-    if seen := len({target.name for target in targets}.intersection(trained.seen)):
-        yield (
-            f"{name} was trained or selected on {seen} of these networks, which flatters it: "
-            "score it on others, or see the held-out figure that train printed."
-        )
-    if others := sum(list(target.sizes) != trained.sizes for target in targets):
-        yield (
-            f"{name} corrects only {shape_name(trained.sizes)} networks: "
-            f"on {others} of these it is the preset {method.name} alone."
-        )
-
-
-def _check_fits(name: str, method: Method, target: Target, rules: Rules) -> None:
-    if isinstance(method, Predictions):
-        return
-    if target.biased:
-        raise UserError(
-            f"{name} takes no biases, which {target.name} has: score an .npz of predictions instead"
-        )
-    if isinstance(method, Baseline):
-        if (method.flops or 0) > rules.budget:
-            raise UserError(
-                f"{name} would spend {method.flops:.3g} FLOPs, past the budget of {rules.budget:.3g}: "
-                "lower --flops or raise --budget"
-            )
-        least = baselines.least_flops(method.name, target.sizes)
-        if baselines.allowance(rules.budget, method.flops) < least:
-            raise UserError(f"{name} needs {least:,} FLOPs for one point of {target.name}: raise --flops")
-    elif len(set(target.sizes[isinstance(method, Preset) :])) > 1:
-        raise UserError(
-            f"{name} needs layers of one width, unlike {target.name}'s: score an .npz of predictions"
-        )
+def _check_range(option: str, value: float | None, limit: float) -> None:
+    if value is not None and not 0 < value <= limit:
+        raise UserError(f"{option} {value:g} is out of range: use a positive number up to {limit:g}")
 
 
 def _run_task(task: _Task) -> _Done:

@@ -24,12 +24,12 @@ Block = NewType("Block", str)
 """Finished HTML."""
 
 STYLE = """
-body { font: 16px/1.5 system-ui, sans-serif; color: #1c2128; background: #fff; max-width: 62rem;
+body { font: 16px/1.5 system-ui, sans-serif; color: #1c2128; background: #fff; max-width: 72rem;
        margin: 2rem auto; padding: 0 1rem; overflow-wrap: anywhere; }
 h1 { font-size: 1.6rem; margin-bottom: 0.3rem; }
 h2 { font-size: 1.2rem; margin: 2.2rem 0 0.5rem; }
 .table { overflow-x: auto; }
-table { border-collapse: collapse; font-size: 0.9rem; font-variant-numeric: tabular-nums; }
+table { border-collapse: collapse; font-size: 0.85rem; font-variant-numeric: tabular-nums; }
 th, td { padding: 0.3rem 1.1rem 0.3rem 0; text-align: left; white-space: nowrap; }
 td { border-bottom: 1px solid #d8dee4; }
 th { border-bottom: 2px solid #1c2128; }

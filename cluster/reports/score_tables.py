@@ -32,9 +32,11 @@ def methods_table(scores: Scores) -> Table:
     rows = []
     for name in scores.ranking:
         own = scores.methods[name]
+        errors = [_cell(own.adjusted, ".2e"), _cell(own.final_mse, ".2e")]
         share = f"{own.flops.value / scores.budget:.3f}" if own.flops and scores.budget else "-"
-        figures = [_cell(own.adjusted, ".2e"), _cell(own.final_mse, ".2e"), _cell(own.flops, ".3g"), share]
-        rows.append([name, *figures, _cell(own.seconds, ".2f"), str(own.failures)])
+        rows.append(
+            [name, *errors, _cell(own.flops, ".2e"), share, _cell(own.seconds, ".2f"), str(own.failures)]
+        )
     return Table(["method", "adjusted", "final MSE", "FLOPs", "of B", "seconds", "failed"], rows)
 
 

@@ -27,6 +27,7 @@ REPLAN = 2.5
 CALL_SHARE = 2e-6
 """The share of the bill that one more array call must save, since calls take the time that is capped."""
 WHOLE_ROUND_MARGIN = 1.2
+"""Whole designs are chosen only if they would fit at this many times their expected price."""
 OPTIMISM = 1.08
 """Points that are drawn and not used cost little, and FLOPs that are left buy nothing."""
 LEAST_ROWS = 128
@@ -45,6 +46,7 @@ class Plan:
         return 5 if min(self.sizes[1:]) >= 512 else 4
 
     def fixed_price(self) -> int:
+        """The design's points, and the work on weights that is done once."""
         first, second = self.sizes[1:3]
         weights = 2 * (self.sizes[0] + 2) * first + first * second + 8 * self.sizes[-2] * self.sizes[-1]
         return (
@@ -63,8 +65,9 @@ class Plan:
 
     def expected_price(self) -> int:
         """A little under the bill on a He-initialised network, whose live share falls with the depth."""
-        live = [size * min(1, max(0.5, (3 / layer) ** 0.22)) for layer, size in enumerate(self.sizes[3:], 2)]
-        live[-1] *= max(0.3, 2 * live[-1] / self.sizes[-1] - 1) / (live[-1] / self.sizes[-1])
+        shares = [min(1, max(0.5, (3 / layer) ** 0.22)) for layer in range(2, len(self.sizes) - 1)]
+        shares[-1] = max(0.3, 2 * shares[-1] - 1)  # the last layer also drops its always-on neurons
+        live = [size * share for size, share in zip(self.sizes[3:], shares, strict=True)]
         unit, rows = 2**self.levels, min(self.schedule.rows, 8192)
         widths = [max(1, round(size / unit)) * unit if size > 4 * unit else math.ceil(size) for size in live]
         return self.fixed_price() + self.piece_price(widths, rows) * self.schedule.rows // rows
@@ -119,8 +122,8 @@ def sample(xp: Namespace, library: Library, weights: Sequence[Array], plan: Plan
         if price(rows) > left and not (rows := min(rows, most_rows(price, left))):
             break
 
-        sizes, odd = xp.lib.abs(piece[:rows, :width]), piece[:rows, width:]
-        even = multiply(sizes, half) + (2 * exact - xp.sum(sizes, 0) / rows) @ half
+        magnitudes, odd = xp.lib.abs(piece[:rows, :width]), piece[:rows, width:]
+        even = multiply(magnitudes, half) + (2 * exact - xp.sum(magnitudes, 0) / rows) @ half
         activations = xp.maximum(xp.concatenate([even + odd, even - odd]), 0.0)
         left, done = left - price(rows), done + rows
         mean = mean + (xp.sum(activations, 0) / (2 * rows) - mean) * (rows / done)
@@ -136,7 +139,7 @@ def sample(xp: Namespace, library: Library, weights: Sequence[Array], plan: Plan
 def _pieces(chunks: Iterator[Array], plan: Plan) -> Iterator[Array]:
     """Whole bases, where the design has them: a pilot, then ever larger pieces."""
     basis, done = plan.schedule.design.sphere or 1, 0
-    pilot = math.ceil(max(PILOT_SHARE * plan.schedule.rows * 0.99, LEAST_ROWS) / basis) * basis
+    pilot = max(round(PILOT_SHARE * plan.schedule.rows / basis), math.ceil(LEAST_ROWS / basis)) * basis
     for chunk in chunks:
         start = 0
         while start < chunk.shape[0]:

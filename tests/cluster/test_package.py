@@ -9,8 +9,10 @@ import pytest
 
 import cluster
 from analytic import PRESETS
+from analytic.portable import presets
 from sampling import Network
 from sampling.portable import baselines
+from sampling.portable.namespace import FlopscopeNamespace
 from sampling.sobol_table import sobol_directions
 from tests.harness import command
 
@@ -55,12 +57,13 @@ def test_every_method_runs_packaged_without_numpy_or_scipy(tmp_path):
         np.load(tmp_path / "found.npz"),
         list(map(fnp.asarray, Network.from_seed(1, 16, 5).weights)),
     )
-    for name in baselines.BASELINES:
+    for name in names:
         with flopscope.BudgetContext(10**8, quiet=True):
-            expected = baselines.estimate(flopscope, weights, name, 9, 10**8, None, sobol_directions(16))
+            if name in PRESETS:
+                expected = presets.estimate(FlopscopeNamespace(flopscope), weights, name)
+            else:
+                expected = baselines.estimate(flopscope, weights, name, 9, 10**8, None, sobol_directions(16))
         np.testing.assert_allclose(found[name], np.asarray(expected), atol=1e-5)
-    for name in PRESETS:
-        np.testing.assert_allclose(found[name][0], found["sobol"][0], rtol=1e-3)
 
 
 def test_a_folder_and_an_archive_pass_whests_checks(tmp_path, capsys):

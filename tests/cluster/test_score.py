@@ -11,7 +11,7 @@ import pytest
 
 import cluster
 import truth
-from sampling import Network
+from sampling import Network, UserError
 from tests.harness import command, fill, uneven_network, wait_for
 from truth.scoring import targets
 from truth.scoring.rules import Rules, estimator_seeds
@@ -79,7 +79,9 @@ def test_predictions_are_matched_to_their_networks(store, means, tmp_path, form)
         saved(path, **dict(zip(NAMES, shifted, strict=True)))
     else:
         saved(path, mlp_seed=SEEDS[::-1], means=shifted[::-1, -1] if form == "last layer" else shifted[::-1])
-    (method,) = cluster.score(store, [path]).methods.values()
+    scores = cluster.score(store, [path])
+    (method,) = scores.methods.values()
+    assert any("shares its samples" in note for note in scores.notes()) == (form == "export")
     raw = [network.layer_mse_raw[-1] for network in method.networks]
     assert raw == pytest.approx(np.mean((shifted - means) ** 2, axis=(1, 2)), abs=1e-13)
     assert method.adjusted is None
@@ -89,9 +91,9 @@ def test_predictions_are_matched_to_their_networks(store, means, tmp_path, form)
 def test_the_adjusted_score_follows_the_official_rule(store, means, tmp_path):
     guess = means + 0.1
     guess[3, -1, 0] = np.nan
-    path = saved(tmp_path / "guess.npz", mlp_seed=SEEDS, means=guess, flops=[1, 500, 1000, 1])
+    path = saved(tmp_path / "guess.npz", mlp_seed=SEEDS, means=guess, flops=[1, 500, 1001, 1])
     (method,) = cluster.score(store, [path], budget=1000).methods.values()
-    expected = [0.001, 0.005, 0.01, np.mean(means[3, -1] ** 2)]
+    expected = [0.001, 0.005, *np.mean(means[2:, -1] ** 2, axis=1)]
     assert [network.adjusted_raw for network in method.networks] == pytest.approx(expected)
 
 
@@ -226,8 +228,11 @@ def test_budgets_and_seeds_are_the_official_ones():
 def test_official_names_the_shipped_file_unless_such_a_path_exists(store, means, tmp_path, monkeypatch):
     facts = {"width": 16, "depth": 4, "n_samples": 10**6, "layer": 3}
     shipped = saved(tmp_path / "shipped.npz", mlp_seed=SEEDS[::-1], means=means[::-1, -1], **facts)
-    monkeypatch.setattr(targets, "OFFICIAL_FILE", shipped)
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(targets, "OFFICIAL_FILE", tmp_path / "absent.npz")
+    with pytest.raises(UserError, match="holds no official truth"):
+        targets.load_targets("official")
+    monkeypatch.setattr(targets, "OFFICIAL_FILE", shipped)
     assert [target.name for target in targets.load_targets("official", 2)] == NAMES[:1:-1]
     (tmp_path / "official").symlink_to(store)
     assert [target.name for target in targets.load_targets("official", 2)] == NAMES[:2]

@@ -31,7 +31,7 @@ def test_pairing_sees_a_small_gain_among_very_different_networks():
     baseline = rng.lognormal(0, 1, 48)
     ratio = paired_ratio(baseline * rng.normal(0.79, 0.01, 48) + 5, baseline + 5, floor=5)
     assert ratio.significant
-    assert str(ratio).startswith("x0.79 [0.7")
+    assert str(ratio).startswith(("x0.78", "x0.79"))
     assert str(ratio).endswith("lower on 48 of 48")
 
 

@@ -51,16 +51,14 @@ def compare(method: str, baseline: str, scores: dict[str, MethodScore]) -> Compa
 def _needed_mse(
     errors: np.ndarray, gaps: list[np.ndarray], floors: np.ndarray, significant: bool
 ) -> float | None:
-    """None unless the truth's noise could hide the difference, and is a main cause of the doubt."""
+    """None unless the truth's noise could hide the difference, and is not small beside the errors."""
     count, floor = len(floors), float(floors.mean())
     distances = np.array([np.mean(gap**2) for gap in gaps])
     degrees = np.array([max(1, len(gap) / NEURONS_PER_DEGREE) for gap in gaps])
     from_truth = 2 * math.sqrt(np.sum(distances * floors / degrees)) / count
-    differences = errors[0] - errors[1]
-    difference, error = abs(float(differences.mean())), float(errors.mean(axis=1).min())
-    from_all = float(differences.std(ddof=1)) / math.sqrt(count) if count > 1 else 0.0
-    to_blame = floor > SMALL_SHARE * error or from_all < 1.25 * from_truth
-    if difference >= 2 * from_truth or not (floor > error or (to_blame and not significant)):
+    means = errors.mean(axis=1)
+    difference, share = abs(float(means[0] - means[1])), 1 if significant else SMALL_SHARE
+    if difference >= 2 * from_truth or floor <= share * means.min():
         return None
     resolved = float(np.clip(difference, SMALLEST_DIFFERENCE * distances.mean(), distances.mean()))
     return floor * min(SMALL_SHARE, (resolved / (6 * from_truth)) ** 2)

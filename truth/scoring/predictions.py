@@ -2,30 +2,33 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
 
 from sampling.errors import UserError
 from truth.formats.arrays import load_numpy
+from truth.scoring.rules import Rules
 from truth.scoring.scores import Run
 from truth.scoring.targets import Target
 
 FORMS = "save one array under each network's name, or `means` with `mlp_seed` or `name`"
 
 
-def load_predictions(path: Path, targets: Sequence[Target]) -> list[Run]:
+def load_predictions(
+    path: Path, targets: Sequence[Target], rules: Mapping[tuple[int, ...], Rules]
+) -> list[Run]:
     """One run for each target. An array is (depth, width), or (width,) for the last layer alone."""
     loaded = load_numpy(path)
     file = loaded if isinstance(loaded, dict) else {"means": loaded}
     try:
-        return [_run(file, target, len(targets)) for target in targets]
+        return [_run(file, target, len(targets), rules[target.sizes]) for target in targets]
     except UserError as error:
         raise UserError(f"cannot score {path}: {error}") from None
 
 
-def _run(file: dict[str, np.ndarray], target: Target, count: int) -> Run:
+def _run(file: dict[str, np.ndarray], target: Target, count: int, rules: Rules) -> Run:
     row, rows = _place(file, target, count)
     given = file[target.name] if row is None else _row(file, "means", row, rows)
     if given.dtype.kind not in "fiu":
@@ -42,9 +45,12 @@ def _run(file: dict[str, np.ndarray], target: Target, count: int) -> Run:
     means = np.full((depth, width), np.nan)
     means[layers] = given.reshape(-1, width)
     flops = _flops(file, row, rows)
-    if not np.isfinite(means[-1, : target.sizes[-1]]).all():
+    means[~(np.abs(means) <= np.finfo(np.float32).max)] = np.nan
+    if np.isnan(means[-1, : target.sizes[-1]]).any():
         return Run(None, flops, failure="the last layer holds NaN or infinity")
-    return Run(np.where(np.isfinite(means), means, np.nan), flops)
+    if flops and flops > rules.budget:
+        return Run(None, flops, failure=f"overspent the budget of {rules.budget:,} FLOPs")
+    return Run(means, flops)
 
 
 def _place(file: dict[str, np.ndarray], target: Target, count: int) -> tuple[int | None, int]:

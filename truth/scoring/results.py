@@ -4,18 +4,22 @@ from __future__ import annotations
 
 from collections import defaultdict
 from dataclasses import asdict, dataclass
+from functools import cached_property
+from itertools import combinations
 from typing import Any
 
 import numpy as np
 
 from truth.intervals import Interval, Ratio
 from truth.neuron_states import shares, split_by_state
-from truth.scoring.comparisons import SMALL_SHARE, Comparison
+from truth.scoring.comparisons import SMALL_SHARE, Comparison, compare
 from truth.scoring.rules import RESIDUAL_SECONDS, Rules
 from truth.scoring.scores import MethodScore, NetworkScore
 from truth.scoring.targets import Target, bake_command
 
 FIGURES = ("final_mse", "final_mse_raw", "adjusted", "adjusted_raw", "flops", "seconds")
+COPY_SHARE = 0.01
+"""No independent estimate has a raw error under this share of the noise floor."""
 NAMED_NETWORKS = 3
 
 
@@ -27,12 +31,19 @@ class Scores:
     """By the networks' sizes."""
     repeats: int
     methods: dict[str, MethodScore]
-    ranking: tuple[str, ...]
-    """Best first: by adjusted score, or by final MSE if a method's FLOPs are unknown."""
-    comparisons: tuple[Comparison, ...]
-    """Every pair, the better over the worse."""
     cautions: tuple[str, ...] = ()
     """What the caller knows against these figures."""
+
+    @cached_property
+    def ranking(self) -> tuple[str, ...]:
+        """Best first: by adjusted score, or by final MSE if a method's FLOPs are unknown."""
+        figure = "adjusted" if all(own.adjusted for own in self.methods.values()) else "final_mse"
+        return tuple(sorted(self.methods, key=lambda name: getattr(self.methods[name], figure).value))
+
+    @cached_property
+    def comparisons(self) -> tuple[Comparison, ...]:
+        """Every pair, the better over the worse."""
+        return tuple(compare(better, worse, self.methods) for better, worse in combinations(self.ranking, 2))
 
     @property
     def noise_floor(self) -> float:
@@ -77,6 +88,11 @@ class Scores:
         notes += self.cautions
         if len(shapes := sorted({target.shape for target in self.targets})) > 1:
             notes.append(f"These are averages over the shapes {', '.join(shapes)}: --shape picks one.")
+        for name, own in self.methods.items():
+            if own.final_mse_raw.value < COPY_SHARE * self.noise_floor:
+                notes.append(
+                    f"{name} is closer to the truth than the exact means are: it shares its samples."
+                )
         if self.swamped:
             bound = "" if self.calibrated else ", an upper bound, so too much may be taken out"
             notes.append(

@@ -1,0 +1,51 @@
+"""Whether a method can be scored on some networks, and what would make its score misleading."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+
+from cluster.estimators.methods import Baseline, Method, Predictions, Preset
+from sampling.errors import UserError
+from sampling.portable import baselines
+from truth.scoring.rules import Rules
+from truth.scoring.targets import Target, shape_name
+
+
+def cautions(name: str, method: Method, targets: Sequence[Target]) -> Iterator[str]:
+    if not isinstance(method, Preset) or not method.corrector:
+        return
+    from analytic.portable.trained import Trained
+
+    trained = Trained.parse(method.corrector)
+    if seen := len({target.name for target in targets}.intersection(trained.seen)):
+        yield (
+            f"{name} was trained or selected on {seen} of these networks, which flatters it: "
+            "score it on others, or see the held-out figure that train printed."
+        )
+    if others := sum(list(target.sizes) != trained.sizes for target in targets):
+        yield (
+            f"{name} corrects only {shape_name(trained.sizes)} networks: "
+            f"on {others} of these it is the preset {method.name} alone."
+        )
+
+
+def check_fits(name: str, method: Method, target: Target, rules: Rules) -> None:
+    if isinstance(method, Predictions):
+        return
+    if target.biased:
+        raise UserError(
+            f"{name} takes no biases, which {target.name} has: score an .npz of predictions instead"
+        )
+    if isinstance(method, Baseline):
+        if (method.flops or 0) > rules.budget:
+            raise UserError(
+                f"{name} would spend {method.flops:.3g} FLOPs, past the budget of {rules.budget:.3g}: "
+                "lower --flops or raise --budget"
+            )
+        least = baselines.least_flops(method.name, target.sizes)
+        if baselines.allowance(rules.budget, method.flops) < least:
+            raise UserError(f"{name} needs {least:,} FLOPs for one point of {target.name}: raise --flops")
+    elif len(set(target.sizes[isinstance(method, Preset) :])) > 1:
+        raise UserError(
+            f"{name} needs layers of one width, unlike {target.name}'s: score an .npz of predictions"
+        )
