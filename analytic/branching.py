@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterable, Sequence
+from copy import deepcopy
 from dataclasses import dataclass
 
 import numpy as np
@@ -22,7 +23,10 @@ Preset = str | os.PathLike[str] | Engine
 LoadedPreset = str | Trained | Engine
 """The same without the path, which a worker could not follow."""
 
-DAMPED = "The networks are deep for their width, so the preset damped its higher terms in some layers."
+DAMPED = (
+    "In some runs the higher cumulants stopped being small, and the preset gave way to covariance "
+    "propagation, which no injection or disturbance reaches. Wider or shallower networks avoid that."
+)
 
 
 @dataclass(frozen=True)
@@ -33,15 +37,24 @@ class Branch:
 
 
 @dataclass(frozen=True)
-class Tree:
-    """Means are (depth, width), with NaN past the end of a narrower layer."""
+class Run:
+    means: np.ndarray
+    """(depth, width), with NaN past the end of a narrower layer."""
+    trust: np.ndarray
+    """As in `Propagation`."""
 
-    trunk: np.ndarray
-    branches: list[np.ndarray]
+
+@dataclass(frozen=True)
+class Tree:
+    trunk: Run
+    branches: list[Run]
     final_mean: np.ndarray
     final_variance: np.ndarray
     """Of the trunk's last pre-activations."""
-    damped: bool
+
+    @property
+    def damped(self) -> bool:
+        return any(run.trust.min() < 1 for run in (self.trunk, *self.branches))
 
 
 def loaded(preset: Preset) -> LoadedPreset:
@@ -76,15 +89,14 @@ def grow(
     """Run the engine unaltered, with `observer` looking on, and each branch from where it leaves that run."""
     xp = NumpyNamespace(np, scipy.special, precision)
     weights = [xp.array(matrix) for matrix in network.weights]
-    trunk, damped = np.full((network.depth, network.width), np.nan), False
-    grown: dict[int, np.ndarray] = {}
+    trunk = Run(np.full((network.depth, network.width), np.nan), np.ones(network.depth))
+    grown: dict[int, Run] = {}
     with np.errstate(all="ignore"):
         for layer in run(xp, weights, engine, hooks=observer or Hooks()):
             _fill(xp, trunk, [layer], f"this preset diverges on {network.name}", "use the preset default")
-            damped |= layer.trust < 1
             for index, branch in enumerate(branches):
                 if branch.first_layer == layer.pre.frame.layer:
-                    grown[index] = trunk.copy()
+                    grown[index] = deepcopy(trunk)
                     # A corrector remembers the earlier layers, so it must see them again.
                     start = None if engine.corrector else layer.start
                     rest = run(xp, weights, engine, hooks=branch.hooks, start=start)
@@ -92,13 +104,13 @@ def grow(
                     _fill(xp, grown[index], rest, cause, "use less noise, or the preset default")
     pre, width = layer.pre, network.sizes[-1]
     mean, variance = (to_network(pre.frame, name, getattr(pre, name), width) for name in ("mean", "variance"))
-    return Tree(trunk, [grown.get(index, trunk) for index in range(len(branches))], mean, variance, damped)
+    return Tree(trunk, [grown[index] for index in range(len(branches))], mean, variance)
 
 
-def _fill(xp: Namespace, means: np.ndarray, layers: Iterable[Layer], cause: str, way_out: str) -> None:
+def _fill(xp: Namespace, found: Run, layers: Iterable[Layer], cause: str, way_out: str) -> None:
     for layer in layers:
         frame = layer.pre.frame
         row = layer.means(xp).astype(np.float64) * frame.scale
         if not np.isfinite(row).all():
             raise UserError(f"{cause} at layer {frame.layer}: {way_out}")
-        means[frame.layer, : len(row)] = row
+        found.means[frame.layer, : len(row)], found.trust[frame.layer] = row, layer.trust

@@ -86,6 +86,5 @@ def _run(experiment: Experiment, preset: LoadedPreset, seed: int, precision: str
     network = network.unloaded()
     branches = experiment.branches(network.depth, seed << 256 | int(network.sha256, 16))
     tree = grow(network, engine_of(preset, network.sizes, precision), branches, precision=precision)
-    return _Done(
-        [float(np.nanmean((means[-1] - tree.trunk[-1]) ** 2)) for means in tree.branches], tree.damped
-    )
+    shifts = (run.means[-1] - tree.trunk.means[-1] for run in tree.branches)
+    return _Done([float(np.nanmean(shift**2)) for shift in shifts], tree.damped)

@@ -12,7 +12,6 @@ from analytic.frames import to_frame
 from analytic.portable.engine import Hooks
 from analytic.portable.readouts import Legs, Readout
 from analytic.portable.state import Pre
-from sampling import UserError
 from sampling.portable.namespace import Array
 
 FROM_SOURCES = ("k3", "k21")
@@ -89,7 +88,8 @@ class Closure(Hooks):
 
         u' = W2^T u W,        diag u' = 3 diag(W2^T u W) - 2 W3^T diag u
 
-    An instance serves one run, which it must see from layer `age` on.
+    An instance serves one run, which it must see from layer `age` on. The source of that age must not yet be
+    compressed together with older ones.
     """
 
     def __init__(self, age: int) -> None:
@@ -100,11 +100,6 @@ class Closure(Hooks):
         if pre.frame.layer < self.age:
             return pre
         sources = legs()
-        if len(sources) < self.age or sources[self.age - 1].source.entry is not None:
-            raise UserError(
-                f"this preset compresses its sources together by age {self.age}: "
-                "use a smaller --age, or a preset without compression such as accurate"
-            )
         joining = sources[self.age - 1].readout().k21
         if self.slice is None:
             self.slice = joining

@@ -178,8 +178,10 @@ class ClosureBudget(Experiment):
     ages: Sequence[int] = ()
 
     def checked(self, settings: Settings, width: int, depth: int) -> Self:
-        ages = self.ages or [age for age in (1, 2, 4) if age == 1 or age < depth - 1]
-        return replace(self, ages=_check_sources(settings, ages, "--age", depth - 2))
+        # Sources that are compressed together cannot be folded one by one.
+        oldest = min(depth - 2, math.ceil(min(settings.compression.age)) if settings.compression else depth)
+        ages = self.ages or [age for age in (1, 2, 4) if age <= oldest]
+        return replace(self, ages=_check_sources(settings, ages, "--age", oldest))
 
     def describe(self) -> str:
         return "the sources older than each age folded into their slices"

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
+import numpy as np
 from numpy.typing import ArrayLike
 
 from analytic.branching import Preset, engine_of, loaded
@@ -46,7 +47,7 @@ class Plan:
     layers: tuple[int, ...] | None
 
     def __str__(self) -> str:
-        return f"{','.join(self.channels)} at {layers_text(self.layers)}"
+        return f"{','.join(self.channels)} (layers: {layers_text(self.layers)})"
 
     def needs(self, depth: int) -> Needs:
         """The last layer's slices change no mean, so "every layer" does not ask for them."""
@@ -84,6 +85,12 @@ class Injector(Hooks):
     def mean(self, pre: Pre, mean: Array) -> Array:
         return self._true("mean", pre) if "mean" in self._channels(pre) else mean
 
+    def reported(self, means: np.ndarray, trust: np.ndarray) -> np.ndarray:
+        """A run's means. A damped layer mixes covariance propagation into them, but not into a true one."""
+        layers = range(len(means)) if self.plan.layers is None else self.plan.layers
+        injected = np.isin(range(len(means)), layers) & ("mean" in self.plan.channels)
+        return np.where((injected & (trust < 1))[:, None], self.oracle.means, means)
+
     def _channels(self, pre: Pre) -> list[str]:
         layer = pre.frame.layer
         if self.plan.layers is not None and layer not in self.plan.layers:
@@ -114,4 +121,6 @@ def inject(
     needs = plan.needs(network.depth)
     check_holds(oracle, needs)
     ready = Oracle.read(oracle, needs.pair_layers).for_engine(network, engine.settings)
-    return propagate(weights, preset, states=states, hooks=Injector(plan, ready, engine.settings))
+    injector = Injector(plan, ready, engine.settings)
+    result = propagate(weights, preset, states=states, hooks=injector)
+    return replace(result, means=injector.reported(result.means, result.trust))

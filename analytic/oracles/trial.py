@@ -47,13 +47,11 @@ def run_trial(trial: Trial) -> Findings:
     network = trial.network
     engine = engine_of(trial.preset, network.sizes)
     oracles = [oracle.for_engine(network, engine.settings) for oracle in trial.oracles]
-    branches = [
-        Branch(min(plan.layers or [0]), Injector(plan, oracle, engine.settings))
-        for plan in trial.plans
-        for oracle in oracles
-    ]
+    injectors = [Injector(plan, oracle, engine.settings) for plan in trial.plans for oracle in oracles]
+    branches = [Branch(min(injector.plan.layers or [0]), injector) for injector in injectors]
     observer = Observer(oracles, engine.settings)
     tree = grow(network, engine, branches, observer if trial.compare else None)
+    injected = [it.reported(run.means, run.trust) for it, run in zip(injectors, tree.branches, strict=True)]
     references, saturations = [it.means for it in oracles], saturation(tree.final_mean, tree.final_variance)
 
     def outcome(*estimates: np.ndarray) -> Outcome:
@@ -62,8 +60,8 @@ def run_trial(trial: Trial) -> Findings:
 
     return Findings(
         network.name,
-        outcome(tree.trunk, tree.trunk),
-        list(map(outcome, tree.branches[::2], tree.branches[1::2])),
+        outcome(tree.trunk.means, tree.trunk.means),
+        list(map(outcome, injected[::2], injected[1::2])),
         split_by_state(np.ones(len(saturations)), saturations),
         observer.found,
         tree.damped,

@@ -67,7 +67,7 @@ def _by_state(result: Injections) -> page.Block:
 def _against_truth(channels: Mapping[str, list[Comparison]]) -> page.Block:
     errors = {name: {it.layer: it.error for it in own if it.error} for name, own in channels.items()}
     return page.picture(
-        _curves(errors, "relative error", bands=True),
+        _curves(errors, "relative error", bands=False),
         "The root mean square of the engine's value less the truth, over that of the truth, without the "
         "replicates' noise. The truth is converted to the preset's input and folded as the preset folds.",
     )

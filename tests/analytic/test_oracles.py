@@ -160,8 +160,8 @@ def test_a_branch_equals_a_run_from_the_start_bit_for_bit(preset):
     oracle = Oracle.read(own_values(NETWORK, "covariance")).for_engine(NETWORK, engine.settings)
     hooks = [Injector(Plan(("variance",), (layer,)), oracle, engine.settings) for layer in (5, 2, 2)]
     tree = grow(NETWORK, engine, [Branch(it.plan.layers[0], it) for it in hooks])
-    for means, own in zip([tree.trunk, *tree.branches], [analytic.Hooks(), *hooks], strict=True):
-        np.testing.assert_array_equal(means, analytic.propagate(NETWORK.weights, preset, hooks=own).means)
+    for run, own in zip([tree.trunk, *tree.branches], [analytic.Hooks(), *hooks], strict=True):
+        np.testing.assert_array_equal(run.means, analytic.propagate(NETWORK.weights, preset, hooks=own).means)
 
 
 def test_an_oracle_for_other_weights_is_refused_by_its_digest():

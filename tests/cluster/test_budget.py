@@ -111,6 +111,7 @@ def test_each_experiment_prints_a_table_and_draws_a_plot(tmp_path, capsys, exper
         (["noise", "--precision", "float16"], "unknown precision"),
         (["window", "--layers", "6-8"], "layer 8 does not exist"),
         (["truncation", "--rank", "65"], "--rank 65 is out of range"),
+        (["closure", "--preset", "yoo", "--age", "7"], "use 1 to 6"),
         (["closure", "--preset", "covariance"], "no sources"),
     ],
 )

@@ -194,6 +194,14 @@ def test_a_network_filed_under_another_seed_is_refused_by_its_digest(store, tmp_
     assert "other weights" in command(capsys, "inject", path, "--channels", "k3", *SERIAL).refusal
 
 
+def test_a_network_too_deep_for_the_expansion_gets_a_note_and_keeps_its_true_mean(tmp_path):
+    for replicate in (0, 1):
+        fill(tmp_path, Network.from_seed(0, 12, 16), 20_000, stats="means", replicate=replicate)
+    result = cluster.inject(tmp_path, channels="mean", layers=15, compare=True, workers=1)
+    assert result.ratio < 1e-6
+    assert "gave way to covariance propagation" in result.notes[-1]
+
+
 def test_noise_that_hides_the_error_is_said_to(tmp_path):
     for replicate in (0, 1):
         fill(tmp_path, Network.from_seed(0, 64, 2), 1, design="iid", replicate=replicate)
