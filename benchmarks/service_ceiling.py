@@ -10,6 +10,7 @@ that is added and committed each second. With --real-time, tasks also sleep for 
 
 import argparse
 import asyncio
+import os
 import pickle
 import resource
 import socket
@@ -18,12 +19,15 @@ import sys
 import tempfile
 import threading
 import time
+from concurrent.futures import ProcessPoolExecutor
 from contextlib import ExitStack
+from dataclasses import replace
 from functools import cache, partial, reduce
 from itertools import groupby
 from operator import add
 from pathlib import Path
 
+import dask
 import psutil
 from distributed import Worker, get_worker
 
@@ -36,6 +40,7 @@ from cluster.pipeline import Pipeline
 from cluster.quiet import quieten_dask
 from sampling import Network, Spec
 from sampling.devices import open_device
+from sampling.layout import layout_of
 from sampling.sampler import Sampler
 from truth.store import Store
 
@@ -49,19 +54,38 @@ def samples_in(folder):
 
 def stand_in(folder, real_time, network, identity, spec, device, blocks, merge):
     block, whole_round, block_seconds = samples_in(folder)
-    pieces = []
-    for _, members in groupby(blocks, lambda index: index // whole_round.blocks):
-        count = len(list(members))
-        wanted = [whole_round] if merge and count == whole_round.blocks else [block] * count
-        pieces += [piece.map(lambda array: array.copy()) for piece in wanted]
+    layout, pieces = layout_of(network.sizes, spec), []
+    for _, members in groupby(blocks, lambda index: index // layout.round_blocks):
+        indices = list(members)
+        if merge and len(indices) == layout.round_blocks:
+            pieces.append(replace(whole_round, batches=layout.round_batches))
+        else:
+            pieces += [
+                replace(block, batches=layout.first_batch(i + 1) - layout.first_batch(i)) for i in indices
+            ]
+    pieces = [
+        piece.map(lambda array: array.view()) for piece in pieces
+    ]  # or pickle would send each only once
     time.sleep(block_seconds * len(blocks) * real_time)
     return tasks.Result(pieces, identity, block_seconds * len(blocks), get_worker().address, "none", "none")
 
 
 async def host(address, count):
-    """What each worker would spend on itself on its own machine is turned down."""
+    """Their monitors, which would run on their own machines, are off."""
     quieten_dask()
-    workers = [await Worker(address, nthreads=1, memory_limit=0, **LOOPBACK) for _ in range(count)]
+    dask.config.set({"distributed.worker.use-file-locking": False})
+    workers = []
+    while len(workers) < count:
+        batch = min(50, count - len(workers))
+        workers += await asyncio.gather(
+            *(Worker(address, nthreads=1, memory_limit=0, **LOOPBACK) for _ in range(batch))
+        )
+        for worker in workers[-batch:]:
+            for callback in worker.periodic_callbacks.values():
+                callback.stop()
+    for worker in workers:  # heartbeats are part of the scheduler's load
+        worker.periodic_callbacks["heartbeat"].start()
+        await asyncio.sleep(0.003)
     await workers[0].finished()
 
 
@@ -90,16 +114,22 @@ def main(arguments):
     networks = [Network.from_seed(seed) for seed in range(arguments.networks)]
     with ExitStack() as stack:
         folder = stack.enter_context(tempfile.TemporaryDirectory())
+        os.environ["DASK_TEMPORARY_DIRECTORY"] = folder
         loopback = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
         scheduler = start(stack, "-m", "dask", "scheduler", "--port", port, *loopback)
         start(stack, __file__, "--host-for", address, "--workers", arguments.workers)
-        sample_seconds = measure_a_block(folder, networks[0], spec, arguments.round_seconds)
+        with ProcessPoolExecutor(1) as pool:  # so that its memory is not the client's
+            sample_seconds = pool.submit(
+                measure_a_block, folder, networks[0], spec, arguments.round_seconds
+            ).result()
         store = Store.for_writing(f"{folder}/store")
         for network in networks:
             store.register(network, spec.key, spec)
         jobs = [Job.survey(store, network, spec, Goal(10**9), repair=False) for network in networks]
         client = stack.enter_context(connect(scheduler=address))
-        client.wait_for_workers(arguments.workers)
+        while len(client.nthreads()) < arguments.workers:
+            time.sleep(0.5)
+        print(f"{arguments.workers:,} workers have joined", flush=True)
         from service_ceiling import stand_in  # by name, so that its cache is kept on the workers
 
         tasks.sample = partial(stand_in, folder, arguments.real_time)
@@ -120,10 +150,13 @@ def main(arguments):
         print(
             f"one core: {1 / sample_seconds:,.0f} samples/s\n"
             f"{arguments.workers:,} stand-ins: {samples / wall:.3g} samples/s, "
-            f"the work of {samples * sample_seconds / wall:,.0f} cores\n"
-            f"client: {client_seconds / wall:.0%} of a core, {psutil.Process().memory_info().rss / 1e6:,.0f} MB; "
-            f"scheduler: {scheduler_seconds / wall:.0%}, {scheduler.memory_info().rss / 1e6:,.0f} MB"
+            f"the work of {samples * sample_seconds / wall:,.0f} cores"
         )
+        for name, process, busy in (
+            ("client", psutil.Process(), client_seconds),
+            ("scheduler", scheduler, scheduler_seconds),
+        ):
+            print(f"{name}: {busy / wall:.0%} of a core, {process.memory_info().rss / 1e6:,.0f} MB")
 
 
 if __name__ == "__main__":

@@ -61,6 +61,7 @@ def test_every_usual_form_gives_the_same_seeds(tmp_path, text):
         (f"{float(A):.18e}", "spreadsheet"),
         ("seed\nn/a\n7\n", "line 2"),
         ("name,seed\na,7\nb,8\nTotal,15\n", "not a network"),
+        ("7\n#REF!\n", "line 2"),
         ("7.5", "not a seed"),
         ("[7, true]", "not a seed"),
         ("[7, 8", "JSON"),

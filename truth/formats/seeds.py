@@ -23,6 +23,8 @@ HEADERS = (r"mlp.?seeds?", r"seeds?", r"(.{0,20}[^a-z])?seeds?([^a-z].{0,20})?")
 """The names of a column of seeds, the surest first."""
 ROUNDED = "a spreadsheet has rounded it, and so names another network; save the original seeds as text"
 NUMERIC = re.compile(r"""[='"]*[+-]?\d[\d\s.,_'+e"]*$""", re.IGNORECASE)
+COMMENT = re.compile(r"#(?!N/A$|[A-Z/0]+[!?]$)")
+"""But not a spreadsheet's error, such as #REF!."""
 TITLE_LINES = 50
 
 
@@ -125,7 +127,7 @@ def _from_table(text: str) -> list[int]:
 def _seed_cells(rows: list[_Row], delimiter: str) -> list[_Row]:
     """The column under a header that names seeds, or else the one column or row below any titles."""
     titles = list(takewhile(lambda row: not _has_number(row, delimiter), rows[:TITLE_LINES]))
-    data = [row for row in rows if not row.cells[0].startswith("#")]
+    data = [row for row in rows if not COMMENT.match(row.cells[0])]
     for header in reversed(titles):
         below = [row for row in data if row.line > header.line]
         if not below or (column := _column(header.cells)) is None:
@@ -143,7 +145,7 @@ def _seed_cells(rows: list[_Row], delimiter: str) -> list[_Row]:
 def _has_number(row: _Row, delimiter: str) -> bool:
     """Among words, only a number at the start counts, since a title may hold one."""
     cells = row.cells[:1] if delimiter == " " else row.cells
-    return not row.cells[0].startswith("#") and any(map(NUMERIC.match, cells))
+    return not COMMENT.match(row.cells[0]) and any(map(NUMERIC.match, cells))
 
 
 def _cell(row: _Row, column: int, columns: int) -> _Row:
