@@ -96,8 +96,8 @@ def _memoryless(step: Step, carried: Carried, linear: Linear) -> Pre:
     if fourth.diagonal is None:
         zeros = None if pre.cov is None else xp.zeros(kept, kept)
         return replace(pre, k4=xp.zeros(len(pre.mean)), k22=zeros)
-    weights = linear.weights[: len(fourth.diagonal)]
-    metric = xp.sum(xp.dot(linear.weights, linear.weights)) / len(pre.mean)
+    weights = linear.weights
+    metric = xp.sum(xp.dot(weights, weights)) / len(pre.mean)
     scaled = weights * (fourth.diagonal * metric)[:, None]
     k4 = xp.dot(weights, scaled, axis=0) + pre.variance * (fourth.multiple * metric)
     if pre.cov is None:

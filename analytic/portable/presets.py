@@ -64,13 +64,16 @@ PRESETS = {
             residual_rank=4,
             exact_residual=False,
             chain_ages=(),
-            cuts=Cuts((3.0, 3.0), (2.0, 2.0), UNBOUNDED, (3.0, 3.0), (3.0, 3.0)),
-            compression=Compression(age=(6, 6), rank=0.25),
+            cuts=Cuts(kept=(2.7,), live=(2.0,), births=UNBOUNDED, rows=(3.0,), pairs=(2.6,)),
+            compression=Compression(age=(6,), rank=0.25, reads_left=4),
             guarded=True,
         ),
         [Constants(hub=0.0, memoryless=1.024 * multiple) for multiple in _YOO_LAW],
     ),
-    "accurate": Engine(replace(_TILTED, cuts=Cuts((4.0,), (3.0,), (3.5,), (3.5,), (3.0,))), [_START]),
+    "accurate": Engine(
+        replace(_TILTED, cuts=Cuts(kept=(4.0,), live=(3.0,), births=(3.5,), rows=(3.5,), pairs=(3.0,))),
+        [_START],
+    ),
     "default": Engine(_DEFAULT, [_START]),
 }
 

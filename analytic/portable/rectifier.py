@@ -108,6 +108,7 @@ def project_fourth(step: Step, post: Post, sums: Array, trace: Array, energy: Ar
     kappa = 3 * total / (trace * trace + 2 * (energy + post.variance @ post.variance))
     if step.settings.fourth_order == "isotropic":
         return Fourth(kappa)
+    sums = step.xp.add_into(step.xp.zeros(width), slice(len(sums)), sums)
     gamma = sums * (6 / (width + 4)) - total * (3 / ((width + 2) * (width + 4)))
     multiple = (trace + post.mean @ post.mean) * (step.constants.memoryless / width**2)
-    return Fourth(kappa, gamma - multiple * post.variance[: len(sums)], multiple)
+    return Fourth(kappa, gamma - multiple * post.variance, multiple)
