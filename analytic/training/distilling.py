@@ -12,6 +12,7 @@ from torch import Tensor
 
 from analytic.portable.corrector import cell_shapes
 from analytic.portable.trained import Trained
+from analytic.training.corpus import pick
 from analytic.training.fitting import Fit, fit
 from analytic.training.recipe import Recipe
 from analytic.training.results import Errors
@@ -20,10 +21,13 @@ from analytic.training.task import Task
 
 BLEND = 0.5
 """The teachers' share of the student's labels."""
+_RESCALE_LIMIT = 4.0
 
 
 @dataclass(frozen=True)
 class Lesson:
+    task: Task
+    """With the scaling that was used."""
     teachers: Sequence[Fit]
     student: Fit
     """A lone teacher is its own student."""
@@ -32,15 +36,38 @@ class Lesson:
 def distil(task: Task, recipe: Recipe, ensemble: int, start: Trained | None = None) -> Lesson:
     """The student starts as the best teacher, so on the validation networks it is never worse than any."""
     recipes = [replace(recipe, seed=recipe.seed + member) for member in range(ensemble)]
-    teachers = fit(task, recipes, None if start is None else _row_of(start))
+    row = None if start is None else task.corpus.xp.array(_row_of(start))
+    task = task if row is None else rescaled(task, row, recipe.hidden)
+    teachers = fit(task, recipes, row)
     best = min(teachers, key=lambda teacher: min(teacher.curve.validation))
     if ensemble == 1:
-        return Lesson(teachers, best)
+        return Lesson(task, teachers, best)
     taught = torch.cat(
         [_mean_prediction(task, teachers, [place]) for place in task.places(task.split.training)], 1
     )
     labels = torch.lerp(task.corpus.truth[:, : taught.shape[1]], taught, BLEND)
-    return Lesson(teachers, fit(task, [replace(recipe, seed=recipe.seed + ensemble)], best.row, labels)[0])
+    return Lesson(
+        task, teachers, fit(task, [replace(recipe, seed=recipe.seed + ensemble)], best.row, labels)[0]
+    )
+
+
+def rescaled(task: Task, row: Tensor, hidden: int) -> Task:
+    """With the output scale at which weights from another shape fit the training networks best.
+
+    The loss is a parabola in that scale, so three values give its least.
+    """
+    corpus, losses = task.corpus, task.corpus.xp.zeros(3)
+    for place in task.places(task.split.training):
+        networks = torch.full((3, 1), place, device=row.device)
+        engine = pick(corpus.means, networks)
+        change = predict(corpus, task.scaling, row[None], hidden, [place]) - engine
+        errors = (
+            pick(corpus.truth, networks) - engine - change * corpus.xp.array([[[-1.0]], [[0.0]], [[1.0]]])
+        )
+        losses += task.loss(errors, networks, corpus.layers(networks))
+    factor = (losses[0] - losses[2]) / (2 * (losses[0] + losses[2] - 2 * losses[1]))
+    scale = task.scaling.scale * float(factor.nan_to_num(1.0).clamp(1 / _RESCALE_LIMIT, _RESCALE_LIMIT))
+    return replace(task, scaling=replace(task.scaling, scale=scale))
 
 
 def final_errors(task: Task, fits: Sequence[Fit], names: Sequence[str]) -> Errors:

@@ -88,11 +88,13 @@ def _order(recipes: Sequence[Recipe], available: int, epoch: int) -> Tensor:
 def _validate(
     task: Task, hidden: int, state: State, epoch: int, training: Tensor, running: list[bool]
 ) -> None:
-    corpus, places = task.corpus, task.places(task.split.validation)
-    means = stack.predict(corpus, task.scaling, state.average, hidden, places)
-    networks = torch.as_tensor([places], device=means.device)
-    validation = task.loss.total(pick(corpus.truth, networks) - means, networks).nan_to_num(torch.finfo().max)
-    going = torch.as_tensor(running, device=means.device)
+    corpus, losses = task.corpus, []
+    for networks in stack.chunks(corpus, len(running), task.places(task.split.validation)):
+        layers = list(corpus.layers(networks))
+        means = stack.corrected(corpus, task.scaling, state.average, hidden, networks, layers)
+        losses.append(task.loss(pick(corpus.truth, networks) - means, networks, layers) * networks.shape[1])
+    validation = (torch.stack(losses).sum(0) / len(task.split.validation)).nan_to_num(torch.finfo().max)
+    going = torch.as_tensor(running, device=validation.device)
     better = going & ~(state.losses[:, :, 1] <= validation[:, None]).any(1)
     state.best[better] = state.average[better]
     state.losses[going, epoch] = torch.stack([training, validation], 1)[going]

@@ -14,8 +14,8 @@ from analytic.portable.features import GROUPS, INPUTS, Features
 from analytic.training.corpus import Corpus, pick
 from analytic.training.recipe import Recipe
 
-_CHUNK_ELEMENTS = {"cpu": 2**21, "cuda": 2**27}
-"""How many links an evaluation holds at a time."""
+_CHUNK_ELEMENTS = {"cpu": 2**21, "cuda": 2**26}
+"""How many links of one layer an evaluation holds at a time."""
 
 
 def as_cell(rows: Tensor, hidden: int) -> Cell:
@@ -64,15 +64,18 @@ def corrected(
     return apply(xp, scaling, torch.stack(errors), pick(corpus.sigma, networks), pick(corpus.means, networks))
 
 
-@torch.no_grad()
+def chunks(corpus: Corpus, rows: int, places: Sequence[int]) -> list[Tensor]:
+    """`places` as (rows, networks) arrays, each small enough to evaluate at once."""
+    device = corpus.means.device
+    size = max(1, _CHUNK_ELEMENTS[device.type] // (rows * corpus.means.shape[-1] ** 2))
+    return [chunk.expand(rows, -1) for chunk in torch.as_tensor(places, device=device).split(size)]
+
+
 def predict(corpus: Corpus, scaling: Scaling, rows: Tensor, hidden: int, places: Sequence[int]) -> Tensor:
     """Every row on the same networks, as in use: strange layers, and those after them, are left alone."""
-    size = max(1, _CHUNK_ELEMENTS[rows.device.type] // (len(rows) * corpus.means.shape[-1] ** 2))
     parts = []
-    for chunk in torch.as_tensor(places, device=rows.device).split(size):
-        networks = chunk.expand(len(rows), -1)
+    for networks in chunks(corpus, len(rows), places):
         means = corrected(corpus, scaling, rows, hidden, networks, corpus.layers(networks))
-        strange = strangeness(corpus.xp, scaling, pick(corpus.inputs, chunk)).amax(-1) > scaling.limit
-        untouched = strange.cumsum(0)[:, None, :, None] > 0
-        parts.append(torch.where(untouched, corpus.means[:, None, chunk], means))
+        strange = strangeness(corpus.xp, scaling, pick(corpus.inputs, networks[:1])).amax(-1) > scaling.limit
+        parts.append(torch.where(strange.cumsum(0)[..., None] > 0, pick(corpus.means, networks), means))
     return torch.cat(parts, 2)

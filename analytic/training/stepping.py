@@ -14,8 +14,6 @@ from analytic.training.recipe import Recipe
 from analytic.training.task import Task
 
 MOMENTUM, SQUARE_MOMENTUM, LARGEST_GRADIENT = 0.9, 0.99, 1.0
-ADDED_SHARE = 0.9
-"""The share of `Loss.added` in what is minimised. The curves show `Loss.total`."""
 DECAY_EPOCHS = 16
 """Weights fall toward their anchor by a factor e in this many epochs, which holds small sets back more."""
 RECENCY = 8
@@ -58,9 +56,8 @@ def stepper(task: Task, recipes: Sequence[Recipe], state: State, labels: Tensor,
         errors = pick(labels, networks) - stack.corrected(
             corpus, task.scaling, rows, hidden, networks, layers
         )
-        losses = task.loss.total(errors, networks)
-        objective = torch.lerp(losses, task.loss.added(errors, networks, layers), ADDED_SHARE)
-        gradient = whiten(torch.autograd.grad(objective.sum(), rows)[0].nan_to_num(0.0, 0.0, 0.0) * mask)
+        losses = task.loss(errors, networks, layers)
+        gradient = whiten(torch.autograd.grad(losses.sum(), rows)[0].nan_to_num(0.0, 0.0, 0.0) * mask)
         gradient *= (LARGEST_GRADIENT / gradient.norm(dim=1, keepdim=True)).clamp(max=1)
 
         steps = state.steps.add_(1)

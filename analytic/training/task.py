@@ -29,7 +29,7 @@ class Task:
     @classmethod
     def of(cls, corpus: Corpus, split: Split, checkpoints: Storage) -> Task:
         scaling = measure_scaling(corpus, count := len(split.training))
-        return cls(corpus, split, scaling, whitening(corpus, scaling, count), Loss.of(corpus), checkpoints)
+        return cls(corpus, split, scaling, whitening(corpus, scaling, count), Loss(corpus), checkpoints)
 
     def places(self, names: Sequence[str]) -> range:
         """Of one part of the split."""

@@ -70,9 +70,9 @@ def train(
             folder.path / FILE,
             tuple(teacher.curve for teacher in lesson.teachers),
             lesson.student.curve if ensemble > 1 else None,
-            final_errors(task, [lesson.student], parts.held_out),
-            final_errors(task, [lesson.student], parts.validation),
-            final_errors(task, lesson.teachers, parts.held_out),
+            final_errors(lesson.task, [lesson.student], parts.held_out),
+            final_errors(lesson.task, [lesson.student], parts.validation),
+            final_errors(lesson.task, lesson.teachers, parts.held_out),
         )
     options = {"preset": preset, "ensemble": ensemble, "shape": shape, "networks": networks}
     paths = {"start_from": start_from, "test_on": test_on}
@@ -83,7 +83,7 @@ def train(
         material.sizes,
         seen=list(dict.fromkeys([*seen, *parts.training, *parts.validation])),
         provenance=provenance | {"started_from": start and start.provenance},
-        **tables(task, lesson.student),
+        **tables(lesson.task, lesson.student),
     )
     figures = json.dumps(result.as_json(), indent=1)
     folder.write({FILE: trained.text(), RESULT: figures, REPORT: training_page(result)})

@@ -12,7 +12,7 @@ from cluster.reports import charts, page
 from cluster.reports.score_tables import Table
 from truth.intervals import Interval
 
-LOSS = "loss, noise taken out"
+LOSS = "loss, less the engine's"
 
 
 def summary(material: Material) -> str:
@@ -103,5 +103,5 @@ def _curves(runs: Mapping[str, Curve]) -> page.Block:
     guide = series(f"{name}, training", curve.training, 1)
     figure = charts.curves(lines, "epoch", LOSS, log_y=False, guides=[guide])
     return page.picture(
-        figure, "The validation loss. An untrained corrector, at epoch 0, is the engine alone."
+        figure, "The validation loss. The engine alone has zero, and the labels' noise cancels."
     )

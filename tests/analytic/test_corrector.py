@@ -162,13 +162,11 @@ def test_weights_that_an_editor_saved_again_are_the_same(trained, tmp_path):
     assert read_corrector(tmp_path / "w.json") == read_corrector(trained.weights.parent)
 
 
-def test_the_total_loss_is_the_papers_with_the_noise_taken_out(task):
+def test_the_total_loss_is_the_papers_less_the_engines_own(task):
     corpus, networks = task.corpus, torch.tensor([[3]])
     residuals = pick(corpus.truth - corpus.means, networks)
     errors = residuals * torch.tensor([1.0, 0.5, 0.1])[:, None, None, None]
-    noise = corpus.noise[:, 3] / residuals.square().mean(-1).flatten()
-    expected = (torch.tensor([1.0, 0.25, 0.01]) - noise) @ torch.tensor([1.0, 1.0, 5.0]) / 7
-    torch.testing.assert_close(task.loss.total(errors, networks)[0], expected)
+    assert float(task.loss.total(errors, networks)) == pytest.approx((1 + 0.25 + 5 * 0.01) / 7 - 1, abs=1e-6)
 
 
 def test_the_added_loss_counts_a_shift_of_the_means_only_in_the_layer_where_it_starts(task):
@@ -178,7 +176,8 @@ def test_the_added_loss_counts_a_shift_of_the_means_only_in_the_layer_where_it_s
     for layer in (1, 2):
         shifts.append(corpus.slope[layer, 0] * (shifts[-1] @ torch.tensor(network.weights[layer + 1])))
     found = task.loss.added(torch.stack(shifts)[:, None, None], networks, corpus.layers(networks))
-    torch.testing.assert_close(found[0], 1e-6 * task.loss.added_weight[0, 0], rtol=1e-3, atol=0)
+    engine = (corpus.truth - corpus.means)[0, 0].square().mean()
+    assert float(found) + 1 == pytest.approx(1e-6 / float(engine) / 3, rel=1e-3)
 
 
 def test_a_run_does_not_depend_on_the_others_in_its_stack(task):
