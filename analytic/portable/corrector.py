@@ -105,12 +105,12 @@ class Corrector:
     cell: Cell
 
     def __call__(self, xp: Namespace, layers: Iterable[Layer]) -> Iterator[Layer]:
-        """The engine's layers with corrected means. From the first strange layer on they are left alone."""
+        """The engine's layers with corrected means. It gives up at a strange or diverged one."""
         state, familiar = None, True
         for layer, sigma, features in describe(xp, layers):
             if features is None:
                 state = xp.zeros(self.cell.head.shape[-1] + 1, len(sigma))
-            elif familiar := familiar and self._knows(xp, features):
+            elif familiar := familiar and layer.trust > 0 and self._knows(xp, features):
                 state = advance(xp, self.scaling, self.cell, features, state)
                 mean = apply(xp, self.scaling, state, sigma, layer.post.mean)
                 layer = replace(layer, post=replace(layer.post, mean=mean))

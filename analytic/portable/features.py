@@ -10,6 +10,7 @@ from sampling.portable.namespace import Array, Namespace
 
 from .engine import Layer
 from .linear import inverse_root
+from .state import Post
 from .taps import OWN, TAPS
 
 BASIS = ("w2", "w3", "w4", "w5", "w6")
@@ -55,11 +56,12 @@ def describe(xp: Namespace, layers: Iterable[Layer]) -> Iterator[tuple[Layer, Ar
     nodes, masses = xp.array(_NODES)[:, None], xp.array(_MASSES)
     before, sigma_before = None, None
     for layer in layers:
+        taps: Array = layer.taps
         inverse = inverse_root(xp, layer.pre.variance)
-        own, features = _own(xp, layer, inverse, nodes, masses), None
+        own, features = _own(xp, layer.post, taps, inverse, nodes, masses), None
         if before is not None:
             links = power = link(layer.weights, sigma_before, inverse)
-            rows = [layer.taps.T, xp.stack([own[name] for name in DERIVED])]
+            rows = [taps.T, xp.stack([own[name] for name in DERIVED])]
             for names in SUMMED.values():
                 power = power * links
                 rows.append(xp.stack([before[name] for name in names]) @ power)
@@ -69,9 +71,11 @@ def describe(xp: Namespace, layers: Iterable[Layer]) -> Iterator[tuple[Layer, Ar
         yield layer, sigma_before, features
 
 
-def _own(xp: Namespace, layer: Layer, inverse: Array, nodes: Array, masses: Array) -> dict[str, Array]:
+def _own(
+    xp: Namespace, post: Post, taps: Array, inverse: Array, nodes: Array, masses: Array
+) -> dict[str, Array]:
     """The neuron's own values for sigma = 1, up to constant factors."""
-    a, density, k3, k4 = (layer.taps[:, TAPS.index(name)] for name in ("a", "density", "k3", "k4"))
+    a, density, k3, k4 = (taps[:, TAPS.index(name)] for name in ("a", "density", "k3", "k4"))
     w3 = a * density  # Hermite polynomials of norm one, times the density
     w4 = (a * w3 - density) * 2**-0.5
     w5 = (a * w4 - w3 * 2**0.5) * 3**-0.5
@@ -86,9 +90,9 @@ def _own(xp: Namespace, layer: Layer, inverse: Array, nodes: Array, masses: Arra
         "k3 w4": k3 * w4,
         "k4 w5": k4 * w5,
         "k3^2 w6": k3 * k3 * w6,
-        "k2(h)": layer.post.variance * square,
-        "k3(h)": layer.post.k3 * square * inverse,
-        "k4(h)": layer.post.k4 * square * square,
+        "k2(h)": post.variance * square,
+        "k3(h)": post.k3 * square * inverse,
+        "k4(h)": post.k4 * square * square,
         "k5(h)": k5,
         "k6(h)": k6,
     }

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 
 import numpy as np
 import torch
@@ -41,6 +41,8 @@ class Corpus:
     """The labels' mean squared standard error."""
     labelled: Tensor
     """False for a layer that an import lacks, whose `truth` is then the engine's means."""
+    diverged: Tensor
+    """True where the engine has given up its expansion, so that nothing is corrected."""
 
     def layers(self, networks: Tensor) -> Iterator[Features]:
         for tables in zip(self.inputs, self.slope, self.links, strict=True):
@@ -64,9 +66,8 @@ def load_corpus(targets: Sequence[Target], examples: Sequence[Example], device: 
     def table(arrays: Sequence[np.ndarray]) -> Tensor:
         return torch.stack([xp.array(array) for array in arrays], 1)
 
-    inputs, slope, means, sigma = (
-        table([getattr(example, name) for example in examples])
-        for name in ("inputs", "slope", "means", "sigma")
+    inputs, slope, means, trust, sigma = (
+        table([getattr(example, field.name) for example in examples]) for field in fields(Example)
     )
     truth, noise = (table([getattr(target, name)[1:] for target in targets]) for name in ("means", "noise"))
     links = torch.empty((*means.shape, means.shape[-1]), dtype=torch.float16, device=device)
@@ -81,7 +82,7 @@ def load_corpus(targets: Sequence[Target], examples: Sequence[Example], device: 
 
     labelled, noise = ~truth[..., 0].isnan(), noise.mean(-1).nan_to_num(0.0)
     truth = torch.where(labelled[..., None], truth, means)
-    return Corpus(xp, inputs, slope, links, sigma[1:], means, truth, noise, labelled)
+    return Corpus(xp, inputs, slope, links, sigma[1:], means, truth, noise, labelled, trust == 0)
 
 
 def measure_scaling(corpus: Corpus, count: int) -> Scaling:

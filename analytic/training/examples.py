@@ -29,6 +29,7 @@ class Example:
     inputs: np.ndarray
     slope: np.ndarray
     means: np.ndarray
+    trust: np.ndarray
     sigma: np.ndarray
 
 
@@ -43,7 +44,7 @@ def make_example(network: Network, preset: str, device: str = "cpu") -> Example:
             sigmas.append(layer.in_network_order(xp, sigma))
             if features is not None:
                 inputs, slope = (layer.in_network_order(xp, x) for x in (features.inputs.T, features.slope))
-                rows.append((inputs.T, slope, layer.means(xp) * frame.scale))
+                rows.append((inputs.T, slope, layer.means(xp) * frame.scale, xp.array(layer.trust)))
     arrays = [_on_host(xp.stack(column)) for column in (*zip(*rows, strict=True), sigmas)]
     if not all(np.isfinite(array).all() for array in arrays):
         raise UserError(f"the preset {preset} diverges on {network.name}: use default, or wider networks")

@@ -38,7 +38,8 @@ class _Yardstick:
 
 class Loss:
     def __init__(self, corpus: Corpus) -> None:
-        self.corpus, errors, shares = corpus, corpus.truth - corpus.means, corpus.labelled.float()
+        self.corpus = corpus
+        errors, shares = corpus.truth - corpus.means, (corpus.labelled & ~corpus.diverged).float()
         each = torch.arange(errors.shape[1], device=errors.device)[:, None]
         added = torch.cat([self._new(pick(errors, one), one, corpus.layers(one)) for one in each], 1)
         self._added = _Yardstick.of(added, torch.cat([shares[:1], shares[1:] * shares[:-1]]))

@@ -72,10 +72,11 @@ def chunks(corpus: Corpus, rows: int, places: Sequence[int]) -> list[Tensor]:
 
 
 def predict(corpus: Corpus, scaling: Scaling, rows: Tensor, hidden: int, places: Sequence[int]) -> Tensor:
-    """Every row on the same networks, as in use: strange layers, and those after them, are left alone."""
+    """Every row on the same networks, as in use: it gives up at a strange or diverged layer."""
     parts = []
     for networks in chunks(corpus, len(rows), places):
         means = corrected(corpus, scaling, rows, hidden, networks, corpus.layers(networks))
         strange = strangeness(corpus.xp, scaling, pick(corpus.inputs, networks[:1])).amax(-1) > scaling.limit
-        parts.append(torch.where(strange.cumsum(0)[..., None] > 0, pick(corpus.means, networks), means))
+        given_up = (strange | pick(corpus.diverged, networks[:1])).cumsum(0) > 0
+        parts.append(torch.where(given_up[..., None], pick(corpus.means, networks), means))
     return torch.cat(parts, 2)

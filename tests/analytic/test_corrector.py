@@ -105,6 +105,21 @@ def test_the_weights_file_gives_the_errors_that_training_reported(trained):
     assert not np.allclose(trained.held_out.corrected, trained.held_out.engine, rtol=2e-2, atol=0)
 
 
+@pytest.mark.filterwarnings("ignore::analytic.DampedWarning")
+def test_networks_on_which_the_engine_diverges_are_trained_and_reported_as_they_are_used(tmp_path):
+    networks = [Network.from_seed(seed, 24, 12) for seed in range(16)]
+    runs = [analytic.propagate(network.weights) for network in networks]
+    means = 1.001 * np.array([run.means for run in runs])
+    known = {"mlp_seed": range(16), "width": 24, "depth": 12, "n_samples": 10**9, "means_se": means * 1e-5}
+    np.savez(tmp_path / "deep.npz", means=means, **known)
+    result = cluster.train(tmp_path / "deep.npz", tmp_path / "out", RECIPE, ensemble=1, workers=1)
+    diverged = [(network, run) for network, run in zip(networks, runs, strict=True) if run.trust[-1] == 0]
+    assert diverged
+    assert result.teachers[0].best_epoch > 0
+    for network, run in diverged:
+        assert np.array_equal(analytic.propagate(network.weights, result.weights).means[-1], run.means[-1])
+
+
 def test_the_three_back_ends_agree_and_flopscope_bills_the_corrector(trained):
     expected, found, flops = correction(NETWORK.weights, trained), [], []
     for preset in (read_corrector(trained.weights), "default"):
