@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import secrets
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
@@ -11,7 +10,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from cluster.estimators.child import Request
-from cluster.estimators.hosts import borrowed, close_hosts
+from cluster.estimators.hosts import borrowed, hosting
 from cluster.estimators.methods import Baseline, Method, Predictions, Preset, Submission, method_of
 from cluster.estimators.suitability import cautions, check_fits
 from cluster.mapping import Mapper
@@ -80,35 +79,37 @@ def score(
     chosen = {str(text): method_of(str(text), flops and int(flops)) for text in texts}
     if not chosen:
         raise UserError("there is nothing to score: give at least one method")
-    targets = load_targets(store, networks, shape)
+    remote = client is not None or scheduler is not None
+    if remote:
+        chosen = {
+            name: own.portable() if isinstance(own, Submission) else own for name, own in chosen.items()
+        }
     spend = max((method.flops or 0 for method in chosen.values() if isinstance(method, Baseline)), default=0)
-    rules = {
-        target.sizes: Rules.of(target.sizes, budget and int(budget), time_limit, spend) for target in targets
-    }
-    given = {}
-    for name, method in chosen.items():
-        if isinstance(method, Predictions):
-            given[name] = load_predictions(method.path, targets, rules)
-        elif isinstance(method, Submission) and (client or scheduler):
-            chosen[name] = method.portable()
-        for target in {(target.sizes, target.biased): target for target in targets}.values():
-            check_fits(name, method, target, rules[target.sizes])
-
-    job = secrets.token_hex(8)
-    tasks = (
-        _Task(job, t.network(), t.label, rules[t.sizes], chosen, repeats, states and t.saturation is None)
-        for t in targets
+    runs_here = (
+        not remote and workers in (None, 1) and not all(isinstance(m, Predictions) for m in chosen.values())
     )
-    scored: dict[str, list[NetworkScore]] = {name: [] for name in chosen}
-    try:
+    with hosting(warm=runs_here) as job:
+        targets = load_targets(store, networks, shape)
+        rules = {t.sizes: Rules.of(t.sizes, budget and int(budget), time_limit, spend) for t in targets}
+        for target in {(target.sizes, target.biased): target for target in targets}.values():
+            for name, method in chosen.items():
+                check_fits(name, method, target, rules[target.sizes])
+        given = {
+            name: load_predictions(method.path, targets, rules)
+            for name, method in chosen.items()
+            if isinstance(method, Predictions)
+        }
+        tasks = (
+            _Task(job, t.network(), t.label, rules[t.sizes], chosen, repeats, states and t.saturation is None)
+            for t in targets
+        )
+        scored: dict[str, list[NetworkScore]] = {name: [] for name in chosen}
         for index, done in enumerate(mapper(_run_task, tasks, len(targets))):
             if done.saturation is not None:
                 targets[index] = replace(targets[index], saturation=done.saturation)
             for name, own in scored.items():
                 runs = [given[name][index]] if name in given else done.runs[name]
                 own.append(score_network(runs, targets[index], rules[targets[index].sizes]))
-    finally:
-        close_hosts(job)
 
     summaries = {name: summarise(own) for name, own in scored.items()}
     notes = tuple(note for name, method in chosen.items() for note in cautions(name, method, targets))

@@ -58,7 +58,15 @@ class Ratio:
             return f"no ratio, lower on {self.lower} of {self.networks}"
         value, low, high = self.interval.value, self.interval.low, self.interval.high
         narrow = low is not None and high is not None and 0 < high - low < 0.015
-        digits = ".2g" if value < 0.1 else ".3g" if value >= 10 else ".3f" if narrow else ".2f"
+        digits = (
+            ".2g"
+            if value < 0.1 or (high or 0) > 100 * value
+            else ".3g"
+            if value >= 10
+            else ".3f"
+            if narrow
+            else ".2f"
+        )
         return f"x{self.interval:{digits}}, lower on {self.lower} of {self.networks}"
 
 

@@ -179,6 +179,7 @@ def serve(scratch: Path) -> None:
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     os.dup2(2, 1)
     threading.Thread(target=_follow, args=(os.getppid(), scratch), daemon=True).start()
+    importlib.import_module("flopscope.numpy")  # while the parent reads the truth
     session = Session(scratch)
     with suppress(EOFError, BrokenPipeError):
         while True:

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import os
 import pickle
+import secrets
 import shutil
 import signal
 import subprocess
@@ -17,7 +18,7 @@ import threading
 import time
 from collections.abc import Hashable, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 from cluster.estimators.child import GRACE_SECONDS, Request, overtime
 from truth.scoring.scores import Run
@@ -47,7 +48,7 @@ class Host:
         return self.broken.get(request.method) or self._ask(request)
 
     def _ask(self, request: Request) -> Run:
-        process = self.process = self.process or self._start()
+        process = self.process or self.start()
         deadline = time.monotonic() + request.seconds
         alarm = threading.Timer(request.seconds + GRACE_SECONDS, _kill, [process])
         alarm.start()
@@ -68,25 +69,22 @@ class Host:
         if late:
             return Run(None, 0, request.seconds, failure=overtime(request))
         status = process.returncode
-        return Run(
-            None,
-            0,
-            0.0,
-            failure=f"crashed: {signal.strsignal(-status) if status < 0 else f'exit status {status}'}",
-        )
+        cause = signal.strsignal(-status) if status < 0 else f"exit status {status}"
+        return Run(None, 0, 0.0, failure=f"crashed: {cause}")
 
-    def _start(self) -> subprocess.Popen[bytes]:
+    def start(self) -> subprocess.Popen[bytes]:
         self.scratch = tempfile.mkdtemp(prefix="mlptruth-")
         environment = os.environ | {"PYTHONPATH": os.pathsep.join(filter(None, sys.path))}
         command = [sys.executable, "-P", "-c", LAUNCH, self.scratch]
-        return subprocess.Popen(
+        self.process = subprocess.Popen(
             command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, env=environment, start_new_session=True
         )
+        return self.process
 
     def close(self) -> None:
         if process := self.process:
             with suppress(subprocess.TimeoutExpired, ValueError):
-                process.communicate(timeout=GRACE_SECONDS)
+                process.communicate(timeout=GRACE_SECONDS if self.ready else 0)  # time for a teardown
             _kill(process)
             process.wait()
             shutil.rmtree(self.scratch, ignore_errors=True)
@@ -99,17 +97,42 @@ def _kill(process: subprocess.Popen[bytes]) -> None:
         os.killpg(process.pid, signal.SIGKILL) if os.name == "posix" else process.kill()
 
 
-_idle: dict[Host, tuple[str, Hashable, threading.Timer]] = {}
+@dataclass(frozen=True)
+class _Waiting:
+    job: str
+    kind: Hashable
+    timer: threading.Timer
+
+
+_UNUSED = object()
+_idle: dict[Host, _Waiting] = {}
 _lock = threading.Lock()
+
+
+@contextmanager
+def hosting(warm: bool) -> Iterator[str]:
+    """A job's name. If `warm`, one host starts at once. The job's hosts in this process end with it."""
+    job = secrets.token_hex(8)
+    if warm:
+        with borrowed(job, _UNUSED) as host:
+            host.start()
+    try:
+        yield job
+    finally:
+        for host, entry in _idle.copy().items():
+            if entry.job == job:
+                _retire(host)
 
 
 @contextmanager
 def borrowed(job: str, kind: Hashable) -> Iterator[Host]:
     """A host for this thread alone. Only borrowers with the same `job` and `kind` get it afterwards."""
     with _lock:
-        host = next((host for host, entry in _idle.items() if entry[:2] == (job, kind)), None)
-        if host:
-            _idle.pop(host)[2].cancel()
+        fitting = (
+            host for host, entry in _idle.items() if entry.job == job and entry.kind in (kind, _UNUSED)
+        )
+        if host := next(fitting, None):
+            _idle.pop(host).timer.cancel()
     host = host or Host()
     try:
         yield host
@@ -117,20 +140,13 @@ def borrowed(job: str, kind: Hashable) -> Iterator[Host]:
         timer = threading.Timer(IDLE_SECONDS, _retire, [host])
         timer.daemon = True
         with _lock:
-            _idle[host] = (job, kind, timer)
+            _idle[host] = _Waiting(job, kind, timer)
         timer.start()
-
-
-def close_hosts(job: str) -> None:
-    """Those of this process."""
-    for host, entry in _idle.copy().items():
-        if entry[0] == job:
-            _retire(host)
 
 
 def _retire(host: Host) -> None:
     with _lock:
         entry = _idle.pop(host, None)
     if entry:
-        entry[2].cancel()
+        entry.timer.cancel()
         host.close()
