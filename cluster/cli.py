@@ -64,6 +64,8 @@ def run(arguments: Sequence[str]) -> int:
         warnings.showwarning = lambda message, *details: print(f"warning: {message}", file=sys.stderr)
         try:
             return build_app(arguments)(arguments, prog_name="mlptruth", standalone_mode=False) or 0
+        except KeyboardInterrupt:
+            return 130
         except Exception as error:
             from sampling.errors import UserError
 

@@ -85,16 +85,18 @@ def _until_cluster_pays(
 ) -> Generator[Result, None, int]:
     """Work here, and return how many items are left once a cluster would be quicker for them."""
     for index, item in enumerate(items):
+        left -= 1
+        if index.bit_count() > 1:  # measuring has a cost, so it is done ever more rarely
+            yield function(item)
+            continue
         busy, start = _busy_seconds(), time.perf_counter()
         result = function(item)
         wall, busy = time.perf_counter() - start, _busy_seconds() - busy
         yield result
-        left -= 1
         workers = min(room, left)
         typical = index > 0 or wall > START_SECONDS  # a first call may be compiling
-        if (
-            workers > 1 and typical and left * (wall - busy / workers) > START_SECONDS
-        ):  # little, if it used every core
+        # A function that already keeps every core busy gains nothing.
+        if workers > 1 and typical and left * (wall - busy / workers) > START_SECONDS:
             return left
     return 0
 

@@ -91,4 +91,4 @@ def _attributes(snapshot: Snapshot) -> dict[str, Any]:
         name: value for name, value in stored.get("origin", {}).items() if name in ("mlp_name", "split")
     }
     spec = stored.get("spec", {})
-    return attributes | spec | {"spec": spec, "key": snapshot.path.split("/")[1]}
+    return attributes | spec | {"spec": spec, "key": snapshot.key}

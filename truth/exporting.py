@@ -13,6 +13,7 @@ import numpy as np
 
 from sampling.errors import UserError
 from sampling.network import Network
+from truth.formats.npz import write_npz
 from truth.reader import References
 from truth.serial import Map, serially
 from truth.storage import appearing
@@ -22,6 +23,8 @@ if TYPE_CHECKING:
     import xarray
 
 FORMATS = ("whest", "zarr", "npz")
+Entry = tuple["xarray.Dataset", dict[str, Any]]
+"""A row's truth, and the labels that it was imported with."""
 
 
 @dataclass(frozen=True)
@@ -53,31 +56,34 @@ def export(
         raise UserError("--split goes with --format whest, and --variables with zarr and npz: leave it out")
     with appearing(out) as path:
         datasets = _chosen(references, only)
-        held = [name for name in DIMENSIONS if "_se" not in name and any(name in d for d in datasets)]
-        wanted = held if "all" in variables or (format == "zarr" and not variables) else ["means", *variables]
-        if unknown := [name for name in wanted if name not in held]:
-            raise UserError(f"the store has no variable {unknown[0]!r}: use {', '.join(held)} or all")
-        wanted = list(dict.fromkeys(wanted))
-        with_errors = [v for name in wanted for v in (name, f"{name}_se") if any(v in d for d in datasets)]
-        shapes = sorted({f"{dataset.attrs['width']}x{dataset.attrs['depth']}" for dataset in datasets})
-        if format != "zarr" and len(shapes) > 1:
-            raise UserError(
-                f"--format {format} holds one shape, and the store has {', '.join(shapes[:5])}: "
-                f"pick one, as in --only '{shapes[0]}-*'"
-            )
+        held = [name for name in DIMENSIONS if any(name in dataset for dataset in datasets)]
+        values = [name for name in held if not name.endswith("_se")]
+        if unknown := set(variables) - {"all", *values}:
+            raise UserError(f"the store has no variable {min(unknown)!r}: use {', '.join(values)} or all")
+        every = "all" in variables or (format == "zarr" and not variables)
+        wanted = [name for name in values if every or name in ("means", *variables)]
+        with_errors = [name for name in held if name.removesuffix("_se") in wanted]
+        if format != "zarr":
+            _check_one_shape(datasets, format)
         if format == "whest":
             _write_whest(references, datasets, split, path, mapper)
         elif format == "npz":
-            from truth.formats.npz import write_npz
-
             write_npz(datasets, with_errors, path)
         else:
             from truth.formats.plain_zarr import write_zarr
 
             write_zarr(datasets, with_errors, path)
-    return Exported(
-        [d.attrs["name"] for d in datasets], wanted, [name for name in held if name not in wanted]
-    )
+    left_out = [name for name in values if name not in wanted]
+    return Exported([dataset.attrs["name"] for dataset in datasets], wanted, left_out)
+
+
+def _check_one_shape(datasets: Sequence[xarray.Dataset], format: str) -> None:
+    shapes = sorted({f"{dataset.attrs['width']}x{dataset.attrs['depth']}" for dataset in datasets})
+    if len(shapes) > 1:
+        raise UserError(
+            f"--format {format} holds one shape, and the store has {', '.join(shapes[:5])}: "
+            f"pick one, as in --only '{shapes[0]}-*'"
+        )
 
 
 def _chosen(references: References, patterns: Sequence[str]) -> list[xarray.Dataset]:
@@ -100,22 +106,10 @@ def _write_whest(
 
     if split is not None and not whest.SPLIT.fullmatch(split):
         raise UserError(f"WhestBench does not allow the split name {split!r}: use a-z, digits and hyphens")
-    splits: dict[str, list[tuple[xarray.Dataset, dict[str, Any]]]] = {}
+    splits: dict[str, list[Entry]] = {}
     for dataset in datasets:
-        name = dataset.attrs["name"]
-        if len(set(dataset.attrs["sizes"])) > 1 or (
-            "mlp_seed" not in dataset.attrs and references.network(name).biases
-        ):
-            raise UserError(f"WhestBench has no biases or uneven widths, as {name} has: use --format zarr")
-        if np.isnan(dataset["means"].values).any():
-            raise UserError(
-                f"WhestBench needs every layer's means, and {name} lacks some: "
-                "add them with mlptruth bake STORE --samples 1e6, which keeps the more precise layers"
-            )
-        origins = [snapshot.attributes.get("origin", {}) for snapshot in references.snapshots(name)]
-        places = {split or origin["split"]: origin for origin in reversed(origins) if "split" in origin}
-        for place, origin in (places or {split or whest.DEFAULT_SPLIT: {}}).items():
-            splits.setdefault(place, []).append((dataset, origin))
+        for place, entry in _entries(references, dataset, split).items():
+            splits.setdefault(place or whest.DEFAULT_SPLIT, []).append(entry)
 
     width, depth = datasets[0].attrs["width"], datasets[0].attrs["depth"]
     for place, entries in splits.items():
@@ -132,9 +126,25 @@ def _write_whest(
         "noise_floor": float(np.mean([dataset.attrs["noise_floor"] for dataset in datasets])),
         "mlptruth_version": version("mlptruth"),
     }
-    whest.write_metadata(
-        folder, {place: len(splits[place]) for place in sorted(splits, key=lambda s: len(splits[s]))}, facts
-    )
+    whest.write_metadata(folder, {place: len(entries) for place, entries in splits.items()}, facts)
+
+
+def _entries(references: References, dataset: xarray.Dataset, split: str | None) -> dict[str | None, Entry]:
+    """A network's row in each split that it was imported from. No split takes the truth of another."""
+    name = dataset.attrs["name"]
+    if len(set(dataset.attrs["sizes"])) > 1 or references.network(name).biases:
+        raise UserError(f"WhestBench has no biases or uneven widths, as {name} has: use --format zarr")
+    if np.isnan(dataset["means"].values).any():
+        raise UserError(
+            f"WhestBench needs every layer's means, and {name} lacks some: "
+            "add them with mlptruth bake STORE --samples 1e6, which keeps the more precise layers"
+        )
+    entries: dict[str | None, Entry] = {}
+    for snapshot in references.snapshots(name):
+        if "split" in (origin := snapshot.attributes.get("origin", {})):
+            own = references.pick(key=snapshot.key)[name] if "split" in dataset.attrs else dataset
+            entries.setdefault(split or origin["split"], (own, origin))
+    return entries or {split: (dataset, {})}
 
 
 def _stacked(network: Network) -> np.ndarray:

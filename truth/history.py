@@ -51,7 +51,7 @@ class History:
 
     def current(self, check: bool = False) -> Snapshot | None:
         """A damaged snapshot gives a warning and is passed over. With `check`, all of its files are read."""
-        for path in self.paths():
+        for path in (paths := self.paths()):
             try:
                 if snapshot := self.open(path):
                     if check:
@@ -59,6 +59,8 @@ class History:
                     return snapshot
             except DamagedError as error:
                 warnings.warn(str(error), stacklevel=2)
+            if not set(self.paths()) <= set(paths):  # a writer has moved on, and may have pruned these
+                return self.current(check)
         return None
 
     def inspect(self) -> Iterator[tuple[str, Snapshot | list[DamagedError]]]:

@@ -70,6 +70,11 @@ class Snapshot:
         return cls(storage, path, attributes)
 
     @property
+    def key(self) -> str:
+        """Its spec's folder."""
+        return self.path.split("/")[1]
+
+    @property
     def arrays(self) -> dict[str, dict[str, Any]]:
         return self.attributes["arrays"]
 
@@ -96,7 +101,7 @@ class Snapshot:
         """The files that are missing or differ from their digests. A failure to read is not damage."""
         found = []
         for name in self.arrays if names is None else names:
-            for key, digest in self.arrays[name].get("files", {}).items():
+            for key, digest in self.arrays[name]["files"].items():
                 data = self.storage.get(path := f"{self.path}/{name}/{key}")
                 if data is None or _digest(data) != digest:
                     found.append(

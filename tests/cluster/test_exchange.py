@@ -15,7 +15,7 @@ from tests.harness import command, files_of, fill, lab_in, problems_of, uneven_n
 from truth.formats import whest
 
 WIDTH, DEPTH, SAMPLES = 16, 3, 20_000
-SEEDS = {"public": [6319981554997072999, 5, 11], "holdout": [3]}
+SEEDS = {"public": [6319981554997072999, 5, 11], "holdout": [3, 5]}
 SALT = "5a17" * 8
 MAKE = f"""
 from whestbench.dataset import create_dataset
@@ -70,7 +70,7 @@ def rows(folder, split="public"):
 def test_a_round_trip_keeps_every_split_row_and_bit(tmp_path, official, capsys, monkeypatch):
     monkeypatch.setattr(whest, "SHARD_BYTES", 2 * 4 * DEPTH * WIDTH**2)
     store, out = tmp_path / "store", tmp_path / "out"
-    assert command(capsys, "import", official / "both", store, "--json").json["imported"] == 4
+    assert command(capsys, "import", official / "both", store, "--json").json["imported"] == 5
     assert command(capsys, "export", store, out, "--format", "whest").status == 0
     assert len(list(out.glob("data/public-*"))) == 2
     for split, seeds in SEEDS.items():
@@ -155,7 +155,7 @@ def test_a_salt_never_reaches_the_store(tmp_path, official):
 def test_bake_takes_a_data_sets_networks_and_none_of_its_truth(tmp_path, official, capsys, workers):
     options = ["--dataset", official / "both", "--samples", 1, "--scheduler", workers.scheduler.address]
     baked = command(capsys, "bake", tmp_path, *options, "--split", "holdout", "--json").json["networks"]
-    assert [(row["name"], row["origin"]) for row in baked] == [(f"{WIDTH}x{DEPTH}-3", None)]
+    assert [(row["name"], row["origin"]) for row in baked] == [("16x3-3", None), ("16x3-5", None)]
     assert "holdout" in command(capsys, "bake", tmp_path, *options, "--split", "mini").refusal
 
 
@@ -164,7 +164,7 @@ def test_bake_takes_a_data_sets_networks_and_none_of_its_truth(tmp_path, officia
     [
         (lambda folder: (folder / "metadata.json").unlink(), "metadata.json"),
         (lambda folder: (folder / "metadata.json").write_text("[]"), "malformed"),
-        (lambda folder: next(folder.glob("data/holdout*")).unlink(), "0 of the 1 networks"),
+        (lambda folder: next(folder.glob("data/holdout*")).unlink(), "0 of the 2 networks"),
         (
             lambda folder: next(folder.glob("data/public*")).write_text("version https://git-lfs"),
             "not Parquet",

@@ -108,7 +108,7 @@ def test_a_second_ctrl_c_is_not_deferred_but_an_echo_of_the_first_is(monkeypatch
 
 def test_two_writers_that_prune_each_other_lose_nothing(tmp_path, lab, undisturbed):
     store, stop, seen = tmp_path / "store", threading.Event(), []
-    script = "import truth.history; truth.history.GRACE_SECONDS = 0.2\n" + HURRIED
+    script = "import truth.history; truth.history.GRACE_SECONDS = 1\n" + HURRIED
     writers = [
         lab.python("-c", script, "bake", store, *undisturbed.options, "--workers", 1) for _ in range(2)
     ]

@@ -6,7 +6,7 @@ import json
 import math
 import re
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
@@ -149,16 +149,19 @@ class Row:
 
 def write_split(folder: Path, split: str, rows: Iterable[Row], count: int, row_bytes: int) -> None:
     """One row group for each network, so that readers can stream it."""
-    size, rows = max(1, SHARD_BYTES // row_bytes), iter(rows)
+    size = max(1, SHARD_BYTES // row_bytes)
+    options = {"use_dictionary": False, "write_statistics": False, "write_page_checksum": True}
     (folder / "data").mkdir(parents=True, exist_ok=True)
-    for shard, start in enumerate(range(0, count, size)):
-        path = folder / "data" / f"{split}-{shard:05}-of-{-(-count // size):05}.parquet"
-        table = _table(next(rows), start)
-        options = {"use_dictionary": False, "write_statistics": False, "write_page_checksum": True}
-        with pq.ParquetWriter(path, table.schema, compression="none", **options) as writer:
+    with ExitStack() as shard:
+        for index, row in enumerate(rows):
+            table = _table(row, index)
+            if index % size == 0:
+                shard.close()
+                path = folder / "data" / f"{split}-{index // size:05}-of-{math.ceil(count / size):05}.parquet"
+                writer = shard.enter_context(
+                    pq.ParquetWriter(path, table.schema, compression="none", **options)
+                )
             writer.write_table(table)
-            for index in range(start + 1, min(start + size, count)):
-                writer.write_table(_table(next(rows), index))
 
 
 def _table(row: Row, index: int) -> pa.Table:
@@ -198,7 +201,7 @@ def _nested(array: np.ndarray) -> pa.Array:
 
 
 def write_metadata(folder: Path, counts: dict[str, int], facts: dict[str, Any]) -> None:
-    first = next(iter(counts))
+    first = min(counts, key=lambda name: (name != DEFAULT_SPLIT, counts[name]))
     metadata = {
         "schema_version": "3.0",
         "format": "hf-datasets-parquet",
