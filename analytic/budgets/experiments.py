@@ -102,7 +102,8 @@ class WindowBudget(Experiment):
             {0, *(min(depth - 1, math.ceil(depth * edge / 16)) for edge in (6, 10, 13, 15)), depth}
         )
         windows = [
-            checked_layers(window, depth) for window in self.windows or [range(*it) for it in pairwise(edges)]
+            checked_layers(window, depth)
+            for window in list(self.windows) or [range(*it) for it in pairwise(edges)]
         ]
         return replace(
             self, channels=_noisy_channels(self.channels, settings, self.age, depth), windows=windows
@@ -145,8 +146,8 @@ class TruncationBudget(Experiment):
 
     def checked(self, settings: Settings, width: int, depth: int) -> Self:
         _check_sources(settings, [self.age], "--age", depth - 1)
-        ranks = self.ranks or [max(1, width * eighths // 8) for eighths in (1, 2, 3)]
-        layers = checked_layers(self.layers or range(depth // 2), depth)
+        ranks = list(self.ranks) or [max(1, width * eighths // 8) for eighths in (1, 2, 3)]
+        layers = checked_layers(list(self.layers) or range(depth // 2), depth)
         return replace(self, ranks=_checked_values("--rank", ranks, 1, width), layers=layers)
 
     def describe(self) -> str:
@@ -155,7 +156,7 @@ class TruncationBudget(Experiment):
 
     def branches(self, depth: int, seed: int) -> list[Branch]:
         return [
-            Branch(min(layers), Truncation(int(rank), layers, self.age))
+            Branch(min(layers), Truncation(rank, layers, self.age))
             for rank in self.ranks
             for layers in (self.layers, range(depth))
         ]
@@ -180,7 +181,7 @@ class ClosureBudget(Experiment):
     def checked(self, settings: Settings, width: int, depth: int) -> Self:
         # Sources that are compressed together cannot be folded one by one.
         oldest = min(depth - 2, math.ceil(min(settings.compression.age)) if settings.compression else depth)
-        ages = self.ages or [age for age in (1, 2, 4) if age <= oldest]
+        ages = list(self.ages) or [age for age in (1, 2, 4) if age <= oldest]
         return replace(self, ages=_check_sources(settings, ages, "--age", oldest))
 
     def describe(self) -> str:
@@ -216,10 +217,11 @@ def _check_sources(settings: Settings, ages: Sequence[int], option: str, oldest:
     return _checked_values(option, ages, 1, oldest)
 
 
-def _checked_values(option: str, values: Sequence[Number], low: float, high: float) -> list[Number]:
+def _checked_values(option: str, values: Sequence[Number], low: Number, high: Number) -> list[Number]:
+    """Sorted, and of the bounds' type."""
     if not 1 <= len(values) <= MAX_RUNS:
         raise UserError(f"{option} has {len(values)} values: give 1 to {MAX_RUNS:,}")
     for value in values:
-        if not low <= value <= high:
+        if not low <= value <= high or type(low)(value) != value:
             raise UserError(f"{option} {value:g} is out of range: use {low:g} to {high:g}")
-    return sorted(set(values))
+    return sorted(set(map(type(low), values)))

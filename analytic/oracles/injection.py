@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
+from itertools import combinations
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -57,9 +58,9 @@ class Plan:
 
 
 def standard_injections(settings: Settings, depth: int) -> list[Injection]:
-    """The experiments of Yoo's write-up, with its layers scaled from depth 16 to `depth`."""
+    """The experiments of Yoo's write-up, with every pair of cumulants, and its layers scaled to `depth`."""
     own = tuple(name for name in ("variance", "k3", "k4") if name in channels_of(settings))
-    sets = dict.fromkeys([own, *((name,) for name in own), own[:2]])
+    sets = [names for count in range(len(own), 0, -1) for names in combinations(own, count)]
     halves = [half for half in (range(1, depth // 2), range(depth // 2, depth)) if half]
     means = sorted({depth * layer // 16 for layer in (4, 8, 12, 14)} - {0, depth - 1})
     return [

@@ -43,7 +43,7 @@ def command(
     """Put true values into a preset, and see how much of its final error goes.
 
     Each network needs two replicates: one is injected, the other scores, and then they swap. Every
-    --channels runs with every --layers. With neither, it makes a standard table of eleven injections.
+    --channels runs with every --layers. With neither, it makes a standard table of injections.
     """
     from analytic import Injection
     from cluster.injecting import inject
