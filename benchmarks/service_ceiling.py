@@ -1,6 +1,6 @@
 """How many one-core workers the client and the scheduler can carry.
 
-    python benchmarks/service_ceiling.py --workers 1000 --seconds 20
+    python benchmarks/service_ceiling.py --workers 1000
 
 A real `dask scheduler`, the real pipeline and store, and that many real Dask workers, all in one process.
 Only the sampling is a stand-in: a task returns at once with sums of the true size, and reports the time
@@ -20,7 +20,7 @@ import tempfile
 import threading
 import time
 from concurrent.futures import ProcessPoolExecutor
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import replace
 from functools import cache, partial, reduce
 from itertools import groupby
@@ -133,7 +133,7 @@ def main(arguments):
         from service_ceiling import stand_in  # by name, so that its cache is kept on the workers
 
         tasks.sample = partial(stand_in, folder, arguments.real_time)
-        marks, stop = [], threading.Event()
+        marks = []
 
         def report(done, aim):
             now = time.perf_counter()
@@ -141,12 +141,12 @@ def main(arguments):
             if now > due or done == aim:
                 marks.append((now, done, time.process_time(), sum(scheduler.cpu_times()[:2])))
             if len(marks) == 2:
-                stop.set()
+                raise TimeoutError  # rather than a clean stop, which would first add all that is in flight
 
-        with crew_of(client) as crew:
+        with crew_of(client) as crew, suppress(TimeoutError):
             began = time.perf_counter()
-            Pipeline(crew, store, jobs).run(report, stop)
-        wall, samples, client_seconds, scheduler_seconds = (b - a for a, b in zip(*marks[:2], strict=True))
+            Pipeline(crew, store, jobs).run(report, threading.Event())
+        wall, samples, client_seconds, scheduler_seconds = (b - a for a, b in zip(*marks, strict=True))
         print(
             f"one core: {1 / sample_seconds:,.0f} samples/s\n"
             f"{arguments.workers:,} stand-ins: {samples / wall:.3g} samples/s, "
@@ -164,8 +164,8 @@ if __name__ == "__main__":
     parser.add_argument("--workers", type=int, default=1000)
     parser.add_argument("--networks", type=int, default=50, help="each 1024x16, to 1e9 samples")
     parser.add_argument("--stats", default="cumulants")
-    parser.add_argument("--seconds", type=float, default=20)
-    parser.add_argument("--warm-up", type=float, default=15)
+    parser.add_argument("--seconds", type=float, default=15)
+    parser.add_argument("--warm-up", type=float, default=20)
     parser.add_argument("--real-time", action="store_true")
     parser.add_argument("--round-seconds", type=float, help="of a core, in place of this machine's")
     parser.add_argument("--host-for", help=argparse.SUPPRESS)

@@ -1,6 +1,6 @@
 """How much faster two workers bake than one.
 
-    python benchmarks/service_scaling.py --shape 1024x16 --samples 3e5
+    python benchmarks/service_scaling.py --shape 1024x16 --samples 3.5e5
 
 Both run `cluster.bake` on workers that have already prepared the network, commits included. As a
 control, the same blocks run in one and in two bare processes: that is all the hardware allows.
@@ -49,8 +49,8 @@ def bare_rate(network, seconds, workers):
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--shape", default="1024x16")
-    parser.add_argument("--samples", type=float, default=3e5)
-    parser.add_argument("--control-seconds", type=float, default=5, help="0 leaves the control out")
+    parser.add_argument("--samples", type=float, default=3.5e5)
+    parser.add_argument("--control-seconds", type=float, default=4, help="0 leaves the control out")
     arguments = parser.parse_args()
     network = Network.from_seed(0, *map(int, arguments.shape.split("x")))
     for label, rate, amount in (

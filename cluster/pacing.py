@@ -11,6 +11,8 @@ SHORTEST, LONGEST = 4.0, 60.0
 """The cap on a task's seconds rises between these with the cluster's size, to spare the client."""
 RESULTS_A_SECOND = 15
 RESULT_BYTES = 2**25
+BYTES_A_SECOND = 2.5e8
+"""Of results, well within what a client can take."""
 FIRST_PACE = 5e-11
 """Slower than any hardware on any shape, so that tasks are short until one has been timed."""
 
@@ -35,7 +37,10 @@ class Pacer:
         cap = min(max(SHORTEST, self.slots / RESULTS_A_SECOND), LONGEST)
         blocks = min(cap / pace, work_left / (2 * self.slots)) / layout.block_work
         pieces = max(1, RESULT_BYTES // piece_bytes(job.network, job.spec))
-        if start % size == 0 and max(2 * blocks, span) >= size and self.merges(job, start):
+        # Blocks that would come faster than the client can add them go as whole rounds, however long.
+        supply = min(self.slots, work_left / (size * layout.block_work)) / (pace * layout.block_work)
+        crowded = supply * piece_bytes(job.network, job.spec) > BYTES_A_SECOND
+        if start % size == 0 and (crowded or max(2 * blocks, span) >= size) and self.merges(job, start):
             count = size * min(max(1, int(blocks / size)), pieces)
         else:
             count = min(max(1, int(blocks)), pieces, size - start % size)

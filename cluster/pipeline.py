@@ -80,7 +80,7 @@ class Pipeline:
         pacer, present = self.pacer, self.crew.threads
         pacer.slots, pacer.device_kind = self.crew.slots, self.crew.kind
         pacer.paces = {worker: pace for worker, pace in pacer.paces.items() if worker in present}
-        room = self.window.room(RUNNING, self.held)
+        room = self.window.room(RUNNING if pacer.paces else 1, self.held)  # untimed tasks are short
         while room:
             if job := next((job for job in self.active if job.submitted < job.target), None):
                 self._submit(job)
