@@ -49,9 +49,9 @@ def _gradients(
 ) -> tuple[list[Tensor], float]:
     leaves = {name: xp.array(value).clone().requires_grad_() for name, value in parameters.items()}
     network = example.network.unloaded()
-    engine = engine_of(xp, start, leaves, network.width)
+    engine = engine_of(xp, start, leaves)
     total, final = loss(xp, engine, [xp.array(matrix) for matrix in network.weights], xp.array(example.means))
-    # The logarithm weighs networks of every width and noise alike.
+    # The logarithm makes the prior a share of the loss.
     objective = total.log() + _PRIOR * leaves["constants"].square().sum()
     gradients = torch.autograd.grad(objective, list(leaves.values()))
     return [gradient.cpu() for gradient in gradients], final.item()

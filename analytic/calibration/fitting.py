@@ -34,24 +34,21 @@ def fit(
     device: str = "cpu",
     on_step: Callable[[int], None] = lambda done: None,
 ) -> Fitted:
-    """The networks may have any shapes. A head is marked for the range of their widths."""
-    engine, xp = PRESETS[plan.preset], TorchNamespace(torch)
+    """The networks have one shape. What `plan.start` holds for other widths is kept."""
+    engine, xp, network = PRESETS[plan.preset], TorchNamespace(torch), examples[0].network
     parameters = initial(plan.head, plan.seed)
     if plan.start is not None:
-        parameters |= {
-            name: value for name, value in parameters_of(xp, plan.start).items() if name in parameters
-        }
+        earlier = parameters_of(xp, plan.start, network.width)
+        parameters = {name: earlier.get(name, value) for name, value in parameters.items()}
     for done, _ in enumerate(descend(engine, parameters, examples, plan.steps, plan.seed, device), 1):
         on_step(done)
-    head, widths = head_of(xp, parameters), [example.network.width for example in examples]
+    # Constants that were fitted beside a head lean on it, so they are not mixed with any others.
+    alike = plan.start is not None and plan.start.head is None and not plan.head
+    changes = {**(plan.start.changes if plan.start and alike else {})}
+    changes[str(network.width)] = _listed(changes_of(xp, parameters))
+    head = head_of(xp, parameters)
     return Fitted(
-        plan.preset,
-        digest(engine),
-        _listed(changes_of(xp, parameters)),
-        _listed(head) if head else None,
-        (min(widths), max(widths)),
-        examples[0].network.depth,
-        provenance,
+        plan.preset, digest(engine), changes, _listed(head) if head else None, network.sizes, provenance
     )
 
 

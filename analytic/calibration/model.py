@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from analytic.portable.engine import Engine, run
-from analytic.portable.fitted import Fitted, changed, depth_basis
+from analytic.portable.fitted import Fitted, at_width, changed, depth_basis
 from analytic.portable.head import MESSAGES, SHIFTS, Head
 from analytic.portable.settings import Constants
 from analytic.portable.taps import TAPS
@@ -61,22 +61,21 @@ def head_of(xp: TorchNamespace, parameters: Parameters) -> dict[str, Tensor] | N
     return {**{name: parameters[name] for name in ("first", "second", "linear", "out")}, "biases": biases}
 
 
-def parameters_of(xp: TorchNamespace, fitted: Fitted) -> dict[str, Tensor]:
+def parameters_of(xp: TorchNamespace, fitted: Fitted, width: int) -> dict[str, Tensor]:
     """The inverse of `changes_of` and `head_of`."""
     inverse, steps = torch.linalg.pinv(xp.table(_BASIS)), xp.table(_STEPS)
-    parameters = {"constants": inverse @ xp.array([fitted.changes[name] for name in NAMES]).T / steps}
+    changes = at_width(fitted.changes, width)
+    parameters = {"constants": inverse @ xp.array([changes[name] for name in NAMES]).T / steps}
     if fitted.head is not None:
         parameters |= {name: xp.array(values) for name, values in fitted.head.items()}
         parameters["biases"] = inverse @ parameters["biases"].flatten(1)
     return parameters
 
 
-def engine_of(xp: TorchNamespace, start: Engine, parameters: Parameters, width: int) -> Engine:
+def engine_of(xp: TorchNamespace, start: Engine, parameters: Parameters) -> Engine:
     changes = {name: values.unbind() for name, values in changes_of(xp, parameters).items()}
     head = head_of(xp, parameters)
-    return replace(
-        start, constants=changed(start.constants[0], changes, width), head=Head(**head) if head else None
-    )
+    return replace(start, constants=changed(start.constants[0], changes), head=Head(**head) if head else None)
 
 
 def loss(

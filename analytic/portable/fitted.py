@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import json
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from typing import Any
@@ -18,22 +19,13 @@ from .taps import TAPS
 FORMAT = "mlptruth engine fit"
 VERSION = 1
 
-LEADING = (
-    "k22_isotropic",
-    "k3_sources",
-    "k21_sources",
-    "k3_trace",
-    "k21_trace",
-    "trace_birth",
-    "gain",
-    "d",
-    "y",
-    "f",
-)
-"""Constants on terms that are exact in the wide limit: what a fit adds to them falls as 1 / width."""
-_NARROWEST = 256
 _DEEPEST = 16
-"""Changes grow no further for narrower networks, or later layers."""
+"""Later layers have the constants of the last of these."""
+_FADING = 0.7
+"""Much of a fit makes up for terms that fall with the width. Of one at width 256, 0.38 was best at 1024."""
+
+Changes = Mapping[str, Sequence[Any]]
+"""For each constant, its change at each layer."""
 
 
 def depth_basis(layer: int) -> tuple[float, float, float]:
@@ -42,19 +34,26 @@ def depth_basis(layer: int) -> tuple[float, float, float]:
     return 1.0, x, x * x - 1 / 3
 
 
-def changed(start: Constants, changes: Mapping[str, Sequence[Any]], width: int) -> list[Constants]:
-    """Each layer's constants, given each one's change at that layer."""
-    share = min(1.0, _NARROWEST / width)
+def changed(start: Constants, changes: Changes) -> list[Constants]:
     return [
-        replace(
-            start,
-            **{
-                name: getattr(start, name) + values[layer] * (share if name in LEADING else 1.0)
-                for name, values in changes.items()
-            },
-        )
+        replace(start, **{name: getattr(start, name) + values[layer] for name, values in changes.items()})
         for layer in range(_DEEPEST)
     ]
+
+
+def at_width(tables: Mapping[str, Changes], width: int) -> Changes:
+    """Between fitted widths the changes are linear in log width. Past the widest they fade."""
+    widths = sorted(map(int, tables))
+    below = max([fitted for fitted in widths if fitted <= width], default=widths[0])
+    above = min([fitted for fitted in widths if fitted >= width], default=widths[-1])
+    share = 0.0 if above == below else math.log(width / below) / math.log(above / below)
+    scale, narrow, wide = min(1.0, above / width) ** _FADING, tables[str(below)], tables[str(above)]
+    return {
+        name: [
+            scale * (low + (high - low) * share) for low, high in zip(narrow[name], wide[name], strict=True)
+        ]
+        for name in narrow
+    }
 
 
 def digest(engine: Engine) -> str:
@@ -69,25 +68,25 @@ class Fitted:
     preset: str
     engine: str
     """The digest of the engine that it was fitted on."""
-    changes: Mapping[str, Sequence[float]]
-    """For each constant, its change at each layer."""
+    changes: Mapping[str, Changes]
+    """For each width that was fitted."""
     head: Mapping[str, Any] | None
-    widths: Sequence[int]
-    """The narrowest and the widest networks on which the head was validated, at a depth of `depth`."""
-    depth: int
+    sizes: Sequence[int]
+    """Of the networks that the head was fitted on."""
     provenance: Mapping[str, Any]
 
     def covers(self, sizes: Sequence[int]) -> bool:
         """Constants carry to any shape; a head is used only where it was validated."""
-        validated = len(set(sizes)) == 1 and self.widths[0] <= sizes[0] <= self.widths[1]
-        return self.head is None or (validated and len(sizes) - 1 == self.depth)
+        return self.head is None or list(sizes) == list(self.sizes)
 
     def apply(self, xp: Namespace, engine: Engine, sizes: Sequence[int]) -> Engine:
         if digest(engine) != self.engine:
             raise ValueError(f"it was fitted for other settings of the preset {self.preset}")
         head = self.head and Head(**{name: xp.array(values) for name, values in self.head.items()})
         return replace(
-            engine, constants=changed(engine.constants[0], self.changes, min(sizes[1:])), head=head or None
+            engine,
+            constants=changed(engine.constants[0], at_width(self.changes, min(sizes[1:]))),
+            head=head or None,
         )
 
     def text(self) -> str:

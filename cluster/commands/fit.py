@@ -15,7 +15,9 @@ def command(
     preset: Annotated[str, Option(metavar="default|accurate", help="The preset to fit.")] = "default",
     steps: Annotated[str, Option(metavar="N", help="Gradient steps, of one network each.")] = "200",
     head: Annotated[bool, Option("--head", help="Also train a small network inside the loop.")] = False,
-    start_from: Annotated[str | None, Option(metavar="FILE", help="Go on from an earlier fit.")] = None,
+    start_from: Annotated[
+        str | None, Option(metavar="FILE", help="Go on from an earlier fit.  [default: the shipped one]")
+    ] = None,
     seed: Annotated[int, Option(metavar="S", min=0, max=2**32 - 1, help="Of the head and the order.")] = 0,
     device: Annotated[str, Option(metavar="auto|cpu|cuda", help="For the gradients.")] = "auto",
     json: Json = False,

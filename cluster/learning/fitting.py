@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from analytic import PRESETS, read_fit
+from analytic.portable.presets import load
 from cluster.progress import progress_bar
 from sampling import UserError
 from sampling.devices import resolve
@@ -50,9 +51,9 @@ def fit(
         raise UserError(f"the preset {preset!r} has no constants to fit: use {' or '.join(FITTED)}")
     if not 1 <= steps <= _MAX_STEPS:
         raise UserError(f"--steps {steps} is out of range: use 1 to {_MAX_STEPS:,}")
-    device, start = resolve(device), None if start_from is None else read_fit(start_from)
+    device, start = resolve(device), load(preset) if start_from is None else read_fit(start_from)
     targets = list({target.name: target for store in stores for target in load_targets(store)}.values())
-    _check(targets, head)
+    _check(targets)
     held, trained = targets[::8], [target for index, target in enumerate(targets) if index % 8]
 
     from analytic.calibration.descent import Labelled
@@ -82,11 +83,13 @@ def fit(
     return Fitting(ratio, [target.name for target in held])
 
 
-def _check(targets: Sequence[Target], head: bool) -> None:
+def _check(targets: Sequence[Target]) -> None:
     if len(targets) < 2:
         raise UserError("a fit needs two or more networks, as one is held out: bake more")
-    if head and len({len(target.sizes) for target in targets}) > 1:
-        raise UserError("a head is for one depth, and these networks have several: give stores of one depth")
+    if len(shapes := sorted({target.shape for target in targets})) > 1:
+        raise UserError(
+            f"a fit is for one shape, and these are {', '.join(shapes)}: fit each in turn, with --start-from"
+        )
     for target in targets:
         if target.biased or len(set(target.sizes)) > 1 or len(target.sizes) < 4:
             raise UserError(f"cannot fit on {target.name}: use three or more square layers without biases")

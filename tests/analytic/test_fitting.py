@@ -1,0 +1,85 @@
+import json
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+import analytic
+from analytic.calibration.descent import Labelled
+from analytic.calibration.fitting import Fit, final_errors, fit
+from analytic.portable import presets
+from analytic.portable.fitted import digest
+from cluster.cli import run
+from sampling import Network, UserError
+
+WIDTH, DEPTH = 64, 4
+START = analytic.PRESETS["default"]
+
+
+@pytest.fixture(scope="module")
+def examples():
+    """Labels from the engine with other constants, which a fit should find."""
+    teacher = replace(START, constants=[replace(START.constants[0], k4_isotropic=0.5, k3_sources=0.85)])
+    networks = [Network.from_seed(seed, WIDTH, DEPTH) for seed in range(9)]
+    return [Labelled(network, analytic.propagate(network.weights, teacher).means) for network in networks]
+
+
+@pytest.fixture(scope="module")
+def with_head(examples):
+    return fit(Fit("default", steps=40, head=True), examples[3:], {})
+
+
+def test_a_fit_lowers_the_error_on_other_networks(examples, with_head):
+    assert final_errors(with_head, examples[:3]).mean() < final_errors(START, examples[:3]).mean() / 2
+
+
+def test_a_head_is_used_only_on_the_shapes_that_it_was_fitted_on(with_head):
+    for shape, used in (((WIDTH, DEPTH), True), ((WIDTH, DEPTH + 1), False), ((2 * WIDTH, DEPTH), False)):
+        weights = Network.from_seed(99, *shape).weights
+        same = np.array_equal(analytic.propagate(weights, with_head).means, analytic.propagate(weights).means)
+        assert same != used
+
+
+def test_a_fit_goes_on_from_where_an_earlier_one_ended(examples, with_head):
+    again = fit(Fit("default", steps=1, head=True, seed=1, start=with_head), examples[3:], {})
+    np.testing.assert_allclose(again.head["biases"], with_head.head["biases"], atol=0.02)
+    np.testing.assert_allclose(again.changes["64"]["chain"], with_head.changes["64"]["chain"], atol=0.02)
+
+
+def test_the_command_writes_a_file_that_propagate_takes(examples, tmp_path, capsys):
+    labels, out = tmp_path / "labels.npz", tmp_path / "fit.json"
+    means = np.array([example.means for example in examples])
+    np.savez(
+        labels, mlp_seed=range(9), width=WIDTH, depth=DEPTH, n_samples=10**12, means=means, means_se=0 * means
+    )
+    assert run(["fit", str(labels), str(out), "--steps", "40", "--json"]) == 0
+    report, fitted = json.loads(capsys.readouterr().out), analytic.read_fit(out)
+    assert report["ratio"]["value"] < 0.5
+    assert not set(report["held_out"]) & set(fitted.provenance["networks"])
+    assert final_errors(fitted, examples[:1]) < final_errors("default", examples[:1])
+    assert run(["fit", str(labels), str(out)]) == 2
+    assert "already exists" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("change", "cause"),
+    [
+        ({"version": 2}, "format version"),
+        ({"format": "other"}, "not a file from"),
+        ({"engine": "0"}, "other settings"),
+        ({"changes": {"64": {"d": [0.0]}}}, "damaged"),
+        ({"head": {"out": [[0.0]]}}, "damaged"),
+    ],
+)
+def test_a_file_that_does_not_fit_this_engine_is_refused(with_head, tmp_path, change, cause):
+    path = tmp_path / "fit.json"
+    path.write_text(json.dumps(json.loads(with_head.text()) | change))
+    with pytest.raises(UserError, match=cause):
+        analytic.read_fit(path)
+
+
+@pytest.mark.parametrize("preset", ["default", "accurate"])
+def test_the_shipped_fits_are_for_todays_settings_and_name_their_networks(preset):
+    fitted = presets.load(preset)
+    assert fitted.engine == digest(analytic.PRESETS[preset])
+    assert len(fitted.provenance["networks"]) > 100
