@@ -64,7 +64,7 @@ def _sources(file: dict[str, np.ndarray]) -> list[Source]:
         _check_values(arrays, network.name)
         known = {name: labels[name][index] for name in KNOWN if name in labels}
         for name, value in known.items():
-            if not isinstance(value, KNOWN[name]) or (name == "avg_variance" and not 0 <= value < np.inf):
+            if not isinstance(value, KNOWN[name]) or (isinstance(value, float) and not 0 <= value < np.inf):
                 raise UserError(f"{name} cannot be {value!r}: mend it, or leave it out")
         origin = {"mlp_name": str(labels["mlp_name"][index])} if "mlp_name" in labels else {}
         sources.append(Source(network, samples[index], arrays, known | {"pair_layers": pair_layers}, origin))
