@@ -23,40 +23,33 @@ from sampling.devices import gpu_count, resolve
 
 ROOT = Path(__file__).parents[1]
 OFFICIAL = [int(line) for line in (ROOT / "labels/official-seeds.txt").read_text().split()]
-TRAIN, TUNE = 1_000_000, 2_000_000
+TRAIN, ROUGH, TUNE = 1_000_000, 1_100_000, 2_000_000
 
 
 @dataclass(frozen=True)
 class LabelSet:
     path: str
     seeds: list[int] | range
-    width: int
-    depth: int
-    mse: float
+    goal: dict[str, float]
+    stats: str = "means"
+    replicate: int = 0
 
 
 SETS = [
-    LabelSet("labels/tune-256x16.npz", range(TUNE, TUNE + 48), 256, 16, 1e-8),
-    LabelSet("labels/tune-256x32.npz", range(TUNE, TUNE + 8), 256, 32, 4e-9),
-    LabelSet("labels/tune-512x16.npz", range(TUNE, TUNE + 16), 512, 16, 4e-9),
-    LabelSet("labels/tune-1024x16.npz", range(TUNE, TUNE + 32), 1024, 16, 2e-9),
-    LabelSet("truth/data/official-1024x16.npz", OFFICIAL, 1024, 16, 2e-10),
-    *(
-        LabelSet(
-            f"labels/train-1024x16-{part}.npz",
-            range(TRAIN + 64 * part, TRAIN + 64 * part + 64),
-            1024,
-            16,
-            2e-9,
-        )
-        for part in range(5)
-    ),
+    LabelSet("truth/data/official-1024x16.npz", OFFICIAL, {"mse": 2e-10}),
+    LabelSet("labels/tune-1024x16.npz", range(TUNE, TUNE + 32), {"mse": 2e-9}),
+    LabelSet("labels/train-1024x16-0.npz", range(TRAIN, TRAIN + 64), {"mse": 2e-9}),
+    LabelSet("labels/train-1024x16-1.npz", range(TRAIN + 64, TRAIN + 112), {"mse": 2e-9}),
+    LabelSet("labels/train-1024x16-rough.npz", range(ROUGH, ROUGH + 18), {"samples": 1_050_624}),
+    LabelSet("labels/cumulants-1024x16-r0.npz", OFFICIAL[:4], {"samples": 1.3e8}, "cumulants", 0),
+    LabelSet("labels/cumulants-1024x16-r1.npz", OFFICIAL[:2], {"samples": 1.3e8}, "cumulants", 1),
+    LabelSet("labels/cumulants-1024x16-r2.npz", OFFICIAL[:1], {"samples": 1e9}, "cumulants", 2),
 ]
 
 
-def write(path, labels, datasets):
+def write_means(path, labels, datasets):
     """Rounding to a tenth of the error bar adds under 0.1% to the noise, and lets the file compress."""
-    step = 2.0 ** np.floor(np.log2(labels.mse**0.5 / 10))
+    step = 2.0 ** np.floor(np.log2(labels.goal.get("mse", 2e-9) ** 0.5 / 10))
     errors = np.array([dataset.means_se for dataset in datasets])
     if labels.seeds is not OFFICIAL:
         errors = np.sqrt(np.mean(errors**2, axis=2))  # one for each layer
@@ -64,8 +57,8 @@ def write(path, labels, datasets):
     np.savez_compressed(
         path,
         mlp_seed=np.array(labels.seeds, np.int64),
-        width=labels.width,
-        depth=labels.depth,
+        width=datasets[0].width,
+        depth=datasets[0].depth,
         means=(np.round(np.array([dataset.means for dataset in datasets]) / step) * step).astype(np.float32),
         means_se=np.hypot(errors, step / 12**0.5).astype(np.float16 if errors.ndim == 3 else np.float32),
         **{
@@ -89,12 +82,14 @@ def main():
             if path.exists() or not any(fnmatch(name, pattern) for pattern in arguments.patterns):
                 continue
             start = time.perf_counter()
-            networks = [Network.from_seed(seed, labels.width, labels.depth) for seed in labels.seeds]
-            cluster.bake(
-                arguments.store, networks, mse=labels.mse, stats="means", client=client, progress=True
-            )
-            references = truth.open(arguments.store, stats="means", precision="mixed", replicate=0)
-            write(path, labels, [references[network.name] for network in networks])
+            networks = [Network.from_seed(seed) for seed in labels.seeds]
+            spec = {"stats": labels.stats, "replicate": labels.replicate, "precision": "mixed"}
+            cluster.bake(arguments.store, networks, **labels.goal, **spec, client=client, progress=True)
+            references, names = truth.open(arguments.store, **spec), [network.name for network in networks]
+            if labels.stats == "means":
+                write_means(path, labels, [references[name] for name in names])
+            else:
+                truth.export(references, path, "npz", only=names, variables=["all"])
             print(
                 f"{path}: {path.stat().st_size / 1e6:.1f} MB in {time.perf_counter() - start:.0f} s",
                 flush=True,

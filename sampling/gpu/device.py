@@ -17,7 +17,7 @@ from sampling.errors import UserError
 from sampling.gpu.kernel import MULTIPLE, GpuKernel, Tiling
 from sampling.selfcheck import check_kernels
 
-HOPPER = Tiling(128, 256, 128, 8, 4, True)
+HOPPER = Tiling(128, 128, 128, 4, 3, tma=True)
 MODEST = Tiling(128, 128, 64, 4, 3)
 """For cards with 100 kB of shared memory."""
 
@@ -85,6 +85,8 @@ def open_gpu(ordinal: int) -> GpuDevice:
     device = GpuDevice(torch.device("cuda", ordinal))
     try:
         check_kernels(device)
+        # torch loads its solvers on first use, and fails if two threads get there at once.
+        device.solve_upper(device.array([[1.0]]), device.array([[1.0]]))
     except UserError:
         raise
     except Exception as error:  # Triton needs a C compiler, and may not know the card
