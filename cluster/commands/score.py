@@ -21,7 +21,7 @@ from cluster.commands.options import (
 def command(
     store: Annotated[
         str,
-        Argument(metavar="STORE", help="A store, or an .npz of truth in the import format."),
+        Argument(metavar="STORE", help="A store, an .npz of truth, or `official` (1024x16)."),
     ],
     methods: Annotated[list[str], Argument(metavar="METHOD...", help="Names or paths, as above.")],
     flops: Annotated[
