@@ -66,7 +66,7 @@ def peak(arguments):
 
 
 def speed(arguments):
-    options = ["--seeds", ",".join(SEEDS[:6]), "--samples", "1.5e8", "--store", arguments.folder / "main"]
+    options = ["--seeds", ",".join(SEEDS[:4]), "--samples", "1.3e8", "--store", arguments.folder / "main"]
     run(ROOT / "benchmarks/bake_speed.py", "--device", "cuda", "--peer-seconds", 2.5, *options)
 
 
@@ -79,7 +79,7 @@ def billion(arguments):
 
 
 def official(arguments):
-    seeds, store = np.load(arguments.official_256)["mlp_seed"][:4], arguments.folder / "256x32"
+    seeds, store = np.load(arguments.official_256)["mlp_seed"][:3], arguments.folder / "256x32"
     shape = ["--seeds", ",".join(map(str, seeds)), "--width", 256, "--depth", 32]
     bake(store, *shape, "--samples", "4e8", "--stats", "means")
     compare(store, arguments.official_256)
