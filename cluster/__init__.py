@@ -11,9 +11,9 @@ if TYPE_CHECKING:
     from cluster.budgeting import budget as budget
     from cluster.estimators.packaging import package as package
     from cluster.importing import import_truth as import_truth
+    from cluster.injecting import inject as inject
     from cluster.learning.sweeping import sweep as sweep
     from cluster.learning.training import train as train
-    from cluster.injecting import inject as inject
     from cluster.scoring import score as score
 
 _HOMES = {

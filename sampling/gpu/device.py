@@ -43,7 +43,7 @@ class GpuDevice(Device):
 
     def array(self, values: Any, dtype: str = "float32") -> torch.Tensor:
         if not isinstance(values, torch.Tensor):
-            values = torch.from_numpy(np.require(values, dtype, "CW"))
+            values = torch.from_numpy(np.require(values, dtype, ["C", "W"]))
         return values.to(self.place, getattr(torch, dtype), non_blocking=True)
 
     def zeros(self, shape: tuple[int, ...]) -> torch.Tensor:

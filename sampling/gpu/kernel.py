@@ -46,7 +46,7 @@ class GpuKernel:
         self.weights = [matrix.T.contiguous() if self.fused else matrix for matrix in weights]
 
     def add(self, trip: Pass, powers: torch.Tensor) -> list[torch.Tensor]:
-        source, groups, rows = trip.first_layer, *powers.shape[:2]
+        source, groups, rows = trip.first_layer, powers.shape[0], powers.shape[1]
         batches, points = source.shape[0], source.shape[1] * (2 if trip.mirrored else 1)
         plain, fused = RECTIFY.fitted(points), self.tiling.fitted(points)
         unit = fused.points if self.fused else plain.points

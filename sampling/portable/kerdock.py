@@ -60,7 +60,7 @@ class KerdockBases:
 
 @cache
 def _tables(m: int) -> tuple[list[int], list[list[int]]]:
-    """Logarithms in GF(2^m), and (-1)^f for b = 0 and 1 at ``log u + log x``. Zero's logarithm lies beyond."""
+    """Logarithms in GF(2^m), and (-1)^f for b = 0 and 1 at ``log u + log x``. Zero's lies beyond."""
     order = 2**m - 1
     powers = [1]
     for _ in range(order - 1):
