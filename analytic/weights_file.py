@@ -28,15 +28,18 @@ def preset_of(text: str | os.PathLike[str]) -> str | Trained:
     return str(text) if named else read_corrector(text)
 
 
-def read_corrector(location: str | os.PathLike[str]) -> Trained:
-    """From the file, or from the folder that `mlptruth train` wrote it to."""
-    path = Path(location).expanduser()
+def read_corrector(location: str | os.PathLike[str], any_engine: bool = False) -> Trained:
+    """From the file, or the folder that `mlptruth train` wrote it to. `any_engine` is for retraining it."""
+    path = (
+        presets.path_of(presets.CORRECTED) if location == presets.CORRECTED else Path(location).expanduser()
+    )
     path = path / FILE if path.is_dir() else path
     if not path.is_file() or path.stat().st_size > MAX_BYTES:
         raise UserError(f"{path} is not a trained corrector: give the OUT of a finished mlptruth train")
     try:
         trained = Trained.parse(path.read_bytes())
-        trained.check(presets.fingerprint(trained.preset))
+        if not any_engine:
+            trained.check(presets.fingerprint(trained.preset))
         _check_arrays(trained)
     except (ValueError, TypeError, LookupError) as error:
         cause = error if type(error) is ValueError else "it is damaged"

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import gc
 import hashlib
 import math
 from collections.abc import Sequence
@@ -76,6 +77,17 @@ PRESETS = {
     ),
     "default": Engine(_DEFAULT, [_START]),
 }
+CORRECTED = "corrected"
+"""`default` with the shipped corrector, which acts only on the shape that it was validated on."""
+
+
+def path_of(name: str) -> Path:
+    return Path(__file__).with_name(f"{name}.json")
+
+
+@functools.cache
+def shipped_corrector() -> Trained:
+    return Trained.parse(path_of(CORRECTED).read_bytes())
 
 
 @functools.cache
@@ -83,7 +95,9 @@ def load(name: str) -> Fitted | None:
     """Read the preset's fitted values once."""
     if name not in PRESETS:
         raise ValueError(f"there is no preset {name!r}: use one of {', '.join(PRESETS)}")
-    path = Path(__file__).with_name(f"{name}.json")
+    if name == CORRECTED:
+        return load(shipped_corrector().preset)
+    path = path_of(name)
     return Fitted.parse(path.read_bytes()) if path.exists() else None
 
 
@@ -95,6 +109,7 @@ def fingerprint(name: str) -> str:
 
 def engine_for(xp: Namespace, name: str | Trained | Fitted, sizes: Sequence[int]) -> Engine:
     """The preset's engine for a network with these sizes: the input's dimension, then each layer's width."""
+    name = shipped_corrector() if name == CORRECTED else name
     if isinstance(name, Trained):
         name.check(fingerprint(name.preset))
         return replace(engine_for(xp, name.preset, sizes), corrector=name.corrector(xp, sizes))
@@ -102,7 +117,7 @@ def engine_for(xp: Namespace, name: str | Trained | Fitted, sizes: Sequence[int]
     if fitted is None:
         return PRESETS[str(name)]
     if not fitted.covers(sizes):
-        return engine_for(xp, fitted.preset, sizes)
+        return PRESETS[name] if isinstance(name, str) else engine_for(xp, fitted.preset, sizes)
     return fitted.apply(xp, PRESETS[fitted.preset], sizes)
 
 
@@ -113,4 +128,11 @@ def sizes_of(weights: Sequence[Array]) -> list[int]:
 def estimate(xp: Namespace, weights: Sequence[Array], name: str | Trained = "default") -> Array:
     """Every layer's means, (depth, width), from (in, out) matrices of one width."""
     layers = run(xp, weights, engine_for(xp, name, sizes_of(weights)))
-    return xp.stack([layer.means(xp) * layer.pre.frame.scale for layer in layers])
+    # One full collection, over flopscope's record of every call, can take a third of the time outside it.
+    collecting = gc.isenabled()
+    gc.disable()
+    try:
+        return xp.stack([layer.means(xp) * layer.pre.frame.scale for layer in layers])
+    finally:
+        if collecting:
+            gc.enable()

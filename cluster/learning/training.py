@@ -53,7 +53,8 @@ def train(
     recipe, mapper = recipe or Recipe(), Mapper(client, scheduler, workers, "features" if progress else "")
     if not 1 <= ensemble <= MAX_ENSEMBLE:
         raise UserError(f"--ensemble {ensemble} is out of range: use 1 to {MAX_ENSEMBLE}")
-    folder, start = Folder(out, cache, "OUT"), None if start_from is None else read_corrector(start_from)
+    folder = Folder(out, cache, "OUT")
+    start = None if start_from is None else read_corrector(start_from, any_engine=True)
     if start and (hidden := len(start.cell["head"][0])) != recipe.hidden:
         raise UserError(f"{start_from} has the hidden size {hidden}: add --hidden {hidden}")
     seen = start.seen if start else ()
