@@ -81,10 +81,10 @@ def choose_layout(step: Step, cuts: Cuts, deadness: Array) -> Layout:
         first = min(max(within.start, (start + stop - size) // 2), within.stop - size)
         return slice(first, first + size)
 
-    alive, read = rounded(counts[1], width), band(*counts[3:5], slice(0, width))
+    alive, read = rounded(counts[1], width), band(counts[3], counts[4], slice(0, width))
     covered = min(width, granule * math.ceil(max(rounded(counts[0], width), alive, read.stop) / granule))
     born = slice(alive - rounded(alive - counts[2], alive), alive)
-    return Layout(covered, alive, born, read, band(*counts[5:], read))
+    return Layout(covered, alive, born, read, band(counts[5], counts[6], read))
 
 
 def _balance(xp: Namespace, carried: Carried, weights: Array) -> tuple[Array, Array | None, float]:

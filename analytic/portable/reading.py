@@ -97,7 +97,8 @@ def _come_forward(
     """`three` is three times the cumulant of (z_i, z_i, neuron j), for the neurons of each layer in turn."""
     xp, multiply, rows = step.xp, step.multiply, layout.pairs_in_rows
     tilt = r[rows] * (step.constants.forward_tilt / 3)
-    chains, three, crossed = [], None, None
+    chains, crossed = [], None
+    three: Array = None
     for age in range(len(sources), 0, -1):
         source, term = sources[age - 1], reading.terms[age - 1]
         f, g = term.f[rows], term.g[rows]
@@ -107,7 +108,7 @@ def _come_forward(
                 chains.append(xp.dot(crossed, f))
                 shift = tilt * crossed
                 f, g = f + shift * (source.d * term.t[rows]), g + shift * term.slope[rows]
-            elif age <= oldest:
+            elif age <= oldest and source.path is not None:
                 t = term.t[rows]
                 chains.append(xp.dot(crossed, t * (source.path[0] * term.q[rows] + source.path[1] * t)))
             g = xp.add_into(three * source.gain, (slice(None), source.births), g)

@@ -85,7 +85,7 @@ class Buffer:
         axes = [*range(row, 2 * levels, 2), 2 * levels, *range(1 - row, 2 * levels, 2), 2 * levels + 1]
         self.halves = lib.transpose(paired, axes)
         """A view of the blocks whose elements are in the order of the matrix's own."""
-        self.calls = []
+        self.calls: list[tuple[Any, ...]] = []
         # The first axis has the longest runs in memory, so it takes the level with the most elements.
         for axis in range(levels) if role == "result" else reversed(range(levels)):
             elements = 4 ** (axis + 1) * math.prod(leaves.shape[axis + 1 :])
