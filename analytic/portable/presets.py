@@ -79,6 +79,7 @@ PRESETS = {
 }
 CORRECTED = "corrected"
 """`default` with the shipped corrector, which acts only on the shape that it was validated on."""
+PRESETS[CORRECTED] = PRESETS["default"]
 
 
 def path_of(name: str) -> Path:
@@ -128,7 +129,7 @@ def sizes_of(weights: Sequence[Array]) -> list[int]:
 def estimate(xp: Namespace, weights: Sequence[Array], name: str | Trained = "default") -> Array:
     """Every layer's means, (depth, width), from (in, out) matrices of one width."""
     layers = run(xp, weights, engine_for(xp, name, sizes_of(weights)))
-    # One full collection, over flopscope's record of every call, can take a third of the time outside it.
+    # The collector walks flopscope's record of every call, and its pauses count as time outside flopscope.
     collecting = gc.isenabled()
     gc.disable()
     try:

@@ -31,11 +31,15 @@ class Fit:
 def fit(
     task: Task, recipes: Sequence[Recipe], start: Tensor | None = None, labels: Tensor | None = None
 ) -> list[Fit]:
-    """Runs that take steps of one shape go in one stack. They train on `labels`, by default the truth."""
+    """Runs that take steps of one shape share a stack. They train on `labels`, by default the truth."""
     groups = defaultdict(list)
     for recipe in dict.fromkeys(recipes):
         groups[recipe.hidden, recipe.epochs, recipe.batch, recipe.networks].append(recipe)
-    fits = {run.recipe: run for group in groups.values() for run in _fit_stack(task, group, start, labels)}
+    fits: dict[Recipe, Fit] = {}
+    for group in groups.values():
+        size = stack.room(task.corpus, group[0].batch)
+        for first in range(0, len(group), size):
+            fits |= {run.recipe: run for run in _fit_stack(task, group[first : first + size], start, labels)}
     return [fits[recipe] for recipe in recipes]
 
 
@@ -80,7 +84,7 @@ def _curves(state: State) -> list[Curve]:
 
 def _order(recipes: Sequence[Recipe], available: int, epoch: int) -> Tensor:
     """(steps, runs, batch): each run's own shuffle, going round again to fill the last batch."""
-    count, batch = recipes[0].networks or available, recipes[0].batch
+    count, batch = min(recipes[0].networks or available, available), recipes[0].batch
     shuffles = [np.random.default_rng([recipe.seed, epoch]).permutation(count) for recipe in recipes]
     return torch.as_tensor(np.stack([np.resize(row, (-(-count // batch), batch)) for row in shuffles], 1))
 

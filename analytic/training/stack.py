@@ -14,8 +14,8 @@ from analytic.portable.features import GROUPS, INPUTS, Features
 from analytic.training.corpus import Corpus, pick
 from analytic.training.recipe import Recipe
 
-_CHUNK_ELEMENTS = {"cpu": 2**21, "cuda": 2**26}
-"""How many links of one layer an evaluation holds at a time."""
+_LINKS_AT_ONCE = {"cpu": 2**21, "cuda": 2**26}
+"""Of one layer. Past this a stack saves no time, and only takes memory."""
 
 
 def as_cell(rows: Tensor, hidden: int) -> Cell:
@@ -64,11 +64,15 @@ def corrected(
     return apply(xp, scaling, torch.stack(errors), pick(corpus.sigma, networks), pick(corpus.means, networks))
 
 
+def room(corpus: Corpus, copies: int) -> int:
+    """How many groups of `copies` networks are worth holding at once."""
+    return max(1, _LINKS_AT_ONCE[corpus.means.device.type] // (copies * corpus.means.shape[-1] ** 2))
+
+
 def chunks(corpus: Corpus, rows: int, places: Sequence[int]) -> list[Tensor]:
     """`places` as (rows, networks) arrays, each small enough to evaluate at once."""
-    device = corpus.means.device
-    size = max(1, _CHUNK_ELEMENTS[device.type] // (rows * corpus.means.shape[-1] ** 2))
-    return [chunk.expand(rows, -1) for chunk in torch.as_tensor(places, device=device).split(size)]
+    networks = torch.as_tensor(places, device=corpus.means.device)
+    return [chunk.expand(rows, -1) for chunk in networks.split(room(corpus, rows))]
 
 
 def predict(corpus: Corpus, scaling: Scaling, rows: Tensor, hidden: int, places: Sequence[int]) -> Tensor:

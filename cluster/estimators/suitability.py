@@ -12,11 +12,12 @@ from truth.scoring.targets import Target, shape_name
 
 
 def cautions(name: str, method: Method, targets: Sequence[Target]) -> Iterator[str]:
-    if not isinstance(method, Preset) or not method.corrector:
-        return
+    from analytic.portable.presets import CORRECTED, shipped_corrector
     from analytic.portable.trained import Trained
 
-    trained = Trained.parse(method.corrector)
+    if not isinstance(method, Preset) or not (method.corrector or method.name == CORRECTED):
+        return
+    trained = Trained.parse(method.corrector) if method.corrector else shipped_corrector()
     if seen := len({target.name for target in targets}.intersection(trained.seen)):
         yield (
             f"{name} was trained or selected on {seen} of these networks, which flatters it: "
@@ -25,7 +26,7 @@ def cautions(name: str, method: Method, targets: Sequence[Target]) -> Iterator[s
     if others := sum(list(target.sizes) != trained.sizes for target in targets):
         yield (
             f"{name} corrects only {shape_name(trained.sizes)} networks: "
-            f"on {others} of these it is the preset {method.name} alone."
+            f"on {others} of these it is the preset {trained.preset} alone."
         )
 
 

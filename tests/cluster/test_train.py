@@ -148,6 +148,8 @@ def test_a_corrector_from_narrower_networks_is_a_head_start_on_wider_ones(out, t
     [
         (("--networks", 5), "too few to split"),
         (("--preset", "best"), "no preset 'best'"),
+        (("--preset", "corrected"), "--start-from corrected"),
+        (("--start-from", "corrected", "--hidden", 8), "add --hidden 32"),
         (("--hidden", 0), "--hidden must be a positive"),
         (("--hidden", "1e6"), "hidden 1e+06 is out of range"),
         (("--ensemble", 1000), "--ensemble 1000"),
