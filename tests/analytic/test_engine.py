@@ -189,14 +189,15 @@ def test_sorting_without_cutting_changes_nothing():
 
 
 def test_compression_loses_less_as_its_rank_grows():
-    weights = weights_of("96x10/9")
-    whole = analytic.propagate(weights, with_settings("default", compression=None)).means[-1]
+    # Compressed sources give no hub or chain term at any rank, so those are left out of both sides.
+    weights, third_order = weights_of("96x8/9"), {"star_ages": 0, "chain_ages": (), "cuts": None}
+    whole = analytic.propagate(weights, with_settings("default", compression=None, **third_order)).means[-1]
     errors = [
         np.mean((analytic.propagate(weights, engine).means[-1] - whole) ** 2)
-        for rank in (0.1, 0.3, 0.55)
-        for engine in [with_settings("default", compression=Compression((3,), rank, 1))]
+        for rank in (0.1, 0.4, 0.8)
+        for engine in [with_settings("default", compression=Compression((3,), rank, 1), **third_order)]
     ]
-    assert errors[0] > 3 * errors[1] > 9 * errors[2] > 0
+    assert errors[0] > 5 * errors[1] > 25 * errors[2] > 0
 
 
 def test_a_run_from_a_checkpoint_equals_the_whole_run():
