@@ -189,12 +189,12 @@ def test_sorting_without_cutting_changes_nothing():
 
 
 def test_compression_loses_less_as_its_rank_grows():
-    # Compressed sources give no hub or chain term at any rank, so those are left out of both sides.
-    weights, third_order = weights_of("96x8/9"), {"star_ages": 0, "chain_ages": (), "cuts": None}
+    # Compressed sources give no hub term, chain term or tilt at any rank, so both sides go without.
+    weights, third_order = weights_of("96x8/9"), {"star_ages": 0, "chain_ages": (), "tilted": False}
     whole = analytic.propagate(weights, with_settings("default", compression=None, **third_order)).means[-1]
     errors = [
         np.mean((analytic.propagate(weights, engine).means[-1] - whole) ** 2)
-        for rank in (0.1, 0.4, 0.8)
+        for rank in (0.1, 0.3, 0.55)
         for engine in [with_settings("default", compression=Compression((3,), rank, 1), **third_order)]
     ]
     assert errors[0] > 5 * errors[1] > 25 * errors[2] > 0
