@@ -25,7 +25,7 @@ from .sources import Source, push, settle
 from .state import Carried, Fourth, Post, Pre, Step
 from .taps import tap
 
-_CALL_PRICE, _CALL_PRICE_WITH_TAPS = 1.6e7, 2.3e7
+_CALL_PRICE, _CALL_PRICE_WITH_TAPS = 3e7, 4e7
 """What one more call must save, in FLOPs, for a 1024x16 network to stay inside the time outside flopscope."""
 _TILT_LIMIT = 3.0
 """The folds expand around z_i = 0, which is |a| standard deviations away; past this they stop growing."""
