@@ -42,11 +42,10 @@ def _trial(client: Client, job: Job, device: str) -> tuple[Total, float]:
     if job.layout.min_blocks * job.layout.block_work > HEAVY_WORK:
         network, spec = Network.from_seed(0), Spec(spec.design, spec.precision, "cumulants")
     layout = layout_of(network.sizes, spec)
-    identity = network.name if network.seed is not None else network.sha256
     total = Total(network.sizes, spec)
 
     def run(blocks: range, workers: list[str] | None = None) -> tasks.Result:
-        arguments = (network, identity, spec, device, blocks, False)
+        arguments = (network, network.identity, spec, device, blocks, False)
         return client.submit(
             tasks.sample, *arguments, pure=False, workers=workers, allow_other_workers=bool(workers)
         ).result()

@@ -104,7 +104,7 @@ class Pipeline:
         network = job.network
         call = partial(
             tasks.sample,
-            identity=network.name if network.seed is not None else network.sha256,
+            identity=network.identity,
             spec=job.spec,
             device=self.crew.device,
             blocks=blocks,

@@ -103,6 +103,11 @@ class Network:
         """SHA-256 of the little-endian float32 weights in C order, layer by layer, then of any biases."""
         return _digest(self.weights, self.biases)
 
+    @property
+    def identity(self) -> str:
+        """Text that stands for the weights, and that a seeded network gives without building them."""
+        return self.name if self.seed is not None else self.sha256
+
     def unloaded(self) -> Network:
         """The same network, holding nothing that it can rebuild."""
         return Network(self.name, self.sizes, self.seed, self.given, self.biases)

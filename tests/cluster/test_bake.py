@@ -6,13 +6,13 @@ import sys
 
 import numpy as np
 import pytest
-import xarray
 
 import cluster
 import truth
 from cluster.cli import run
 from cluster.connect import connect
 from sampling import Network
+from tests.harness import assert_same_bits
 
 RNG = np.random.default_rng(0)
 WIDE = Network.from_weights(
@@ -27,14 +27,6 @@ SHAPE = ["--seeds", "5", "--width", "16", "--depth", "3"]
 def client():
     with connect(workers=2) as connected:
         yield connected
-
-
-def assert_same_bits(one, other):
-    first, second = truth.open(one), truth.open(other)
-    assert list(first) == list(second)
-    for name in first:
-        xarray.testing.assert_equal(first[name], second[name])
-        assert first[name].n_samples == second[name].n_samples
 
 
 @pytest.mark.parametrize("goal", [{"samples": 3e6}, {"mse": 3e-8}], ids=["samples", "mse"])
