@@ -13,6 +13,7 @@ from dataclasses import dataclass
 from functools import partial
 from itertools import count, islice, takewhile
 from typing import Any, Generic, TypeVar
+from weakref import WeakKeyDictionary
 
 import cloudpickle
 import dask
@@ -48,6 +49,8 @@ class Window(Generic[Tag]):
         self.crew, self.client = crew, crew.client
         self._tickets: deque[_Ticket[Tag]] = deque()
         self._run, self._numbers = secrets.token_hex(8), count()
+        self._sent: WeakKeyDictionary[Future, set[str]] = WeakKeyDictionary()
+        """The workers that each shared value has been sent to."""
 
     def __len__(self) -> int:
         return len(self._tickets)
@@ -74,6 +77,7 @@ class Window(Generic[Tag]):
         self._tickets.append(_Ticket(tag, payload, shared, priority, self._submit(payload, shared, priority)))
 
     def _submit(self, payload: bytes, shared: tuple[Future, ...], priority: int) -> Future:
+        workers = self._preferred(shared)
         with dask.config.set(NO_SIZE_WARNING):
             return self.client.submit(
                 operator.call,
@@ -81,9 +85,18 @@ class Window(Generic[Tag]):
                 *shared,
                 key=("mlptruth", self._run, next(self._numbers)),
                 priority=priority,
-                workers=(fit := list(self.crew.threads) if self.crew.refused else []) or None,
-                allow_other_workers=bool(fit),  # or it would wait for ever once those had left
+                workers=workers or None,
+                allow_other_workers=bool(workers),  # or it would wait for ever once those had left
             )
+
+    def _preferred(self, shared: tuple[Future, ...]) -> list[str]:
+        """Dask puts a task only where its data is, so each worker is first named for one of them."""
+        for value in shared:
+            sent = self._sent.setdefault(value, set())
+            if new := next((worker for worker in self.crew.threads if worker not in sent), None):
+                sent.add(new)
+                return [new]
+        return list(self.crew.threads) if self.crew.refused else []
 
     def pop(self, timeout: float = 0.2) -> list[tuple[Tag, Any]]:
         """The results that are next in order, if any come in time. A task's error is raised in its turn."""
