@@ -61,7 +61,7 @@ def test_ctrl_c_leaves_no_process_and_the_bake_goes_on(tmp_path, lab, undisturbe
 
 
 def test_ctrl_c_while_the_workers_start_leaves_no_process(tmp_path, lab, undisturbed):
-    client = lab.python("-m", "cluster", "bake", tmp_path / "store", *undisturbed.options, "--workers", 2)
+    client = lab.mlptruth("bake", tmp_path / "store", *undisturbed.options, "--workers", 2)
     children = wait_for(psutil.Process(client.popen.pid).children)
     client.popen.send_signal(signal.SIGINT)
     outcome = client.outcome()
