@@ -98,14 +98,13 @@ def bake(
         register()
     elif pending:
         with _local_crew(pending, device, workers) if local else _crew(device, client, scheduler) as crew:
-            from cluster.forecast import forecast
-            from cluster.pipeline import Pipeline
-
-            if dry_run and crew.refused:
-                raise UserError(min(crew.refused.values()))
             if dry_run:
-                seconds = forecast(crew.client, pending, crew.device)
+                from cluster.forecast import forecast
+
+                seconds = forecast(crew, pending)
             else:
+                from cluster.pipeline import Pipeline
+
                 register()
                 with deferred_interrupts() as stop, progress_bar("bake", "samples", progress) as report:
                     Pipeline(crew, opened, pending).run(report, stop)
@@ -142,7 +141,7 @@ def _local_crew(jobs: Sequence[Job], device: str, workers: int | None) -> Iterat
             )
         gpus = workers or gpu_count()
         with _crew(device, workers=gpus, threads=GPU_THREADS, preload=["sampling.gpu.device"]) as crew:
-            if "cuda" in crew.kinds:
+            if "cuda" in crew.kinds.values():
                 yield crew
                 return
     with _crew("cpu", workers=workers or _cpu_workers(jobs), preload=["sampling.cpu.device"]) as crew:

@@ -21,14 +21,14 @@ SURVEY_SECONDS = 2.0
 
 class Crew:
     def __init__(self, client: Client, device: str, local: bool) -> None:
-        self.client, self.device = client, device
+        self.client, self.device, self.address = client, device, client.scheduler.address
         self.build = None if local else admission.build()  # a local worker imports the client's own files
         self.threads: dict[str, int] = {}
         """The admitted workers that are there now."""
         self.refused: dict[str, str] = {}
         """The others, each with the reason."""
-        self.kinds: set[str] = set()
-        """The admitted workers' kinds of device."""
+        self.kinds: dict[str, str] = {}
+        """Each admitted worker's kind of device."""
         self._answers: dict[str, object] = {}
         self._lock = threading.Lock()
 
@@ -39,7 +39,7 @@ class Crew:
     @property
     def kind(self) -> str:
         """The kind of device to size tasks for."""
-        return "cuda" if self.kinds == {"cuda"} else "cpu"
+        return "cuda" if set(self.kinds.values()) == {"cuda"} else "cpu"
 
     def survey(self) -> None:
         """Ask each new worker whether it fits."""
@@ -54,8 +54,11 @@ class Crew:
             kinds = {worker: answer for worker, answer in answers.items() if isinstance(answer, str)}
             self.refused = {w: _reason(w, answer) for w, answer in answers.items() if w not in kinds}
             self.threads = {worker: present[worker] for worker in kinds}
-            self.kinds = set(kinds.values())
-            self._answers = answers
+            self.kinds, self._answers = kinds, answers
+
+    def explains(self, error: BaseException) -> bool:
+        """Whether a task's error is just what a worker was refused for."""
+        return bool(str(error)) and any(f"refused: {error}" in reason for reason in self.refused.values())
 
     def check_scheduler(self) -> None:
         if self.client.status != "running":
@@ -71,7 +74,7 @@ class Crew:
                     warnings.warn(reason, stacklevel=1)
                     told.add(worker)
             if self.build and not self.threads and not idle:
-                _say_waiting(self.client)
+                _say_waiting(self.address)
             idle = not self.threads
             if not stop.wait(SURVEY_SECONDS):
                 with suppress(Exception):  # whoever waits for results reports a lost scheduler
@@ -81,11 +84,11 @@ class Crew:
 @contextmanager
 def crew_of(client: Client, device: str = "cpu", local: bool = False) -> Iterator[Crew]:
     """Waits for a first worker. If none of those that are there fits, it refuses."""
-    crew, stop, address = Crew(client, device, local), threading.Event(), client.scheduler.address
+    crew, stop = Crew(client, device, local), threading.Event()
     try:
         crew.survey()
         if not crew.threads and not crew.refused:
-            _say_waiting(client)
+            _say_waiting(crew.address)
         while not crew.threads:
             if crew.refused:
                 raise UserError(min(crew.refused.values()))
@@ -97,7 +100,7 @@ def crew_of(client: Client, device: str = "cpu", local: bool = False) -> Iterato
     except Exception as error:
         if client.status == "running" and not isinstance(error, CommClosedError | CancelledError):
             raise
-        lost = "the local workers keep dying" if local else f"lost the scheduler at {address}"
+        lost = "the local workers keep dying" if local else f"lost the scheduler at {crew.address}"
         raise ConnectionError(f"{lost}: once the cluster is back, run the same command again") from error
     finally:
         stop.set()
@@ -109,5 +112,5 @@ def _reason(worker: str, error: object) -> str:
     return f"worker {worker} is refused: {error}; install mlptruth version {admission.build()} there"
 
 
-def _say_waiting(client: Client) -> None:
-    print(f"Waiting for a worker to join {client.scheduler.address} (Ctrl-C stops).", file=sys.stderr)
+def _say_waiting(address: str) -> None:
+    print(f"Waiting for a worker to join {address} (Ctrl-C stops).", file=sys.stderr)

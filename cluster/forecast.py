@@ -4,11 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from distributed import Client
-
 from cluster import tasks
+from cluster.crew import Crew
 from cluster.jobs import Job
-from sampling.devices import resolve
 from sampling.layout import layout_of
 from sampling.network import Network
 from sampling.spec import Spec
@@ -18,16 +16,15 @@ HEAVY_WORK = 1e13
 """A shape whose shortest bake is more work than this is timed on a 1024x16 stand-in."""
 
 
-def forecast(client: Client, jobs: Sequence[Job], device: str) -> dict[Job, float]:
+def forecast(crew: Crew, jobs: Sequence[Job]) -> dict[Job, float]:
     """Each job's seconds. One trial serves each shape and spec, and sets a new error goal's `target`."""
-    threads, kinds = client.nthreads(), client.run(resolve, device)
-    speed = sum(1 if kinds.get(worker) == "cuda" else count for worker, count in threads.items())
+    speed = sum(1 if crew.kinds.get(worker) == "cuda" else count for worker, count in crew.threads.items())
     trials: dict[tuple[tuple[int, ...], Spec], tuple[Total, float]] = {}
     seconds = {}
     for job in jobs:
         shape = (job.network.sizes, job.spec)
         if shape not in trials:
-            trials[shape] = _trial(client, job, device)
+            trials[shape] = _trial(crew, job)
         total, pace = trials[shape]
         if job.goal.mse is not None and job.blocks < job.layout.min_blocks:
             job.target = job.layout.blocks_for(total.layout.samples(job.goal.blocks(total)))
@@ -36,7 +33,7 @@ def forecast(client: Client, jobs: Sequence[Job], device: str) -> dict[Job, floa
     return seconds
 
 
-def _trial(client: Client, job: Job, device: str) -> tuple[Total, float]:
+def _trial(crew: Crew, job: Job) -> tuple[Total, float]:
     """A short total, and one worker's seconds for a unit of work on a block of the usual kind."""
     network, spec = job.network, job.spec
     if job.layout.min_blocks * job.layout.block_work > HEAVY_WORK:
@@ -44,15 +41,15 @@ def _trial(client: Client, job: Job, device: str) -> tuple[Total, float]:
     layout = layout_of(network.sizes, spec)
     total = Total(network.sizes, spec)
 
-    def run(blocks: range, workers: list[str] | None = None) -> tasks.Result:
-        arguments = (network, network.identity, spec, device, blocks, False)
-        return client.submit(
-            tasks.sample, *arguments, pure=False, workers=workers, allow_other_workers=bool(workers)
+    def run(blocks: range, workers: list[str]) -> tasks.Result:
+        arguments = (network, network.identity, spec, crew.device, blocks, False)
+        return crew.client.submit(
+            tasks.sample, *arguments, pure=False, workers=workers, allow_other_workers=True
         ).result()
 
-    first = run(range(layout.min_blocks if job.goal.mse else 1))
+    first = run(range(layout.min_blocks if job.goal.mse else 1), list(crew.threads))
     for piece in first.pieces:
         total = total.add(piece)
-    span = layout.span(client.run(resolve, device, workers=[first.worker])[first.worker])
+    span = layout.span(crew.kinds.get(first.worker, crew.kind))
     start = -(-layout.min_blocks // span) * span
     return total, run(range(start, start + span), [first.worker]).seconds / (span * layout.block_work)

@@ -122,12 +122,14 @@ class Window(Generic[Tag]):
         if not self.crew.threads:
             time.sleep(timeout)
             return
-        blameless = self.crew.refused or isinstance(error, UnfitWorkerError | KilledWorker | ImportError)
-        if isinstance(error, KilledWorker) and head.attempts == ATTEMPTS:
-            raise ChildProcessError("workers keep dying on one task: give each more memory, or use fewer")
-        if not blameless or head.attempts == ATTEMPTS:
-            raise error
-        head.attempts += 1
+        # Dask lets an idle worker steal a task that prefers others, so a refused one may fail it many times.
+        if not self.crew.explains(error):
+            blameless = self.crew.refused or isinstance(error, UnfitWorkerError | KilledWorker | ImportError)
+            if isinstance(error, KilledWorker) and head.attempts == ATTEMPTS:
+                raise ChildProcessError("workers keep dying on one task: give each more memory, or use fewer")
+            if not blameless or head.attempts == ATTEMPTS:
+                raise error
+            head.attempts += 1
         for ticket in self._tickets:
             if ticket.future.status == "error":
                 ticket.future = self._submit(ticket.payload, ticket.shared, ticket.priority)
