@@ -16,6 +16,8 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from typing import TYPE_CHECKING
 
+from cluster.interrupts import deferred_interrupts
+
 if TYPE_CHECKING:
     from distributed import Client
 
@@ -72,33 +74,38 @@ class _WorkerProcess:
 def local_cluster(workers: int, threads: int = 1, preload: Sequence[str] = ()) -> Iterator[Client]:
     """Each worker imports `preload` as it starts."""
     with ExitStack() as stack:
-        processes = []
-        for name in range(workers):
-            processes.append(_WorkerProcess([str(name), str(threads), *preload]))
-            stack.callback(processes[-1].stop)
+        # A KeyboardInterrupt that is raised inside an import can be lost, or turn into another error.
+        with deferred_interrupts() as stop:
+            processes = []
+            for name in range(workers):
+                processes.append(_WorkerProcess([str(name), str(threads), *preload]))
+                stack.callback(processes[-1].stop)
+            client = _client_of(processes, stack, stop)
+        yield client
 
-        from distributed import Client, LocalCluster
 
-        from cluster.quiet import quieten_dask
+def _client_of(processes: Sequence[_WorkerProcess], stack: ExitStack, stop: threading.Event) -> Client:
+    """Start a scheduler, which `stack` will close, and wait until the workers have joined or `stop` is set."""
+    from distributed import Client, LocalCluster
 
-        stack.enter_context(quieten_dask())
-        options = {"dashboard": False, "dashboard_address": "127.0.0.1:0"}
-        cluster = LocalCluster(
-            n_workers=0, host="127.0.0.1", scheduler_kwargs=options, silence_logs=logging.CRITICAL
-        )
-        stack.enter_context(cluster)
-        client = stack.enter_context(Client(cluster, set_as_default=False, direct_to_workers=True))
+    from cluster.quiet import quieten_dask
 
-        def serve(process: _WorkerProcess) -> None:
-            process.serve(cluster.scheduler_address)
-            if not process.stopped:
-                client.close()  # which ends any wait for results
+    stack.enter_context(quieten_dask())
+    options = {"dashboard": False, "dashboard_address": "127.0.0.1:0"}
+    cluster = stack.enter_context(
+        LocalCluster(n_workers=0, host="127.0.0.1", scheduler_kwargs=options, silence_logs=logging.CRITICAL)
+    )
+    client = stack.enter_context(Client(cluster, set_as_default=False, direct_to_workers=True))
 
-        for process in processes:
-            threading.Thread(target=serve, args=[process], daemon=True).start()
-            stack.callback(process.stop)
-        while client.status == "running" and len(cluster.scheduler.workers) < workers:
-            time.sleep(0.02)
+    def serve(process: _WorkerProcess) -> None:
+        process.serve(cluster.scheduler_address)
+        if not process.stopped:
+            client.close()  # which ends any wait for results
+
+    for process in processes:
+        threading.Thread(target=serve, args=[process], daemon=True).start()
+        stack.callback(process.stop)
+    while len(cluster.scheduler.workers) < len(processes) and not stop.wait(0.02):
         if client.status != "running":
             raise ChildProcessError("a local worker keeps failing as it starts: see its output above")
-        yield client
+    return client
