@@ -6,7 +6,8 @@ import functools
 import gc
 import hashlib
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
@@ -65,7 +66,7 @@ PRESETS = {
             residual_rank=4,
             exact_residual=False,
             chain_ages=(),
-            cuts=Cuts(kept=(2.7,), live=(2.0,), births=UNBOUNDED, rows=(3.0,), pairs=(2.6,)),
+            cuts=Cuts(kept=(2.7,), live=(2.0,), births=UNBOUNDED, rows=(3.5,), pairs=(3.0,)),
             compression=Compression(age=(6,), rank=0.25, reads_left=4),
             guarded=True,
         ),
@@ -129,11 +130,20 @@ def sizes_of(weights: Sequence[Array]) -> list[int]:
 def estimate(xp: Namespace, weights: Sequence[Array], name: str | Trained = "default") -> Array:
     """Every layer's means, (depth, width), from (in, out) matrices of one width."""
     layers = run(xp, weights, engine_for(xp, name, sizes_of(weights)))
-    # The collector walks flopscope's record of every call, and its pauses count as time outside flopscope.
+    with _uncollected():
+        return xp.stack([layer.means(xp) * layer.pre.frame.scale for layer in layers])
+
+
+@contextmanager
+def _uncollected() -> Iterator[None]:
+    """The collector walks flopscope's record of every call, and its pauses count as time outside flopscope."""
     collecting = gc.isenabled()
     gc.disable()
     try:
-        return xp.stack([layer.means(xp) * layer.pre.frame.scale for layer in layers])
+        yield
     finally:
+        if not gc.get_freeze_count():  # the pair moves the records to the oldest generation, unwalked
+            gc.freeze()
+            gc.unfreeze()
         if collecting:
             gc.enable()

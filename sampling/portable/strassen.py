@@ -11,14 +11,19 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+import weakref
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any
 
 from .namespace import Array, Namespace
 from .winograd import Buffer, leaf_shape, level_price
 
 MAX_BYTES = 100 * 2**20
 """The largest array that flopscope's server hands out."""
+
+_SPARE: dict[tuple[Any, ...], list[Array]] = {}
+"""Memory for leaves that is not in use. Giving it back to the system would count as time outside flopscope."""
 
 
 @dataclass(frozen=True)
@@ -68,7 +73,7 @@ class Factor:
 
     matrix: Array
     plan: Plan
-    tiles: Sequence[Array] | None = None
+    tiles: list[Array] = field(default_factory=list)
 
 
 class Products:
@@ -94,7 +99,7 @@ class Products:
         rows, (inner, columns) = left.shape[0], right.matrix.shape
         m = math.ceil(rows / math.ceil(rows / m) / 2**levels) * 2**levels
         lefts, result = self._buffer("left", levels, m, k), self._buffer("result", levels, m, n)
-        tiles = iter(right.tiles or self._encode(right.matrix, right.plan, keep=False))
+        tiles = iter(right.tiles or self._encode(right, keep=False))
         totals: dict[tuple[int, int], Array] = {}
         loaded = None
         for middle in range(0, inner, k):
@@ -112,8 +117,10 @@ class Products:
 
     def prepare(self, right: Array, rows: int) -> Factor:
         """`right`, ready for left operands of about `rows` rows. It takes 1.75^levels times the memory."""
-        chosen = self._plan(rows, right)
-        return Factor(right, chosen, list(self._encode(right, chosen, keep=True)) if chosen.levels else None)
+        factor = Factor(right, self._plan(rows, right))
+        if factor.plan.levels:
+            factor.tiles.extend(self._encode(factor, keep=True))
+        return factor
 
     def symmetric(self, left: Array, right: Array) -> Array:
         """``left @ right`` where that is known to be symmetric: three of its four blocks are computed."""
@@ -128,13 +135,12 @@ class Products:
     def _plan(self, rows: int, right: Array) -> Plan:
         return plan((rows, *right.shape), self.levels, self.call_price, self._max_elements)
 
-    def _encode(self, right: Array, chosen: Plan, keep: bool) -> Iterator[Array]:
-        levels, (_, k, n) = chosen.levels, chosen.tile
+    def _encode(self, factor: Factor, keep: bool) -> Iterator[Array]:
+        right, levels, (_, k, n) = factor.matrix, factor.plan.levels, factor.plan.tile
         for middle in range(0, right.shape[0], k):
             for column in range(0, right.shape[1], n):
                 if keep:
-                    leaves = self.xp.lib.empty(leaf_shape(levels, k, n), dtype=self.xp.dtype)
-                    buffer = Buffer(self.xp, leaves, "right", self.call_price)
+                    buffer = self._buffer_in(self._borrow(factor), "right", levels, k, n)
                 else:
                     buffer = self._buffer("right", levels, k, n)
                 yield buffer.encode(self._tile(right, middle, column, k, n))
@@ -149,11 +155,24 @@ class Products:
 
     def _buffer(self, role: str, levels: int, rows: int, columns: int) -> Buffer:
         """Buffers of one role share their memory, and keep their views, which also cost calls."""
-        key, lib = (role, levels, rows, columns), self.xp.lib
+        key = (role, levels, rows, columns)
         if key not in self._buffers:
             if role not in self._arenas:
-                self._arenas[role] = lib.empty(self._max_elements, dtype=self.xp.dtype)
-            shape = leaf_shape(levels, rows, columns)
-            leaves = lib.reshape(self._arenas[role][: math.prod(shape)], shape)
-            self._buffers[key] = Buffer(self.xp, leaves, role, self.call_price)
+                self._arenas[role] = self._borrow(self)
+            self._buffers[key] = self._buffer_in(self._arenas[role], *key)
         return self._buffers[key]
+
+    def _buffer_in(self, arena: Array, role: str, levels: int, rows: int, columns: int) -> Buffer:
+        shape = leaf_shape(levels, rows, columns)
+        return Buffer(self.xp, self.xp.lib.reshape(arena[: math.prod(shape)], shape), role, self.call_price)
+
+    def _borrow(self, owner: object) -> Array:
+        """Room for any one buffer, for as long as `owner` lives."""
+        lib, dtype = self.xp.lib, self.xp.dtype
+        spare = _SPARE.setdefault((lib, dtype, self._max_elements), [])
+        try:
+            arena = spare.pop()
+        except IndexError:
+            arena = lib.empty(self._max_elements, dtype=dtype)
+        weakref.finalize(owner, spare.append, arena)
+        return arena

@@ -37,3 +37,14 @@ def test_each_level_lowers_the_bill(levels, share):
         product = multiply(xp.array(left), xp.array(right))
     assert budget.flops_used / (2 * 512**3) == pytest.approx(share, abs=0.012)
     assert np.std(np.asarray(product) - left @ right) < 3e-5 * 512**0.5
+
+
+def test_prepared_factors_keep_their_values_while_others_come_and_go():
+    left, *rights = np.random.default_rng(0).standard_normal((7, 32, 32))
+    multiply, kept = Products(EXACT, 2, call_price=0, max_bytes=50_000), []
+    for right in rights:
+        kept.append(multiply.prepare(right, rows=32))
+        Products(EXACT, 2, call_price=0, max_bytes=50_000).prepare(-right, rows=32)
+    assert all(factor.tiles for factor in kept)
+    for factor, right in zip(kept, rights, strict=True):
+        np.testing.assert_allclose(multiply(left, factor), left @ right, atol=1e-10)
