@@ -8,6 +8,7 @@ from dataclasses import fields, replace
 import torch
 from torch import Tensor
 
+from analytic.calibration.products import products_for
 from analytic.portable.engine import Engine, run
 from analytic.portable.fitted import Fitted, at_width, changed, depth_basis
 from analytic.portable.head import MESSAGES, SHIFTS, Head
@@ -87,7 +88,7 @@ def loss(
     labels' noise is mostly inherited. A share of the final error keeps in view what adds up coherently.
     """
     added, error = 0.0, None
-    for layer, labels in zip(run(xp, weights, engine), truth, strict=True):
+    for layer, labels in zip(run(xp, weights, engine, multiply=products_for(xp)), truth, strict=True):
         frame = layer.pre.frame
         labels = labels if frame.order is None else labels[frame.order]
         before, error = error, layer.post.mean * layer.radial - labels

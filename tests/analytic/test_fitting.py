@@ -3,14 +3,17 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+import torch
 
 import analytic
 from analytic.calibration.descent import Labelled
 from analytic.calibration.fitting import Fit, final_errors, fit
+from analytic.calibration.products import QuickProducts
 from analytic.portable import presets
 from analytic.portable.fitted import digest
 from cluster.cli import run
 from sampling import Network, UserError
+from sampling.portable.namespace import TorchNamespace
 
 WIDTH, DEPTH = 64, 4
 START = analytic.PRESETS["default"]
@@ -83,3 +86,13 @@ def test_the_shipped_fits_are_for_todays_settings_and_name_their_networks(preset
     fitted = presets.load(preset)
     assert fitted.engine == digest(analytic.PRESETS[preset])
     assert len(fitted.provenance["networks"]) > 100
+
+
+def test_quick_products_give_torchs_values_and_nearly_its_gradients():
+    generator = torch.Generator().manual_seed(0)
+    left, right, weight = (torch.randn(48, 48, generator=generator, requires_grad=True) for _ in range(3))
+    multiply = QuickProducts(TorchNamespace(torch), levels=0)
+    quick, plain = multiply(left[:40].T, multiply.prepare(right[:40], 48)), left[:40].T @ right[:40]
+    torch.testing.assert_close(quick, plain, atol=1e-4, rtol=0)
+    ours, theirs = (torch.cat(torch.autograd.grad(it, (left, right), weight)) for it in (quick, plain))
+    assert (ours - theirs).norm() < 0.01 * theirs.norm()
