@@ -136,7 +136,7 @@ def estimate(xp: Namespace, weights: Sequence[Array], name: str | Trained = "def
 
 @contextmanager
 def _uncollected() -> Iterator[None]:
-    """The collector walks flopscope's record of every call, and its pauses count as time outside flopscope."""
+    """The collector walks flopscope's record of every call, and that counts as time outside flopscope."""
     collecting = gc.isenabled()
     gc.disable()
     try:

@@ -23,7 +23,7 @@ MAX_BYTES = 100 * 2**20
 """The largest array that flopscope's server hands out."""
 
 _SPARE: dict[tuple[Any, ...], list[Array]] = {}
-"""Memory for leaves that is not in use. Giving it back to the system would count as time outside flopscope."""
+"""Memory for leaves that is not in use. Returning it to the system would count as time outside flopscope."""
 
 
 @dataclass(frozen=True)
