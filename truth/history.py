@@ -23,6 +23,8 @@ SNAPSHOT_NAME = re.compile(r"(\d+)-([0-9a-f]{16})[0-9a-f]{8}")
 OPEN = ".open"
 GRACE_SECONDS = 600
 """How long a replaced snapshot stays for readers that have it open."""
+LITTER_SECONDS = 3600
+"""How long an uncommitted snapshot stays, since its writer may still be at it."""
 
 
 @dataclass(frozen=True)
@@ -105,14 +107,14 @@ class History:
 
     def prune(self) -> None:
         """Keep two, any that was recently current, and any that a writer may still be at."""
-        cutoff, newer = time.time() - GRACE_SECONDS, list[float]()
+        now, newer = time.time(), list[float]()
         for path in self.paths():
             with suppress(DamagedError):
                 if snapshot := self.open(path):
-                    stale = len(newer) >= 2 and min(newer) < cutoff
+                    stale = len(newer) >= 2 and min(newer) < now - GRACE_SECONDS
                     newer.append(snapshot.attributes["committed"])
                 else:
-                    stale = int(path[-24:-8], 16) / 1e9 < cutoff - 5 * GRACE_SECONDS
+                    stale = int(path[-24:-8], 16) / 1e9 < now - LITTER_SECONDS
                 if stale:
                     self._delete(path)
 

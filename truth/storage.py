@@ -6,7 +6,8 @@ import os
 import secrets
 import shutil
 import stat
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Protocol
@@ -19,6 +20,7 @@ if TYPE_CHECKING:
 
 INDEX = "index.json"
 """Under this name a server lists a folder's children."""
+SYNC_THREADS = 32
 
 
 class Storage(Protocol):
@@ -97,26 +99,22 @@ class LocalStorage:
 
     def _put(self, files: Mapping[str, bytes]) -> None:
         changed: set[Path] = set()
-        for path, data in files.items():
-            target = self.root / path
-            changed |= {target.parent, *(folder.parent for folder in target.parents if not folder.exists())}
-            target.parent.mkdir(parents=True, exist_ok=True)
-            partial = target.with_name(f".{secrets.token_hex(4)}.partial")
-            try:
-                with partial.open("wb") as file:
-                    file.write(data)
-                    file.flush()
-                    os.fsync(file.fileno())
+        partials: dict[Path, Path] = {}
+        try:
+            for path, data in files.items():
+                target = self.root / path
+                changed |= {target.parent, *(it.parent for it in target.parents if not it.exists())}
+                target.parent.mkdir(parents=True, exist_ok=True)
+                partials[target] = target.with_name(f".{secrets.token_hex(4)}.partial")
+                partials[target].write_bytes(data)
+            _sync(partials.values())
+            for target, partial in partials.items():
                 partial.replace(target)
-            except BaseException:
+        except BaseException:
+            for partial in partials.values():
                 partial.unlink(missing_ok=True)
-                raise
-        for folder in sorted(changed) if os.name == "posix" else ():
-            descriptor = os.open(folder, os.O_RDONLY)
-            try:
-                os.fsync(descriptor)
-            finally:
-                os.close(descriptor)
+            raise
+        _sync(changed if os.name == "posix" else ())
 
     def delete(self, path: str) -> None:
         target = self.root / path
@@ -144,6 +142,20 @@ class LocalStorage:
         from zarr.storage import LocalStore
 
         return LocalStore(self.root, read_only=True)
+
+
+def _sync(paths: Collection[Path]) -> None:
+    """At once, since a disk takes little longer over many than over one."""
+
+    def sync(path: Path) -> None:
+        descriptor = os.open(path, os.O_RDONLY if os.name == "posix" else os.O_RDWR)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
+
+    with ThreadPoolExecutor(SYNC_THREADS) as pool:
+        list((pool.map if len(paths) > 1 else map)(sync, paths))
 
 
 class ConfinedStorage(LocalStorage):

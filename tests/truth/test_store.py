@@ -87,7 +87,7 @@ def test_a_writer_whose_work_was_taken_for_litter_writes_it_again(tmp_path, stor
         if len(files) > 1 and not stalled:
             stalled.append(True)
             with monkeypatch.context() as patch:
-                patch.setattr(history, "GRACE_SECONDS", -1)
+                patch.setattr(history, "LITTER_SECONDS", -1)
                 store.history(*PLACE).prune()
 
     monkeypatch.setattr(LocalStorage, "put", stall_once)
