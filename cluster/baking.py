@@ -89,13 +89,9 @@ def bake(
     before = [job.samples for job in jobs]
     pending = [job for job in jobs if not job.finished]
     seconds: dict[Job, float] = {}
-
-    def register() -> None:
-        for job in jobs:
-            opened.register(job.network, job.spec.key, job.spec)
-
+    places = [(network, spec.key, spec) for network, spec in requests]
     if not pending and not dry_run:
-        register()
+        opened.register_all(places)
     elif pending:
         with _local_crew(pending, device, workers) if local else _crew(device, client, scheduler) as crew:
             if dry_run:
@@ -105,7 +101,7 @@ def bake(
             else:
                 from cluster.pipeline import Pipeline
 
-                register()
+                opened.register_all(places)
                 with deferred_interrupts() as stop, progress_bar("bake", "samples", progress) as report:
                     Pipeline(crew, opened, pending).run(report, stop)
     return [

@@ -12,7 +12,8 @@ from typing import TYPE_CHECKING
 
 from cluster.mapping import Mapper
 from sampling.errors import UserError
-from truth.imported import Source, contents_of_source
+from truth.imported import Source, contents_of_source, far_from_its_own
+from truth.locations import file_at
 from truth.store import Store
 
 if TYPE_CHECKING:
@@ -38,7 +39,7 @@ def import_truth(
 ) -> list[Imported]:
     """Import an ``.npz`` or a WhestBench data set. What the store already holds, whole, is left as it is."""
     mapper = Mapper(client, scheduler, workers, "import" if progress else "")
-    opened, path = Store.for_writing(store), Path(source).expanduser()
+    opened, path = Store.for_writing(store), file_at(source) or Path(source).expanduser()
     sources: Iterable[Source]
     if path.is_dir():
         from truth.formats.whest import DataSet
@@ -70,10 +71,7 @@ def import_truth(
     for contents in mapper(contents_of_source, missing(), count):
         item = pending.popleft()
         if not contents.attributes.get("plausible", True):
-            warnings.warn(
-                f"the means given for {item.network.name} are far from its own: check the seed and layer",
-                stacklevel=2,
-            )
+            warnings.warn(far_from_its_own(item.network.name), stacklevel=2)
         opened.register(item.network, item.key)
         opened.commit(item.network.name, item.key, contents)
     return results

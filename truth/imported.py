@@ -42,12 +42,17 @@ class Source:
         return f"imported-{digest.hexdigest()[:12]}"
 
 
+def far_from_its_own(name: str) -> str:
+    return f"the means given for {name} are far from its own: check the seed and layer"
+
+
 def contents_of_source(source: Source) -> Contents:
     network, arrays, known = source.network.unloaded(), dict(source.arrays), dict(source.known)
     means = arrays["means"]
     layers = np.flatnonzero(np.isfinite(means[:, 0])).tolist()
     last = layers[-1]
-    if "means_se" not in arrays or "avg_variance" not in known:
+    # Only a file that states its errors and its weights' digest, as an export does, is taken at its word.
+    if "means_se" not in arrays or not {"avg_variance", "weights_sha256"} <= known.keys():
         pilot_means, variances = _pilot(network, means)
         distance = np.mean((pilot_means - means)[layers] ** 2)
         known["plausible"] = bool(

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import os
+import warnings
 from collections.abc import Iterator, Mapping
 from itertools import compress
 from typing import TYPE_CHECKING, Any
 
 from sampling.errors import UserError
 from sampling.network import Network
+from truth.imported import far_from_its_own
 from truth.snapshot import Snapshot
 from truth.store import Store
 
@@ -58,6 +60,8 @@ class References(Mapping[str, "xarray.Dataset"]):
             raise NotBakedError(
                 f"{self.store.storage.location} has no truth for {name}{picked}: see mlptruth info"
             )
+        if _doubtful(snapshots[0]):
+            warnings.warn(f"{far_from_its_own(name)}, or bake it", stacklevel=2)
         return dataset_of(name, self.store.record(name), snapshots)
 
     def __contains__(self, name: object) -> bool:
@@ -74,10 +78,16 @@ class References(Mapping[str, "xarray.Dataset"]):
         return f"<truth at {self.store.storage.location}: {len(self.store.names())} networks>"
 
 
-def _imprecision(snapshot: Snapshot) -> tuple[bool, float]:
+def _doubtful(snapshot: Snapshot) -> bool:
+    """An import whose means were far from the network's own, whatever precision it claims."""
+    return not snapshot.attributes.get("plausible", True)
+
+
+def _imprecision(snapshot: Snapshot) -> tuple[bool, bool, float]:
     """An import without the last layer has its noise floor from another, which cannot be compared."""
     stored = snapshot.attributes
-    return stored["layers"][-1] + 1 < stored["arrays"]["means"]["shape"][0], stored["noise_floor"]
+    partial = stored["layers"][-1] + 1 < stored["arrays"]["means"]["shape"][0]
+    return _doubtful(snapshot), partial, stored["noise_floor"]
 
 
 def open(location: str | os.PathLike[str], **picks: Any) -> References:

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import os
 import re
+import shlex
 import warnings
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import asdict, dataclass
@@ -15,6 +16,7 @@ from sampling.errors import UserError
 from sampling.network import Network
 from sampling.spec import Spec
 from truth.history import History
+from truth.locations import is_importable
 from truth.nodes import MARKER, DamagedError, encode_node, marker_path, read_node
 from truth.snapshot import Contents, Snapshot
 from truth.storage import Storage, open_storage
@@ -33,6 +35,9 @@ class Store:
 
     @classmethod
     def open(cls, location: str | os.PathLike[str]) -> Store:
+        if is_importable(location):
+            command = shlex.join(["mlptruth", "import", str(location), "NEW.zarr"])
+            raise UserError(f"{location} is not a store yet: make one of it with {command}")
         store = cls(open_storage(location))
         if not store._exists():
             raise UserError(
@@ -149,27 +154,39 @@ class Store:
             )
 
     def register(self, network: Network, key: str, spec: Spec | None = None) -> None:
-        """Write whatever is missing or damaged above a spec's snapshots, from the root down."""
-        self.check_name(network)
-        name, own = network.name, network.seed is None
-        digest = {"weights_sha256": network.sha256} if own else {}
-        self._ensure("", {})
-        self._ensure(name, {"sizes": list(network.sizes), "mlp_seed": network.seed, **digest})
-        if own:
-            self._ensure(f"{name}/{WEIGHTS}", {})
-        if own and self.history(name, WEIGHTS).repair() is None:
+        self.register_all([(network, key, spec)])
+
+    def register_all(self, places: Sequence[tuple[Network, str, Spec | None]]) -> None:
+        """Write whatever is missing or damaged above some specs' snapshots, a level at a time from the root."""
+        records = {}
+        for network, _, _ in places:
+            self.check_name(network)
+            digest = {"weights_sha256": network.sha256} if network.seed is None else {}
+            records[network.name] = {"sizes": list(network.sizes), "mlp_seed": network.seed, **digest}
+        self._ensure({"": {}})
+        self._ensure(records)
+        for network, _, _ in places:
+            if network.seed is None:
+                self._keep_weights(network)
+        self._ensure({f"{it.name}/{key}": {"spec": asdict(spec)} if spec else {} for it, key, spec in places})
+
+    def _keep_weights(self, network: Network) -> None:
+        self._ensure({f"{network.name}/{WEIGHTS}": {}})
+        if self.history(network.name, WEIGHTS).repair() is None:
             arrays = {f"weights{layer}": matrix[None] for layer, matrix in enumerate(network.weights)}
             arrays |= {f"bias{layer}": bias[None] for layer, bias in enumerate(network.biases or ())}
-            self.commit(name, WEIGHTS, Contents(0, arrays, {}))
-        self._ensure(f"{name}/{key}", {"spec": asdict(spec)} if spec else {})
+            self.commit(network.name, WEIGHTS, Contents(0, arrays, {}))
 
-    def _ensure(self, group: str, attributes: dict[str, Any]) -> None:
+    def _ensure(self, groups: Mapping[str, dict[str, Any]]) -> None:
+        if wanting := [group for group in groups if not self._is_whole(group)]:
+            self.storage.put({marker_path(group): encode_node(groups[group]) for group in wanting})
+
+    def _is_whole(self, group: str) -> bool:
         try:
-            if self.node(group) is not None:
-                return
+            return self.node(group) is not None
         except DamagedError as error:
             warnings.warn(f"{error.fault}: writing it again", stacklevel=2)
-        self.storage.put({marker_path(group): encode_node(attributes)})
+            return False
 
     def history(self, name: str, key: str) -> History:
         return History(self.storage, f"{name}/{key}")

@@ -71,6 +71,19 @@ def test_means_of_another_network_give_a_warning(tmp_path):
         cluster.import_truth(tmp_path / "in.npz", tmp_path / "store")
 
 
+@pytest.mark.parametrize(
+    "errors", [{}, {"means_se": 1e-9, "avg_variance": 0.1}], ids=["plain", "stated errors"]
+)
+def test_such_means_never_take_the_place_of_a_bake(tmp_path, errors):
+    read(tmp_path, n_samples=10**12, **errors)
+    with pytest.warns(UserWarning, match="check the seed"):
+        cluster.import_truth(tmp_path / "in.npz", tmp_path / "store")
+    fill(tmp_path / "store", Network.from_seed(7, 4, 3))
+    assert truth.open(tmp_path / "store")["4x3-7"].key.startswith("kerdock")
+    with pytest.warns(UserWarning, match="far from its own"):
+        truth.open(tmp_path / "store")["4x3-8"]
+
+
 def test_every_variable_survives_an_npz(tmp_path):
     fill(tmp_path / "store", network := Network.from_seed(1, 8, 3), stats="pairs", pair_layers=(1, 2))
     truth.export(truth.open(tmp_path / "store"), tmp_path / "all.npz", "npz", variables=["all"])

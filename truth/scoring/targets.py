@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import shlex
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -15,14 +16,12 @@ import numpy as np
 from sampling.errors import UserError
 from sampling.network import Network
 from truth.formats.npz import read_npz
-from truth.imported import Source, contents_of_source
+from truth.imported import Source, contents_of_source, far_from_its_own
+from truth.locations import file_at
 from truth.neuron_states import saturation
 from truth.reader import References
 from truth.reader import open as open_references
-from truth.store import WEIGHTS
-
-OFFICIAL = "official"
-OFFICIAL_FILE = Path(__file__).parents[1] / "data" / "official-1024x16.npz"
+from truth.store import WEIGHTS, Store
 
 
 @dataclass(frozen=True)
@@ -63,7 +62,7 @@ def load_targets(
     location: str | os.PathLike[str], first: int | None = None, shape: str | None = None
 ) -> list[Target]:
     """The `first` networks that have this `shape`, in a file's order or a store's."""
-    file = _file_at(location)
+    file = file_at(location)
     found = _from_file(file, shape) if file else _from_store(open_references(location), shape)
     targets = list(islice(found, first))
     if not targets:
@@ -80,31 +79,22 @@ def load_targets(
 
 def bake_command(location: str | os.PathLike[str], targets: Sequence[Target], goal: str) -> str:
     """The command that brings these networks' truth to `goal`: in place, or in a new store if need be."""
-    if _file_at(location) or str(location).startswith(("http://", "https://")):
-        alike = [target for target in targets if target.sizes == targets[0].sizes and target.seed is not None]
-        if alike:
-            seeds, sizes = ",".join(str(target.seed) for target in alike), alike[0].sizes
-            shape = f"--width {sizes[1]} --depth {len(sizes) - 1}"
-            return f"mlptruth bake truth.zarr --seeds {seeds} {shape} --stats means {goal}"
-        return f"mlptruth bake SERVED_STORE {goal}"
-    return f"mlptruth bake {shlex.quote(str(location))} {goal}"
-
-
-def _file_at(location: str | os.PathLike[str]) -> Path | None:
-    path = Path(location).expanduser()
-    if location == OFFICIAL and not path.exists():
-        if not OFFICIAL_FILE.exists():
-            raise UserError(
-                f"this copy of mlptruth holds no official truth ({OFFICIAL_FILE.name}): make it with "
-                "labels/remake.py, or give a store from mlptruth bake or mlptruth import"
-            )
-        return OFFICIAL_FILE
-    local = "://" not in str(location)
-    return path if local and (path.is_file() or (path.suffix == ".npz" and not path.exists())) else None
+    alike = [target for target in targets if target.sizes == targets[0].sizes and target.seed is not None]
+    seeds, sizes = ",".join(str(target.seed) for target in alike), targets[0].sizes
+    named = f"--seeds {seeds} --width {sizes[1]} --depth {len(sizes) - 1} --stats means {goal}"
+    if file_at(location) or str(location).startswith(("http://", "https://")):
+        return f"mlptruth bake truth.zarr {named}" if alike else f"mlptruth bake SERVED_STORE {goal}"
+    # Without seeds, a bake goes on with the whole store.
+    few = len(alike) == len(targets) < len(Store.open(location).names())
+    return f"mlptruth bake {shlex.quote(str(location))} {named if few else goal}"
 
 
 def _from_file(path: Path, shape: str | None) -> Iterator[Target]:
-    for source in read_npz(path):
+    sources = read_npz(path)
+    ((name, times),) = Counter(source.network.name for source in sources).most_common(1)
+    if times > 1:  # it would narrow the intervals, and could be both trained and tested on
+        raise UserError(f"{path} has {name} {times} times: keep one, or import the file into a store")
+    for source in sources:
         if shape in (None, shape_name(source.network.sizes)):
             yield _from_source(source)
 
@@ -115,9 +105,7 @@ def _from_source(source: Source) -> Target:
         contents = contents_of_source(source)
         arrays, known = dict(contents.arrays), contents.attributes
         if not known["plausible"]:
-            raise UserError(
-                f"the means given for {network.name} are far from its own: check the seed and layer"
-            )
+            raise UserError(far_from_its_own(network.name))
     return Target(
         network.name,
         network.sizes,

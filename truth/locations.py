@@ -1,0 +1,33 @@
+"""What a path of truth names, where it is not a store: a file, a data set, or the set that ships."""
+
+from __future__ import annotations
+
+import os
+from pathlib import Path
+
+from sampling.errors import UserError
+
+OFFICIAL = "official"
+OFFICIAL_FILE = Path(__file__).parent / "data" / "official-1024x16.npz"
+
+
+def file_at(location: str | os.PathLike[str]) -> Path | None:
+    """The ``.npz`` that `location` names; None if it may be a folder or an address."""
+    path = Path(location).expanduser()
+    if location == OFFICIAL and not path.exists():
+        if not OFFICIAL_FILE.exists():
+            raise UserError(
+                f"this copy of mlptruth holds no official truth ({OFFICIAL_FILE.name}): make it with "
+                "labels/remake.py, or give a store from mlptruth bake or mlptruth import"
+            )
+        return OFFICIAL_FILE
+    local = "://" not in str(location)
+    return path if local and (path.is_file() or (path.suffix == ".npz" and not path.exists())) else None
+
+
+def is_importable(location: str | os.PathLike[str]) -> bool:
+    """Whether it looks like an ``.npz`` of truth or a WhestBench data set."""
+    if file := file_at(location):
+        return file.suffix == ".npz" and file.exists()
+    folder = Path(location).expanduser()
+    return (folder / "metadata.json").is_file() and any(folder.glob("data/*.parquet"))
