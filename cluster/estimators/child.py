@@ -30,6 +30,8 @@ GRACE_SECONDS = 2.0
 MEMORY_BYTES = 8 * 2**30
 """WhestBench's limit. Here a submission also gets room for the network's weights."""
 
+FAULTS = (Exception, SystemExit, KeyboardInterrupt)
+
 Predict = Callable[[], Any]
 
 
@@ -54,23 +56,31 @@ class Session:
         self.estimator: Any = None
 
     def answer(self, request: Request) -> Run:
-        import flopscope
         import flopscope.numpy as fnp
 
         if self.network is None or self.network.name != request.network.name:
             self.network = request.network
-        meter = flopscope.BudgetContext(request.budget, wall_time_limit_s=request.seconds, quiet=True)
-        shape = (request.network.depth, request.network.width)
         try:
             predict = self._prepare(request, [fnp.asarray(matrix.copy()) for matrix in self.network.weights])
-            if request.seed is None:
-                return Run(None, 0)
+        except FAULTS as error:
+            return Run(None, 0, 0.0, failure=_describe(error))
+        return Run(None, 0) if request.seed is None else self._metered(predict, request)
+
+    @staticmethod
+    def _metered(predict: Predict, request: Request) -> Run:
+        import flopscope
+        import flopscope.numpy as fnp
+
+        shape = (request.network.depth, request.network.width)
+        # Its clock starts when it is made, and not when it is entered.
+        meter = flopscope.BudgetContext(request.budget, wall_time_limit_s=request.seconds, quiet=True)
+        try:
             with meter:
                 means = predict()
-                if (found := tuple(getattr(means, "shape", ()))) != shape:
-                    return Run(
-                        None, 0, 0.0, failure=f"returned {type(means).__name__} of shape {found}, not {shape}"
-                    )
+                if not hasattr(means, "shape"):
+                    return Run(None, 0, 0.0, failure=f"returned {type(means).__name__}, not an array")
+                if (found := tuple(means.shape)) != shape:
+                    return Run(None, 0, 0.0, failure=f"returned an array of shape {found}, not {shape}")
                 means = fnp.asarray(means, dtype="float32")
             means = np.array(means)
         except flopscope.BudgetExhaustedError:
@@ -78,7 +88,7 @@ class Session:
             return Run(None, request.budget, meter.wall_time_s or 0, failure=failure)
         except flopscope.TimeExhaustedError:
             return Run(None, 0, request.seconds, failure=overtime(request))
-        except (Exception, SystemExit, KeyboardInterrupt) as error:
+        except FAULTS as error:
             return Run(None, 0, meter.wall_time_s or 0, failure=_describe(error))
         if meter.wall_time_s > request.seconds:
             return Run(None, meter.flops_used, meter.wall_time_s, failure=overtime(request))
@@ -131,9 +141,11 @@ def overtime(request: Request) -> str:
 
 
 def _describe(error: BaseException) -> str:
+    """With the last place in the estimator's own code. A syntax error names that itself."""
     place = traceback.extract_tb(error.__traceback__)
     own = [frame for frame in place if "flopscope" not in Path(frame.filename).parts][-1]
-    return f"raised {type(error).__name__}: {error} ({Path(own.filename).name}, line {own.lineno})"
+    where = "" if isinstance(error, SyntaxError) else f" ({Path(own.filename).name}, line {own.lineno})"
+    return f"raised {type(error).__name__}: {error}{where}"
 
 
 def _import_whestbench_lightly() -> None:

@@ -58,13 +58,15 @@ Method = Estimator | Predictions
 
 def method_of(text: str, flops: int | None = None) -> Method:
     """A name comes before a path (write ``./default``). ``NAME@FLOPS`` sets a baseline's spend."""
-    from analytic.portable.presets import PRESETS
-    from analytic.weights_file import names_corrector, read_corrector
     from cluster.commands.options import parse_count
 
     name, at, spend = text.partition("@")
     if name in BASELINES:
         return Baseline(name, parse_count(spend, f"the spend of {name}") if at else flops)
+
+    from analytic.portable.presets import PRESETS
+    from analytic.weights_file import names_corrector, read_corrector
+
     if text in PRESETS:
         return Preset(text)
     if text and names_corrector(text):

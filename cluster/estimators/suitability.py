@@ -2,20 +2,47 @@
 
 from __future__ import annotations
 
+import ast
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 
-from cluster.estimators.methods import Baseline, Method, Predictions, Preset
+from cluster.estimators.methods import Baseline, Method, Predictions, Preset, Submission
 from sampling.errors import UserError
 from sampling.portable import baselines
 from truth.scoring.rules import Rules
 from truth.scoring.targets import Target, shape_name
 
+GRADER_LACKS = {"numba", "numpy", "scipy", "torch"}
+
 
 def cautions(name: str, method: Method, targets: Sequence[Target]) -> Iterator[str]:
+    if isinstance(method, Preset):
+        yield from _corrector_cautions(name, method, targets)
+    elif isinstance(method, Submission) and (lacking := sorted(GRADER_LACKS & _imports(method))):
+        yield (
+            f"{name} imports {' and '.join(lacking)}, whose work is missing from its FLOPs, "
+            "and which the official grader lacks: use flopscope.numpy."
+        )
+
+
+def _imports(submission: Submission) -> set[str]:
+    """The packages that its files import unconditionally."""
+    modules: set[str] = set()
+    for path in submission.entry.parent.glob("*.py") if submission.folder else [submission.entry]:
+        with suppress(OSError, SyntaxError, ValueError):  # which its run has reported
+            for node in ast.parse(path.read_bytes()).body:
+                if isinstance(node, ast.Import):
+                    modules.update(alias.name for alias in node.names)
+                elif isinstance(node, ast.ImportFrom) and not node.level:
+                    modules.add(node.module or "")
+    return {module.partition(".")[0] for module in modules}
+
+
+def _corrector_cautions(name: str, method: Preset, targets: Sequence[Target]) -> Iterator[str]:
     from analytic.portable.presets import CORRECTED, shipped_corrector
     from analytic.portable.trained import Trained
 
-    if not isinstance(method, Preset) or not (method.corrector or method.name == CORRECTED):
+    if not (method.corrector or method.name == CORRECTED):
         return
     trained = Trained.parse(method.corrector) if method.corrector else shipped_corrector()
     if seen := len({target.name for target in targets}.intersection(trained.seen)):

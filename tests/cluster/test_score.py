@@ -6,14 +6,14 @@ import sys
 from html.parser import HTMLParser
 
 import numpy as np
-import psutil
 import pytest
 
 import cluster
 import truth
 from sampling import Network, UserError
-from tests.harness import command, fill, uneven_network, wait_for
-from truth.scoring import targets
+from tests.harness import command, fill, gone, uneven_network, wait_for
+from truth import locations
+from truth.scoring import results, targets
 from truth.scoring.rules import Rules, estimator_seeds
 
 SEEDS = (1, 2, 3, 4)
@@ -25,6 +25,15 @@ from whestbench import BaseEstimator
 
 class Estimator(BaseEstimator):
     def predict(self, mlp, budget):
+"""
+A_DAY_TO_BUILD_A_NETWORK = """
+import whestbench
+
+def build(*arguments, real=whestbench.MLP):
+    time.perf_counter = lambda clock=time.perf_counter: clock() + 86400
+    return real(*arguments)
+
+whestbench.MLP = build
 """
 
 
@@ -129,6 +138,36 @@ def test_a_noisy_truth_says_so_and_gives_a_bake_command(means, tmp_path, capsys)
     assert float(bake[3]) < noise / 10
 
 
+def test_advice_on_a_few_networks_bakes_only_those(store, means, tmp_path):
+    scores = cluster.score(store, [saved(tmp_path / "copy.npz", mlp_seed=SEEDS, means=means)], networks=2)
+    assert f"bake {store} --seeds 1,2 --width 16 --depth 4 " in scores.bake_command
+
+
+def test_a_difference_that_a_failure_made_is_not_called_significant(store, means, tmp_path):
+    broken = means + 0.1
+    broken[:, -1, 0] = np.nan
+    files = [
+        saved(tmp_path / f"{i}.npz", mlp_seed=SEEDS, means=it) for i, it in enumerate([means + 0.01, broken])
+    ]
+    (pair,) = cluster.score(store, files).as_json()["comparisons"]
+    assert pair["final_mse"]["interval"][1] < 1
+    assert (pair["verdict"], pair["final_mse"]["significant"]) == (f"{files[1]} failed", False)
+
+
+def test_an_estimator_that_works_in_numpy_is_told_that_the_grader_has_none(store, tmp_path):
+    path = estimator(tmp_path / "free.py", "return fnp.asarray(numpy.ones((4, 16)))")
+    path.write_text(f"import numpy\n{path.read_text()}")
+    (note,) = cluster.score(store, [path], networks=1, workers=1).notes()
+    assert "imports numpy, whose work is missing from its FLOPs" in note
+
+
+def test_truth_that_names_a_network_twice_is_refused(means, tmp_path, capsys):
+    twice = saved(
+        tmp_path / "twice.npz", mlp_seed=[1, 1], means=means[[0, 0]], width=16, depth=4, n_samples=9
+    )
+    assert "16x4-1 2 times" in command(capsys, "score", twice, "iid").refusal
+
+
 def test_a_precise_truth_is_not_blamed(store, means, tmp_path):
     rng = np.random.default_rng(0)
     files = [saved(tmp_path / f"{i}.npz", mlp_seed=SEEDS, means=rng.normal(means, 0.1)) for i in (0, 1)]
@@ -143,10 +182,10 @@ def test_a_failure_costs_one_network_and_the_run_goes_on(tmp_path, request, on_d
         "raise KeyError('oops')": "raised KeyError: 'oops' (faulty.py",
         "os.abort()": "crashed: Abort",
         "sys.exit(0)": "raised SystemExit",
-        "sum(range(10**15))": "ran past the time limit of 1 s",
         "[w @ w for w in mlp.weights * 10**4]": "overspent",
         "return fnp.zeros((2, 8)) / 0": "returned NaN",
         "return fnp.zeros((8, 2))": "shape (8, 2), not (2, 8)",
+        "return [fnp.zeros(8)] * 2": "returned list, not an array",
         "print('chatter'); input()": "raised EOFError",
     }
     seeds = range(len(faults) + 1)
@@ -157,7 +196,7 @@ def test_a_failure_costs_one_network_and_the_run_goes_on(tmp_path, request, on_d
     before = client and set(client.nthreads())
     options = {"client": client} if on_dask else {"workers": 1}
     scores = cluster.score(
-        saved(tmp_path / "t.npz", mlp_seed=seeds, **facts), [path], budget=10**4, time_limit=1, **options
+        saved(tmp_path / "t.npz", mlp_seed=seeds, **facts), [path], budget=10**4, **options
     )
     *failed, good = scores.methods[str(path)].networks
     for network, expected in zip(failed, faults.values(), strict=True):
@@ -166,6 +205,28 @@ def test_a_failure_costs_one_network_and_the_run_goes_on(tmp_path, request, on_d
     assert (good.failures, good.adjusted) == ((), 0.1)
     assert sum("scored as zeros" in note for note in scores.notes()) == len(faults)
     assert before == (client and set(client.nthreads()))
+
+
+@pytest.mark.parametrize("on_dask", [False, True])
+def test_a_hang_costs_one_network_and_the_run_goes_on(store, tmp_path, request, on_dask):
+    path = estimator(
+        tmp_path / "hang.py", "if mlp.name == '16x4-1': sum(range(10**15))", "raise KeyError('next')"
+    )
+    options = {"client": request.getfixturevalue("workers")} if on_dask else {"workers": 1}
+    (method,) = cluster.score(store, [path], networks=2, time_limit=1, **options).methods.values()
+    hung, following = method.networks
+    assert hung.failures == ("ran past the time limit of 1 s",)
+    assert "KeyError: 'next'" in following.failures[0]
+
+
+def test_time_outside_flopscope_gets_a_note_and_the_seconds_are_predicts_own(store, tmp_path, monkeypatch):
+    monkeypatch.setattr(results, "RESIDUAL_SECONDS", 0.05)
+    lines = ["time.sleep(0.06)", "return fnp.ones((4, 16))"]
+    path = estimator(tmp_path / "slow.py", *lines)
+    path.write_text(path.read_text() + A_DAY_TO_BUILD_A_NETWORK)
+    scores = cluster.score(store, [path], networks=1, workers=1)
+    assert "outside flopscope's calls" in scores.notes()[0]
+    assert 0.06 <= scores.methods[str(path)].seconds.value < 86400
 
 
 def test_submissions_keep_their_own_modules_and_are_set_up_once(store, tmp_path, capfd):
@@ -189,9 +250,9 @@ def test_a_hung_estimator_does_not_outlive_a_killed_scorer(store, tmp_path, lab)
     path = estimator(tmp_path / "hang.py", "print('hanging', flush=True)", "time.sleep(1e3)")
     scorer = lab.mlptruth("score", store, path, "--workers", 1, "--time-limit", 1000)
     scorer.says("hanging")
-    (child,) = psutil.Process(scorer.popen.pid).children()
+    (child,) = scorer.children()
     scorer.kill()
-    wait_for(lambda: not child.is_running() or child.status() == psutil.STATUS_ZOMBIE)
+    wait_for(lambda: gone([child]))
 
 
 def test_flops_and_raw_mse_are_those_of_whest_run(store, tmp_path):
@@ -229,11 +290,12 @@ def test_official_names_the_shipped_file_unless_such_a_path_exists(store, means,
     facts = {"width": 16, "depth": 4, "n_samples": 10**6, "layer": 3}
     shipped = saved(tmp_path / "shipped.npz", mlp_seed=SEEDS[::-1], means=means[::-1, -1], **facts)
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(targets, "OFFICIAL_FILE", tmp_path / "absent.npz")
+    monkeypatch.setattr(locations, "OFFICIAL_FILE", tmp_path / "absent.npz")
     with pytest.raises(UserError, match="holds no official truth"):
         targets.load_targets("official")
-    monkeypatch.setattr(targets, "OFFICIAL_FILE", shipped)
+    monkeypatch.setattr(locations, "OFFICIAL_FILE", shipped)
     assert [target.name for target in targets.load_targets("official", 2)] == NAMES[:1:-1]
+    assert [item.name for item in cluster.import_truth("official", "copy", workers=1)] == NAMES[::-1]
     (tmp_path / "official").symlink_to(store)
     assert [target.name for target in targets.load_targets("official", 2)] == NAMES[:2]
 

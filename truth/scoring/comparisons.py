@@ -31,6 +31,8 @@ class Comparison:
     verdict: str
     needed_mse: float | None = None
     """The noise floor that would settle it, if the truth is too noisy."""
+    sound: bool = True
+    """False where failed runs or the truth's noise may have decided it."""
 
 
 def compare(method: str, baseline: str, scores: dict[str, MethodScore]) -> Comparison:
@@ -39,12 +41,14 @@ def compare(method: str, baseline: str, scores: dict[str, MethodScore]) -> Compa
     final, adjusted = paired_ratio(*errors), None
     if scores[method].adjusted and scores[baseline].adjusted:
         adjusted = paired_ratio(*([network.adjusted or 0.0 for network in side] for side in sides))
+    if failed := [name for name in (method, baseline) if scores[name].failures]:
+        return Comparison(method, baseline, final, adjusted, f"{' and '.join(failed)} failed", sound=False)
     gaps = [ours.final_means - theirs.final_means for ours, theirs in zip(*sides, strict=True)]
     if not any(gap.any() for gap in gaps):
         return Comparison(method, baseline, final, adjusted, "identical predictions")
     floors = np.array([network.layer_noise[-1] for network in sides[0]])
     if needed := _needed_mse(errors, gaps, floors, final.significant):
-        return Comparison(method, baseline, final, adjusted, "truth too noisy", needed)
+        return Comparison(method, baseline, final, adjusted, "truth too noisy", needed, sound=False)
     return Comparison(method, baseline, final, adjusted, _verdict(final, adjusted))
 
 

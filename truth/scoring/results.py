@@ -167,7 +167,7 @@ def _network_json(network: NetworkScore) -> dict[str, Any]:
 def _comparison_json(pair: Comparison) -> dict[str, Any]:
     def ratio_json(ratio: Ratio) -> dict[str, Any]:
         figures = {"ratio": ratio.interval and ratio.interval.value, "interval": _ends(ratio.interval)}
-        significant = ratio.significant and not pair.needed_mse
+        significant = ratio.significant and pair.sound
         return figures | {"lower_on": ratio.lower, "networks": ratio.networks, "significant": significant}
 
     ratios = {
