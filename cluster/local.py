@@ -85,7 +85,7 @@ def local_cluster(workers: int, threads: int = 1, preload: Sequence[str] = ()) -
 
 
 def _client_of(processes: Sequence[_WorkerProcess], stack: ExitStack, stop: threading.Event) -> Client:
-    """Start a scheduler, which `stack` will close, and wait until the workers have joined or `stop` is set."""
+    """Start a scheduler, which `stack` will close. Wait until the workers join or `stop` is set."""
     from distributed import Client, LocalCluster
 
     from cluster.quiet import quieten_dask

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import socket
 import subprocess
 import sys
@@ -18,6 +19,7 @@ import truth
 from cluster.cli import run
 from sampling import Network, Spec, UserError
 from tests.baking import total_of
+from tests.gate import Gate
 from truth.baked import contents_of
 from truth.store import Store
 from truth.summary import summarise
@@ -26,12 +28,8 @@ ROOT = Path(__file__).parents[1]
 PATIENCE = 120
 """Seconds after which a wait fails. No test depends on being quicker than this."""
 LOOPBACK = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
-HURRIED = """
-import cluster.cli, cluster.crew, cluster.pacing, cluster.pipeline
-cluster.pipeline.COMMIT_SECONDS = cluster.pacing.SHORTEST = cluster.crew.SURVEY_SECONDS = 0.1
-cluster.cli.main()
-"""
-"""The command line with short tasks and frequent commits, so that a few seconds stand for an hour."""
+MAIN = "import cluster.cli; cluster.cli.main()"
+"""The command as it is installed."""
 
 
 def uneven_network(name=None):
@@ -108,16 +106,17 @@ def committed(store):
     return 0
 
 
-def under_way(process, store, beyond=0):
-    """Wait for a bake to commit, and return its local workers."""
-    wait_for(lambda: committed(store) > beyond or process.popen.poll() is not None)
-    assert process.popen.poll() is None, process.output()
-    return psutil.Process(process.popen.pid).children()
+def gone(processes):
+    with suppress(psutil.NoSuchProcess):
+        return all(not it.is_running() or it.status() == psutil.STATUS_ZOMBIE for it in processes)
 
 
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as server:
-        return server.getsockname()[1]
+@contextmanager
+def closed_port():
+    """A port that refuses connections, and that nothing else can take meanwhile."""
+    with socket.socket() as holder:
+        holder.bind(("127.0.0.1", 0))
+        yield holder.getsockname()[1]
 
 
 class Process:
@@ -125,7 +124,7 @@ class Process:
 
     def __init__(self, folder, *arguments, first_on_path=(), environment=()):
         folder.mkdir(parents=True, exist_ok=True)
-        self.logs = folder / "out.log", folder / "err.log"
+        self.folder, self.logs = folder, (folder / "out.log", folder / "err.log")
         path = os.pathsep.join(map(str, (*first_on_path, ROOT)))
         variables = (
             os.environ | {"PYTHONPATH": path, "DASK_TEMPORARY_DIRECTORY": str(folder)} | dict(environment)
@@ -138,9 +137,17 @@ class Process:
     def output(self):
         return "".join(log.read_text() for log in self.logs)
 
-    def says(self, text):
-        wait_for(lambda: text in self.output() or self.popen.poll() is not None)
-        assert text in self.output()
+    def until(self, condition):
+        """Wait for something that it should bring about, and not end without."""
+        wait_for(lambda: condition() or self.popen.poll() is not None)
+        assert (value := condition()), self.output()
+        return value
+
+    def says(self, pattern):
+        return self.until(lambda: re.search(pattern, self.output()))
+
+    def children(self):
+        return psutil.Process(self.popen.pid).children()
 
     def outcome(self):
         return Outcome(self.popen.wait(PATIENCE), *(log.read_text() for log in self.logs))
@@ -150,24 +157,54 @@ class Process:
         self.popen.wait()
 
 
+class GatedBake(Process):
+    """A bake whose workers begin only the tasks that the test allows: at first, one."""
+
+    def __init__(self, folder, store, *options, **settings):
+        folder.mkdir(parents=True)
+        self.store, self.gate = store, Gate(folder)
+        self.gate.allow(1)
+        super().__init__(
+            folder, "-c", "import tests.gate; tests.gate.main()", "bake", store, *options, **settings
+        )
+
+    def held(self, beyond=0):
+        """Wait until it has committed more than `beyond` samples, and a worker has a task in hand."""
+        self.until(lambda: committed(self.store) > beyond and self.gate.is_holding())
+        return self
+
+    def finish(self):
+        self.gate.allow(10**9)
+        return self.outcome()
+
+
 class Lab:
     """Starts processes, and kills those that are left."""
 
     def __init__(self, folder):
         self.folder, self.processes = folder, []
 
-    def python(self, *arguments, **options):
-        self.processes.append(Process(self.folder / f"process{len(self.processes)}", *arguments, **options))
+    def start(self, kind, *arguments, **options):
+        self.processes.append(kind(self.folder / f"process{len(self.processes)}", *arguments, **options))
         return self.processes[-1]
 
-    def mlptruth(self, *arguments, **options):
-        return self.python("-c", HURRIED, *arguments, **options)
+    def python(self, *arguments, **options):
+        return self.start(Process, *arguments, **options)
 
-    def scheduler(self, *arguments, port=None):
-        port = port or free_port()
-        process = self.python("-m", "dask", "scheduler", "--port", port, *LOOPBACK, *arguments)
-        process.says("Scheduler at:")
-        process.address, process.port = f"127.0.0.1:{port}", port
+    def gated_bake(self, store, *options):
+        return self.start(GatedBake, store, *options)
+
+    def mlptruth(self, *arguments, **options):
+        return self.python("-c", MAIN, *arguments, **options)
+
+    def server(self, store):
+        process = self.mlptruth("serve", store, "--port", 0, "--json")
+        process.url = process.says(r'"url": "(.+)"')[1]
+        return process
+
+    def scheduler(self, *arguments):
+        process = self.python("-m", "dask", "scheduler", "--port", 0, *LOOPBACK, *arguments)
+        process.address = process.says(r"Scheduler at: +\w+://(\S+)\n")[1]
         return process
 
     def worker(self, address, *arguments, **options):

@@ -39,6 +39,7 @@ class Estimator(BaseEstimator):
 ''')
 reports = []
 for options in json.loads(sys.argv[1]):
+    options.append("--no-residual-wall-time-limit")
     with contextlib.redirect_stdout(io.StringIO()) as out:
         assert main(["run", "--estimator", "estimator.py", "--runner", "local", "--json", *options]) == 0
     reports.append(json.loads(out.getvalue())["results"]["per_mlp"])

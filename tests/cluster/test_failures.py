@@ -4,7 +4,7 @@ import errno
 import os
 import signal
 import threading
-from contextlib import suppress
+import time
 from itertools import count
 
 import psutil
@@ -13,43 +13,38 @@ import pytest
 import cluster
 from cluster import interrupts, pacing, pipeline
 from sampling import Network
-from tests.harness import HURRIED, assert_same_bits, committed, files_of, problems_of, under_way, wait_for
-
-
-def gone(processes):
-    with suppress(psutil.NoSuchProcess):
-        return all(not it.is_running() or it.status() == psutil.STATUS_ZOMBIE for it in processes)
+from tests.gate import GRACE_SECONDS
+from tests.harness import assert_same_bits, committed, files_of, gone, problems_of, wait_for
 
 
 def test_after_a_killed_client_the_same_command_pays_only_for_the_rest(tmp_path, lab, undisturbed):
-    store = tmp_path / "store"
-    arguments = ["bake", store, *undisturbed.options, "--workers", 2, "--json"]
-    client = lab.mlptruth(*arguments)
-    workers = under_way(client, store)
+    store, options = tmp_path / "store", [*undisturbed.options, "--workers", 2, "--json"]
+    client = lab.gated_bake(store, *options).held()
+    workers = client.children()
     client.kill()
     wait_for(lambda: gone(workers))
     kept, total = committed(store), committed(undisturbed.store)
     assert 0 < kept < total
-    assert lab.mlptruth(*arguments).outcome().json["new_samples"] == total - kept
+    assert lab.mlptruth("bake", store, *options).outcome().json["new_samples"] == total - kept
     assert_same_bits(store, undisturbed.store)
     assert not problems_of(store)
 
 
 def test_a_killed_local_worker_is_replaced_and_nothing_listens_beyond_loopback(tmp_path, lab, undisturbed):
-    client = lab.mlptruth("bake", tmp_path / "store", *undisturbed.options, "--workers", 1)
-    (worker,) = under_way(client, tmp_path / "store")
+    client = lab.gated_bake(tmp_path / "store", *undisturbed.options, "--workers", 1).held()
+    (worker,) = client.children()
     sockets = [it for process in (worker, worker.parent()) for it in process.net_connections()]
     worker.kill()
     assert {it.laddr.ip for it in sockets if it.status == psutil.CONN_LISTEN} == {"127.0.0.1"}
-    outcome = client.outcome()
+    outcome = client.finish()
     assert (outcome.status, outcome.err) == (0, "")
     assert_same_bits(tmp_path / "store", undisturbed.store)
 
 
 def test_ctrl_c_leaves_no_process_and_the_bake_goes_on(tmp_path, lab, undisturbed, workers):
     store = tmp_path / "store"
-    client = lab.mlptruth("bake", store, *undisturbed.options, "--workers", 2)
-    children = under_way(client, store)
+    client = lab.gated_bake(store, *undisturbed.options, "--workers", 2).held()
+    children = client.children()
     client.popen.send_signal(signal.SIGINT)
     outcome = client.outcome()
     assert (outcome.status, len(outcome.err.splitlines())) == (130, 1)
@@ -60,9 +55,14 @@ def test_ctrl_c_leaves_no_process_and_the_bake_goes_on(tmp_path, lab, undisturbe
     assert_same_bits(store, undisturbed.store)
 
 
-def test_ctrl_c_while_the_workers_start_leaves_no_process(tmp_path, lab, undisturbed):
-    client = lab.mlptruth("bake", tmp_path / "store", *undisturbed.options, "--workers", 2)
-    children = wait_for(psutil.Process(client.popen.pid).children)
+@pytest.mark.parametrize("moment", ["as the client imports Dask", "as the workers import their kernels"])
+def test_ctrl_c_while_the_workers_start_leaves_no_process(tmp_path, lab, undisturbed, moment):
+    (tmp_path / "onnxruntime.py").write_text("import time; print('importing', flush=True); time.sleep(1e6)")
+    options = [*undisturbed.options, "--workers", 2, "--device", "cpu"]
+    client = lab.mlptruth("bake", tmp_path / "store", *options, first_on_path=[tmp_path])
+    if "workers" in moment:
+        client.says("importing")
+    children = client.until(client.children)
     client.popen.send_signal(signal.SIGINT)
     outcome = client.outcome()
     assert outcome.status == 130
@@ -108,24 +108,37 @@ def test_a_second_ctrl_c_is_not_deferred_but_an_echo_of_the_first_is(monkeypatch
 
 def test_two_writers_that_prune_each_other_lose_nothing(tmp_path, lab, undisturbed):
     store, stop, seen = tmp_path / "store", threading.Event(), []
-    script = "import truth.history; truth.history.GRACE_SECONDS = 1\n" + HURRIED
-    writers = [
-        lab.python("-c", script, "bake", store, *undisturbed.options, "--workers", 1) for _ in range(2)
-    ]
+    writers = [lab.gated_bake(store, *undisturbed.options, "--workers", 1) for _ in range(2)]
 
     def watch():
         while not stop.wait(0.02):
-            seen.append(committed(store))
+            start, samples = time.monotonic(), committed(store)
+            if time.monotonic() - start < GRACE_SECONDS:  # a slower reader is promised nothing
+                seen.append(samples)
+
+    for writer in writers:
+        writer.held()
+    wait_for(lambda: len(list(store.glob("*/*/*/zarr.json"))) == 2)
+    first, before = list(store.glob("*/*/*/zarr.json")), committed(store)
+    for writer in writers:
+        writer.gate.allow(2)
+    wait_for(lambda: committed(store) > before)
+    time.sleep(GRACE_SECONDS)  # from here on, any commit prunes both first snapshots
 
     (watcher := threading.Thread(target=watch)).start()
     try:
+        wait_for(lambda: seen)
+        for writer in writers:
+            writer.gate.allow(10**9)
         outcomes = [writer.outcome() for writer in writers]
+        wait_for(lambda: seen[-1] == committed(undisturbed.store))
     finally:
         stop.set()
         watcher.join()
     assert [(outcome.status, outcome.err) for outcome in outcomes] == [(0, "")] * 2
+    assert not any(path.exists() for path in first)
+    assert before < seen[0] < seen[-1]
     assert seen == sorted(seen)
-    assert len(set(seen)) > 2
     assert_same_bits(store, undisturbed.store)
     assert not problems_of(store)
 

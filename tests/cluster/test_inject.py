@@ -14,7 +14,7 @@ import analytic
 import cluster
 import truth
 from sampling import Network, UserError
-from tests.harness import ROOT, command, fill, free_port, uneven_network
+from tests.harness import ROOT, command, fill, uneven_network
 
 pytestmark = pytest.mark.filterwarnings("ignore::analytic.DampedWarning")
 
@@ -134,8 +134,7 @@ def test_every_set_of_channels_runs_with_every_window(store, capsys):
 def test_a_cluster_and_a_served_store_give_the_same_figures(store, workers, lab):
     options = {"channels": "variance,k21", "compare": True}
     local = cluster.inject(store, workers=1, **options).as_json()
-    lab.mlptruth("serve", store, "--port", port := free_port()).says(f"127.0.0.1:{port}")
-    remote = cluster.inject(f"http://127.0.0.1:{port}", client=workers, **options).as_json()
+    remote = cluster.inject(lab.server(store).url, client=workers, **options).as_json()
     assert remote["network_ratios"] == pytest.approx(local["network_ratios"], rel=1e-3)
     assert len(remote["comparisons"]) == len(local["comparisons"])
     json.dumps(remote, allow_nan=False)

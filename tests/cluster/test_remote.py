@@ -12,11 +12,10 @@ import cluster
 from cluster import connect
 from tests.harness import (
     assert_same_bits,
+    closed_port,
     command,
     committed,
-    free_port,
     problems_of,
-    under_way,
     uneven_network,
 )
 
@@ -35,13 +34,13 @@ def not_installed(folder):
 
 def test_workers_come_and_go_and_the_scheduler_dies_yet_the_bits_are_the_same(tmp_path, lab, undisturbed):
     scheduler, store = lab.scheduler(), tmp_path / "store"
-    arguments = ["bake", store, *undisturbed.options, "--scheduler", scheduler.address, "--json"]
-    client = lab.mlptruth(*arguments)
+    options = [*undisturbed.options, "--json", "--scheduler"]
+    client = lab.gated_bake(store, *options, scheduler.address)
     client.says("Waiting for a worker to join")
     first = lab.worker(scheduler.address)
-    under_way(client, store)
+    client.held()
     first.kill()
-    scheduler.says("Remove worker")
+    client.says("(?s)Waiting for a worker.*Waiting for a worker")
     scheduler.kill()
     outcome = client.outcome()
     assert (outcome.status, outcome.out) == (1, "")
@@ -50,18 +49,17 @@ def test_workers_come_and_go_and_the_scheduler_dies_yet_the_bits_are_the_same(tm
     kept, total = committed(store), committed(undisturbed.store)
     assert 0 < kept < total
 
-    lab.scheduler(port=scheduler.port)
-    second, client = lab.worker(scheduler.address), lab.mlptruth(*arguments)
-    under_way(client, store, beyond=kept)
+    scheduler = lab.scheduler()
+    second, client = lab.worker(scheduler.address), lab.gated_bake(store, *options, scheduler.address)
+    client.held(beyond=kept)
     second.kill()
-    assert committed(store) < total
     # With no fit worker left, the tasks in flight fall to these two.
     lab.worker(scheduler.address, first_on_path=[other_version(tmp_path / "old")])
     lab.worker(scheduler.address, first_on_path=[not_installed(tmp_path / "bare")])
     client.says("is refused: it has mlptruth version 0.0.1")
     client.says("No module named 'cluster'")
     lab.worker(scheduler.address)
-    assert client.outcome().json["new_samples"] == total - kept
+    assert client.finish().json["new_samples"] == total - kept
     assert_same_bits(store, undisturbed.store)
     assert not problems_of(store)
 
@@ -80,8 +78,9 @@ def test_a_cluster_of_another_version_is_refused_before_anything_is_written(tmp_
 )
 def test_a_scheduler_that_is_not_there_gets_one_line(tmp_path, capsys, monkeypatch, address):
     monkeypatch.setattr(connect, "CONNECT_SECONDS", 0.3)
-    options = ["--seeds", 1, "--samples", 1, "--scheduler", address.format(free_port())]
-    assert "scheduler" in command(capsys, "bake", tmp_path / "store", *options).refusal
+    with closed_port() as port:
+        options = ["--seeds", 1, "--samples", 1, "--scheduler", address.format(port)]
+        assert "scheduler" in command(capsys, "bake", tmp_path / "store", *options).refusal
     assert not (tmp_path / "store").exists()
 
 

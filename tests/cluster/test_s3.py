@@ -10,12 +10,11 @@ import truth
 from sampling import Network
 from tests.harness import (
     assert_same_bits,
+    closed_port,
     command,
     committed,
-    free_port,
     lab_in,
     problems_of,
-    under_way,
     uneven_network,
 )
 from truth import history
@@ -27,8 +26,8 @@ NETWORKS = [Network.from_seed(1, 16, 3), uneven_network()]
 @pytest.fixture(scope="module")
 def endpoint(tmp_path_factory):
     with lab_in(tmp_path_factory.mktemp("s3")) as lab:
-        url = f"http://127.0.0.1:{(port := free_port())}"
-        lab.python("-m", "moto.server", "--host", "127.0.0.1", "--port", port).says("Running on")
+        server = lab.python("-m", "moto.server", "--host", "127.0.0.1", "--port", 0)
+        url = server.says(r"Running on (http://127\.0\.0\.1:\d+)\s")[1]
         urllib.request.urlopen(urllib.request.Request(f"{url}/bucket", method="PUT")).close()
         yield url
 
@@ -72,9 +71,7 @@ def test_a_cut_object_is_named_and_repaired(tmp_path, workers):
 
 def test_a_killed_client_goes_on_from_s3(lab, undisturbed, workers):
     store = "s3://bucket/killed"
-    client = lab.mlptruth("bake", store, *undisturbed.options, "--workers", 1)
-    under_way(client, store)
-    client.kill()
+    lab.gated_bake(store, *undisturbed.options, "--workers", 1).held().kill()
     assert committed(store) < committed(undisturbed.store)
     cluster.bake(store, samples=undisturbed.samples, client=workers)
     assert_same_bits(store, undisturbed.store)
@@ -85,5 +82,6 @@ def test_a_wrong_bucket_prefix_or_endpoint_gets_one_line(capsys, monkeypatch):
     assert "check the bucket" in command(capsys, "bake", "s3://absent/run", *bake).refusal
     assert "NoSuchBucket" in command(capsys, "info", "s3://absent/run").refusal
     assert "no store" in command(capsys, "info", "s3://bucket/nothing").refusal
-    monkeypatch.setenv("AWS_ENDPOINT_URL", f"http://127.0.0.1:{free_port()}")
-    assert "Connection refused" in command(capsys, "bake", "s3://bucket/run", *bake).refusal
+    with closed_port() as port:
+        monkeypatch.setenv("AWS_ENDPOINT_URL", f"http://127.0.0.1:{port}")
+        assert "Connection refused" in command(capsys, "bake", "s3://bucket/run", *bake).refusal

@@ -16,11 +16,11 @@ import truth
 from sampling import Network, Spec
 from tests.harness import (
     assert_same_bits,
+    closed_port,
     command,
     contents,
     files_of,
     fill,
-    free_port,
     lab_in,
     uneven_network,
 )
@@ -35,10 +35,8 @@ def served(tmp_path_factory):
     fill(root, NETWORK, stats="pairs")
     store = fill(root, uneven_network())
     with lab_in(folder / "lab") as lab:
-        process = lab.python("-m", "cluster", "serve", root, "--port", 0, "--json")
-        process.says("http://")
-        url = json.loads(process.output())["url"]
-        yield SimpleNamespace(root=root, store=store, url=url, process=process)
+        process = lab.server(root)
+        yield SimpleNamespace(root=root, store=store, url=process.url, process=process)
         process.popen.send_signal(signal.SIGINT)
         outcome = process.outcome()
         assert (outcome.status, outcome.err) == (0, "")
@@ -163,4 +161,5 @@ def test_a_taken_port_and_a_wrong_address_get_one_line(served, capsys):
     assert "--port" in command(capsys, "serve", served.root, "--port", served.url.rpartition(":")[2]).refusal
     assert "no store" in command(capsys, "serve", served.root.parent / "absent").refusal
     assert "no store" in command(capsys, "info", f"{served.url}/some/where/else").refusal
-    assert "mlptruth serve" in command(capsys, "info", f"http://127.0.0.1:{free_port()}").refusal
+    with closed_port() as port:
+        assert "mlptruth serve" in command(capsys, "info", f"http://127.0.0.1:{port}").refusal

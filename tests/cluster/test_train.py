@@ -1,5 +1,6 @@
 import json
 import shutil
+import signal
 import subprocess
 import sys
 
@@ -14,11 +15,22 @@ from analytic.weights_file import read_corrector
 from cluster.cli import run
 from cluster.learning import material
 from sampling import Network
-from tests.harness import command, files_of, wait_for
+from tests.harness import MAIN, command, files_of
 from tests.learning import DEPTH, PRESET, SMALL, WIDTH, write_labels
 
 OPTIONS = (*SMALL, "--epochs", 8, "--ensemble", 2)
 QUICK = (*SMALL, "--epochs", 2, "--ensemble", 1)
+DIE_AT_THIRD_CHECKPOINT = """
+import itertools, signal
+from truth.storage import LocalStorage
+
+def put(storage, files, put=LocalStorage.put, checkpoints=itertools.count(1)):
+    if storage.root.name == "checkpoints" and next(checkpoints) == 3:
+        signal.raise_signal(signal.SIGKILL)
+    put(storage, files)
+
+LocalStorage.put = put
+"""
 
 
 @pytest.fixture(scope="module")
@@ -83,9 +95,9 @@ def test_a_package_holds_the_corrector_and_predicts_the_same(out, unseen, tmp_pa
 
 
 def test_a_killed_run_goes_on_to_the_same_weights(out, labels, tmp_path, lab, capsys):
-    process = lab.mlptruth("train", labels, tmp_path / "again", *OPTIONS)
-    wait_for(lambda: list((tmp_path / "again" / "checkpoints").glob("*.npz")))
-    process.kill()
+    process = lab.python("-c", DIE_AT_THIRD_CHECKPOINT + MAIN, "train", labels, tmp_path / "again", *OPTIONS)
+    assert process.outcome().status == -signal.SIGKILL
+    assert list((tmp_path / "again" / "checkpoints").glob("*.npz"))
     assert not (tmp_path / "again" / "corrector.json").exists()
     assert command(capsys, "train", labels, tmp_path / "again", *OPTIONS).status == 0
     assert read_corrector(tmp_path / "again") == read_corrector(out)
