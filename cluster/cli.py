@@ -25,7 +25,7 @@ COMMANDS = {
     "sweep": "sweep",
     "fit": "fit",
 }
-"""Each command's module, which defines ``command`` (a function) or ``app`` (a group)."""
+"""Each command's module, which defines the function ``command``."""
 
 
 def _show_version(wanted: bool) -> None:
@@ -50,10 +50,8 @@ def build_app(arguments: Sequence[str]) -> typer.Typer:
     )
     for name in [arguments[0]] if arguments[0] in COMMANDS else COMMANDS:
         module = import_module(f"cluster.commands.{COMMANDS[name]}")
-        if hasattr(module, "app"):
-            app.add_typer(module.app, name=name)
-        else:
-            app.command(name)(module.command)
+        summary = module.command.__doc__.partition("\n")[0]  # wrapped in the list, and not cut short
+        app.command(name, short_help=summary)(module.command)
     return app
 
 
@@ -70,7 +68,8 @@ def run(arguments: Sequence[str]) -> int:
             from sampling.errors import UserError
 
             if hasattr(error, "format_message"):  # the parser's errors
-                message, status = f"{error.format_message()} See mlptruth --help.", 2
+                topic = f"{arguments[0]} " * (arguments[0] in COMMANDS)
+                message, status = f"{error.format_message()} See mlptruth {topic}--help.", 2
             elif isinstance(error, UserError | OSError):
                 message, status = str(error), 2 if isinstance(error, UserError) else 1
             else:

@@ -68,8 +68,8 @@ class Mapper:
         workers = None
         if self.client is None and self.scheduler is None:
             if self.workers is None:
-                left = yield from _until_cluster_pays(function, items, left, self._room())
-            workers = min(self.workers or self._room(), left)
+                left = yield from _until_cluster_pays(function, items, left, self._room)
+            workers = left and min(self.workers or self._room(), left)
             if workers <= 1:
                 yield from map(function, items)
                 return
@@ -81,7 +81,7 @@ class Mapper:
 
 
 def _until_cluster_pays(
-    function: Callable[[Item], Result], items: Iterator[Item], left: int, room: int
+    function: Callable[[Item], Result], items: Iterator[Item], left: int, room: Callable[[], int]
 ) -> Generator[Result, None, int]:
     """Work here, and return how many items are left once a cluster would be quicker for them."""
     for index, item in enumerate(items):
@@ -93,11 +93,12 @@ def _until_cluster_pays(
         result = function(item)
         wall, busy = time.perf_counter() - start, _busy_seconds() - busy
         yield result
-        workers = min(room, left)
         typical = index > 0 or wall > START_SECONDS  # a first call may be compiling
-        # A function that already keeps every core busy gains nothing.
-        if workers > 1 and typical and left * (wall - busy / workers) > START_SECONDS:
-            return left
+        if typical and left * wall > START_SECONDS:  # only now, since counting the cores imports Dask
+            workers = min(room(), left)
+            # A function that already keeps every core busy gains nothing.
+            if workers > 1 and left * (wall - busy / workers) > START_SECONDS:
+                return left
     return 0
 
 

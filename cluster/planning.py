@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
-from dataclasses import asdict
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import asdict, replace
 from typing import Any
 
 from cluster.memory import workers_that_fit
@@ -50,12 +50,18 @@ def _distinct(networks: Iterable[Network]) -> list[Network]:
     return list(named.values())
 
 
-def _continued(store: Store, name: str, default: Spec, settings: Mapping[str, Any]) -> Spec:
-    """The stored spec with most samples among those that agree with `settings`, or else a new one."""
+def _continued(store: Store, name: str, default: Spec, settings: Collection[str]) -> Spec:
+    """The stored spec with most samples among those that agree with `settings`, or else a new one.
+
+    A new replicate repeats the spec that would have gone on without `replicate`.
+    """
     agreeing = {}
     for key in store.keys(name):
         spec = store.spec(name, key)
         if spec and all(asdict(spec)[field] == asdict(default)[field] for field in settings):
             snapshot = store.latest(name, key)
             agreeing[spec] = snapshot.attributes["n_samples"] if snapshot else 0
+    if not agreeing and "replicate" in settings:
+        others = [field for field in settings if field != "replicate"]
+        return replace(_continued(store, name, default, others), replicate=default.replicate)
     return max(agreeing, key=agreeing.__getitem__, default=default)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,6 +14,7 @@ if TYPE_CHECKING:
     from sampling.network import Network
 
 MAX_NETWORKS = 10**6
+RANGE = re.compile(r" *\d+ *- *\d+ *")
 
 
 @dataclass(frozen=True)
@@ -67,7 +69,15 @@ class NetworkChoice:
             return read_seeds(self.seeds_file)
         if self.count is not None:
             return range(min(parse_count(self.count, "--networks"), 2**62))
-        return [parse_seed(part) for part in (self.seeds or "").strip("[], ").split(",")]
+        seeds: list[int] = []
+        for part in (self.seeds or "").strip("[], ").split(","):
+            ends = [parse_seed(end) for end in (part.split("-") if RANGE.fullmatch(part) else [part])]
+            if not 0 <= ends[-1] - ends[0] < MAX_NETWORKS:
+                raise refuse(
+                    f"--seeds {part} must rise, and stay within the limit of {MAX_NETWORKS:,} networks"
+                )
+            seeds += range(ends[0], ends[-1] + 1)
+        return seeds
 
     def _dataset_networks(self, folder: Path) -> Iterator[Network]:
         from truth.formats.whest import DataSet

@@ -10,7 +10,6 @@ import pytest
 import cluster
 import truth
 from cluster.cli import run
-from cluster.connect import connect
 from sampling import Network
 from tests.harness import assert_same_bits
 
@@ -23,10 +22,9 @@ SMALL = Network.from_seed(5, 16, 3)
 SHAPE = ["--seeds", "5", "--width", "16", "--depth", "3"]
 
 
-@pytest.fixture(scope="module")
-def client():
-    with connect(workers=2) as connected:
-        yield connected
+@pytest.fixture
+def client(workers):
+    return workers
 
 
 @pytest.mark.parametrize("goal", [{"samples": 3e6}, {"mse": 3e-8}], ids=["samples", "mse"])
@@ -49,6 +47,14 @@ def test_a_goal_is_a_total_so_only_the_rest_is_paid_for(tmp_path, client):
     assert more.new_samples == more.samples - first.samples
 
 
+def test_a_new_replicate_repeats_the_stored_spec(tmp_path, client):
+    cluster.bake(tmp_path, [SMALL], samples=1, design="frames", layers=[1], client=client)
+    cluster.bake(tmp_path, samples=1, replicate=1, client=client)
+    first, second = (truth.open(tmp_path, replicate=number)[SMALL.name] for number in (0, 1))
+    assert second.spec == first.spec | {"replicate": 1}
+    assert not first.cov.equals(second.cov)
+
+
 def test_one_network_is_split_over_the_workers_and_prepared_once_on_each(tmp_path, client):
     def count_preparations():
         from cluster import tasks
@@ -56,9 +62,9 @@ def test_one_network_is_split_over_the_workers_and_prepared_once_on_each(tmp_pat
         class Counted(tasks.Sampler):
             count = 0
 
-            def __init__(self, *arguments):
-                Counted.count += 1
-                super().__init__(*arguments)
+            def __init__(self, network, spec, device):
+                Counted.count += spec.replicate == 9  # and no task that an earlier bake left
+                super().__init__(network, spec, device)
 
         tasks.Sampler = Counted
 

@@ -4,6 +4,8 @@ import numpy as np
 import pytest
 
 import truth
+from cluster.commands.networks import NetworkChoice
+from cluster.commands.options import parse_count
 from sampling import Network
 from tests.harness import command, fill, uneven_network
 
@@ -17,6 +19,41 @@ def test_help_loads_no_numerical_library_and_info_only_numpy(tmp_path, lab):
     assert not {"xarray", "zarr", "dask", "scipy", "numba", "pyarrow"} & set(info.outcome().err.split())
     assert "verify" in help_.outcome().out
     assert "numpy" not in help_.outcome().err.split()
+
+
+def test_verify_and_import_load_neither_dask_nor_xarray_for_a_small_job(tmp_path, lab):
+    fill(tmp_path / "store", Network.from_seed(1, 8, 2))
+    truth.export(truth.open(tmp_path / "store"), tmp_path / "means.npz", "npz")
+    script = f"import cluster.mapping, sys; cluster.mapping.START_SECONDS = 1e6; {LOADED}"
+    for arguments in (["verify", tmp_path / "store"], ["import", tmp_path / "means.npz", tmp_path / "new"]):
+        outcome = lab.python("-c", script, *arguments).outcome()
+        assert "1 network(s)" in outcome.out
+        assert not {"dask", "xarray", "rich.progress", "scipy", "analytic"} & set(outcome.err.split())
+
+
+def test_help_cuts_no_summary_and_a_wrong_option_points_to_its_commands_help(capsys):
+    assert "...\n" not in command(capsys, "--help").out.partition("Commands:")[2]
+    assert "mlptruth bake --help" in command(capsys, "bake", "--sample", 1).refusal
+
+
+@pytest.mark.parametrize(
+    ("text", "count"), [("1e5", 10**5), ("1_000_000_000", 10**9), ("1,000,000", 10**6), ("2^25", 2**25)]
+)
+def test_counts_are_read_as_people_type_them(text, count):
+    assert parse_count(text, "--samples") == count
+
+
+def test_seeds_may_be_ranges_with_both_ends():
+    assert [it.seed for it in NetworkChoice("7, 100-102,3").networks()] == [7, 100, 101, 102, 3]
+
+
+def test_truth_that_is_not_a_store_yet_is_pointed_to_import(tmp_path, capsys, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    fill("store", Network.from_seed(1, 8, 2))
+    for name, format in (("means.npz", "npz"), ("dataset", "whest")):
+        truth.export(truth.open("store"), name, format)
+    for arguments in (["info", "means.npz"], ["score", "dataset", "iid"], ["inject", "official"]):
+        assert f"mlptruth import {arguments[1]} " in command(capsys, *arguments).refusal
 
 
 def test_seeds_files_and_weights_reach_the_store(tmp_path, capsys, workers):
@@ -45,6 +82,8 @@ def test_seeds_files_and_weights_reach_the_store(tmp_path, capsys, workers):
         (["--seeds", "1", "--split", "mini"], "--dataset"),
         (["--seeds", "6.31998E+18"], "spreadsheet"),
         (["--seeds", "1,,2"], "not a seed"),
+        (["--seeds", "9-3"], "must rise"),
+        (["--seeds", "0-99999999999"], "limit"),
         (["--networks", "1e30"], "limit"),
         (["--seeds-file", "absent.txt"], "cannot read"),
         (["--weights", "absent.npz"], "cannot read"),
