@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -12,6 +11,7 @@ from torch import Tensor
 from analytic.calibration.model import Parameters, engine_of, loss
 from analytic.calibration.optimiser import Soap
 from analytic.portable.engine import Engine
+from analytic.training.examples import pack, unpack
 from sampling import Network
 from sampling.portable.namespace import TorchNamespace
 
@@ -28,30 +28,47 @@ class Labelled:
     means: np.ndarray
 
 
-def descend(
-    start: Engine, parameters: Parameters, examples: Sequence[Labelled], steps: int, seed: int, device: str
-) -> Iterator[float]:
-    """Change `parameters` in place, and yield each step's final MSE, from before the step."""
-    xp, rng = TorchNamespace(torch, device=device), np.random.default_rng(seed)
-    states = {name: Soap(value) for name, value in parameters.items()}
-    order = np.concatenate([rng.permutation(len(examples)) for _ in range(-(-steps // len(examples)))])
-    for step, index in enumerate(order[:steps]):
-        gradients, final = _gradients(xp, start, parameters, examples[index])
-        rate = min((step + 1) / _WARMING, 1.0, 1.5 * (1 - step / steps))
+class Descent:
+    """It changes `parameters` in place."""
+
+    def __init__(self, start: Engine, parameters: Parameters, steps: int, device: str) -> None:
+        self.start, self.parameters, self.steps, self.done = start, parameters, steps, 0
+        self.xp = TorchNamespace(torch, device=device)
+        self.states = [Soap(value) for value in parameters.values()]
+
+    def step(self, example: Labelled) -> None:
+        gradients = _gradients(self.xp, self.start, self.parameters, example)
+        rate = min((self.done + 1) / _WARMING, 1.0, 1.5 * (1 - self.done / self.steps))
         if all(gradient.isfinite().all() for gradient in gradients):
-            for (name, value), gradient in zip(parameters.items(), gradients, strict=True):
-                value -= rate * _RATES.get(name, _RATE) * states[name].direction(gradient)
-        yield final
+            for (name, value), state, gradient in zip(
+                self.parameters.items(), self.states, gradients, strict=True
+            ):
+                value -= rate * _RATES.get(name, _RATE) * state.direction(gradient)
+        self.done += 1
+
+    def save(self) -> bytes:
+        arrays = {str(index): tensor.numpy() for index, tensor in enumerate(self._tensors())}
+        return pack(arrays | {"counts": np.array([self.done, self.states[0].steps])})
+
+    def restore(self, saved: bytes | None) -> None:
+        """Nothing changes if `saved` is missing or damaged."""
+        if arrays := unpack(saved):
+            self.done, updates = arrays["counts"].tolist()
+            for state in self.states:
+                state.steps = updates
+            for index, tensor in enumerate(self._tensors()):
+                tensor.copy_(torch.from_numpy(arrays[str(index)]))
+
+    def _tensors(self) -> list[Tensor]:
+        return [*self.parameters.values(), *(tensor for state in self.states for tensor in state.tensors())]
 
 
-def _gradients(
-    xp: TorchNamespace, start: Engine, parameters: Parameters, example: Labelled
-) -> tuple[list[Tensor], float]:
+def _gradients(xp: TorchNamespace, start: Engine, parameters: Parameters, example: Labelled) -> list[Tensor]:
     leaves = {name: xp.array(value).clone().requires_grad_() for name, value in parameters.items()}
     network = example.network.unloaded()
     engine = engine_of(xp, start, leaves)
-    total, final = loss(xp, engine, [xp.array(matrix) for matrix in network.weights], xp.array(example.means))
+    total = loss(xp, engine, [xp.array(matrix) for matrix in network.weights], xp.array(example.means))
     # The logarithm makes the prior a share of the loss.
     objective = total.log() + _PRIOR * leaves["constants"].square().sum()
     gradients = torch.autograd.grad(objective, list(leaves.values()))
-    return [gradient.cpu() for gradient in gradients], final.item()
+    return [gradient.cpu() for gradient in gradients]

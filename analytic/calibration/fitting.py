@@ -2,20 +2,25 @@
 
 from __future__ import annotations
 
+import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
 
-from analytic.calibration.descent import Labelled, descend
+from analytic.calibration.descent import Descent, Labelled
 from analytic.calibration.model import changes_of, head_of, initial, parameters_of
 from analytic.portable.engine import Engine
 from analytic.portable.fitted import Fitted, digest
 from analytic.portable.presets import PRESETS
 from analytic.propagation import propagate
 from sampling.portable.namespace import TorchNamespace
+from truth.storage import LocalStorage
+
+SAVE_SECONDS = 10.0
 
 
 @dataclass(frozen=True)
@@ -33,15 +38,18 @@ def fit(
     provenance: Mapping[str, Any],
     device: str = "cpu",
     on_step: Callable[[int], None] = lambda done: None,
+    checkpoint: Path | None = None,
 ) -> Fitted:
-    """The networks have one shape. What `plan.start` holds for other widths is kept."""
+    """The networks have one shape. What `plan.start` holds for other widths is kept.
+
+    It goes on from `checkpoint` if that exists, and rewrites it as it goes.
+    """
     engine, xp, network = PRESETS[plan.preset], TorchNamespace(torch), examples[0].network
     parameters = initial(plan.head, plan.seed)
     if plan.start is not None:
         earlier = parameters_of(xp, plan.start, network.width)
         parameters = {name: earlier.get(name, value) for name, value in parameters.items()}
-    for done, _ in enumerate(descend(engine, parameters, examples, plan.steps, plan.seed, device), 1):
-        on_step(done)
+    _descend(Descent(engine, parameters, plan.steps, device), examples, plan.seed, on_step, checkpoint)
     # Constants that were fitted beside a head lean on it, so they are not mixed with any others.
     alike = plan.start is not None and plan.start.head is None and not plan.head
     changes = {**(plan.start.changes if plan.start and alike else {})}
@@ -50,6 +58,27 @@ def fit(
     return Fitted(
         plan.preset, digest(engine), changes, _listed(head) if head else None, network.sizes, provenance
     )
+
+
+def _descend(
+    descent: Descent,
+    examples: Sequence[Labelled],
+    seed: int,
+    on_step: Callable[[int], None],
+    checkpoint: Path | None,
+) -> None:
+    rng, saved = np.random.default_rng(seed), time.monotonic()
+    order = np.concatenate(
+        [rng.permutation(len(examples)) for _ in range(-(-descent.steps // len(examples)))]
+    )
+    if checkpoint:
+        descent.restore(LocalStorage(checkpoint.parent).get(checkpoint.name))
+    for index in order[descent.done : descent.steps]:
+        descent.step(examples[index])
+        if checkpoint and time.monotonic() - saved > SAVE_SECONDS:
+            LocalStorage(checkpoint.parent).put({checkpoint.name: descent.save()})
+            saved = time.monotonic()
+        on_step(descent.done)
 
 
 def final_errors(preset: str | Engine | Fitted, examples: Sequence[Labelled]) -> np.ndarray:

@@ -79,13 +79,10 @@ def engine_of(xp: TorchNamespace, start: Engine, parameters: Parameters) -> Engi
     return replace(start, constants=changed(start.constants[0], changes), head=Head(**head) if head else None)
 
 
-def loss(
-    xp: TorchNamespace, engine: Engine, weights: Sequence[Tensor], truth: Tensor
-) -> tuple[Tensor, Tensor]:
-    """The loss, and the final layer's MSE, both labels' noise included.
+def loss(xp: TorchNamespace, engine: Engine, weights: Sequence[Tensor], truth: Tensor) -> Tensor:
+    """What each layer adds to the error, without what it inherits through its slope.
 
-    The loss counts what each layer adds to the error, without what it inherits through its slope: the
-    labels' noise is mostly inherited. A share of the final error keeps in view what adds up coherently.
+    The labels' noise is mostly inherited. A share of the final error keeps in view what adds up coherently.
     """
     added, error = 0.0, None
     for layer, labels in zip(run(xp, weights, engine, multiply=products_for(xp)), truth, strict=True):
@@ -95,4 +92,4 @@ def loss(
         fresh = error if before is None else error - layer.post.slopes[1].detach() * (before @ layer.weights)
         added = _FADING * added + fresh.square().mean()
     final = error.square().mean()  # type: ignore[union-attr]
-    return (1 - _FINAL_SHARE) * added + _FINAL_SHARE * final, final
+    return (1 - _FINAL_SHARE) * added + _FINAL_SHARE * final

@@ -22,6 +22,10 @@ class Soap:
         self.grams = [like.new_zeros(size, size) for size in like.shape]
         self.bases = [torch.eye(size, dtype=like.dtype) for size in like.shape]
 
+    def tensors(self) -> list[Tensor]:
+        """All that it holds, besides `steps`. Writing into them restores a state."""
+        return [self.mean, self.square, *self.grams, *self.bases]
+
     def direction(self, gradient: Tensor) -> Tensor:
         """The step to subtract, for a learning rate of one."""
         self.steps += 1
@@ -33,6 +37,6 @@ class Soap:
         for gram, side in zip(self.grams, (gradient, gradient.T), strict=True):
             gram.lerp_(side @ side.T, 1 - _MEMORY)
         if self.steps % _REFRESH == 0:
-            self.bases = [torch.linalg.eigh(gram).eigenvectors for gram in self.grams]
+            self.bases = [torch.linalg.eigh(gram).eigenvectors.contiguous() for gram in self.grams]
             self.square = (self.bases[0].T @ left).square() @ self.square @ (right.T @ self.bases[1]).square()
         return left @ step.clamp(-2, 2) @ right.T

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import hashlib
 import shlex
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from importlib.metadata import version
 from importlib.util import find_spec
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -69,6 +71,7 @@ def fit(
         "start": start and start.provenance,
     }
     training, testing = ([Labelled(one.network(), one.means) for one in part] for part in (trained, held))
+    checkpoint = _checkpoint(out, provenance, trained)
     with appearing(out) as path, progress_bar("fit", "steps", progress) as update:
         fitted = fit(
             Fit(preset, steps, head, seed, start),
@@ -76,11 +79,21 @@ def fit(
             provenance,
             device,
             lambda done: update(done, steps),
+            checkpoint,
         )
         path.write_text(fitted.text(), encoding="utf-8")
+    checkpoint.unlink(missing_ok=True)
     floors = [target.noise_floor for target in held]
     ratio = paired_ratio(final_errors(fitted, testing), final_errors(preset, testing), floors)
     return Fitting(ratio, [target.name for target in held])
+
+
+def _checkpoint(out: str, provenance: dict[str, Any], targets: Sequence[Target]) -> Path:
+    """Beside `out`, and named by all that decides the fit, so that only the same fit goes on from it."""
+    digest, path = hashlib.sha256(repr(provenance).encode()), Path(out).expanduser()
+    for target in targets:
+        digest.update(target.means.tobytes())
+    return path.parent / f"{path.name}.{digest.hexdigest()[:12]}.partial"
 
 
 def _check(targets: Sequence[Target]) -> None:

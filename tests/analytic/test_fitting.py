@@ -6,6 +6,7 @@ import pytest
 import torch
 
 import analytic
+from analytic.calibration import fitting
 from analytic.calibration.descent import Labelled
 from analytic.calibration.fitting import Fit, final_errors, fit
 from analytic.calibration.products import QuickProducts
@@ -47,6 +48,21 @@ def test_a_fit_goes_on_from_where_an_earlier_one_ended(examples, with_head):
     again = fit(Fit("default", steps=1, head=True, seed=1, start=with_head), examples[3:], {})
     np.testing.assert_allclose(again.head["biases"], with_head.head["biases"], atol=0.02)
     np.testing.assert_allclose(again.changes["64"]["chain"], with_head.changes["64"]["chain"], atol=0.02)
+
+
+def test_an_interrupted_fit_pays_only_for_the_rest_and_ends_in_the_same_values(
+    examples, tmp_path, monkeypatch
+):
+    def interrupt(done):
+        if done == 5:
+            raise KeyboardInterrupt
+
+    monkeypatch.setattr(fitting, "SAVE_SECONDS", -1)
+    plan, checkpoint, steps = Fit("default", steps=9, head=True), tmp_path / "partial", []
+    with pytest.raises(KeyboardInterrupt):
+        fit(plan, examples, {}, on_step=interrupt, checkpoint=checkpoint)
+    assert fit(plan, examples, {}, on_step=steps.append, checkpoint=checkpoint) == fit(plan, examples, {})
+    assert steps == [6, 7, 8, 9]
 
 
 def test_the_command_writes_a_file_that_propagate_takes(examples, tmp_path, capsys):
