@@ -10,13 +10,13 @@ from typing import Annotated
 from typer import Option
 
 from cluster.commands.info import print_references, rows_of
-from cluster.commands.networks import NetworkChoice
+from cluster.commands.networks import Layout, NetworkChoice, Seeds, SeedsFile, Weights
 from cluster.commands.options import (
     Json,
     Scheduler,
     StorePath,
     Workers,
-    parse_count,
+    optional_count,
     parse_layers,
     parse_number,
     print_json,
@@ -26,17 +26,11 @@ from cluster.progress import duration
 
 def command(
     store: StorePath,
-    seeds: Annotated[str | None, Option(metavar="S1,S2", help="WhestBench seeds.")] = None,
-    seeds_file: Annotated[
-        str | None, Option(metavar="FILE", help="Seeds as a JSON list, lines, or a column named seed.")
-    ] = None,
+    seeds: Seeds = None,
+    seeds_file: SeedsFile = None,
     networks: Annotated[str | None, Option(metavar="COUNT", help="The seeds 0 to COUNT - 1.")] = None,
-    weights: Annotated[
-        list[str] | None, Option(metavar="FILE", help="Your own network: .npz, .npy or .safetensors.")
-    ] = None,
-    layout: Annotated[
-        str | None, Option(metavar="in-out|out-in", help="Of --weights: x @ W, or W @ x as in PyTorch.")
-    ] = None,
+    weights: Weights = None,
+    layout: Layout = None,
     name: Annotated[
         str | None, Option("--name", metavar="NAME", help="For --weights.  [default: by digest]")
     ] = None,
@@ -81,7 +75,7 @@ def command(
         baked = bake(
             store,
             choice.networks(),
-            samples=None if samples is None else parse_count(samples, "--samples"),
+            samples=optional_count(samples, "--samples"),
             mse=None if mse is None else float(parse_number(mse, "--mse")),
             stats=stats,
             layers=None if layers is None else parse_layers(layers),

@@ -3,23 +3,23 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
-from cluster.commands.networks import NetworkChoice
+from cluster.commands.networks import Layout, NetworkChoice, Seeds, SeedsFile, Weights
 from cluster.commands.options import (
     Json,
+    Report,
     Scheduler,
     Workers,
     parse_count,
     parse_layers,
     parse_number,
     print_json,
-    print_table,
     refuse,
 )
+from cluster.commands.output import print_parts
 
 if TYPE_CHECKING:
     from analytic.budgets.experiments import Experiment
@@ -47,15 +47,13 @@ PARSERS: dict[str, Callable[[Any], Any]] = {
 def command(
     experiment: Annotated[str, Argument(metavar="noise|window|truncation|closure")],
     preset: Annotated[str, Option(metavar="P", help="An engine preset.")] = "default",
-    seeds: Annotated[str | None, Option(metavar="S1,S2", help="WhestBench seeds.")] = None,
-    seeds_file: Annotated[str | None, Option(metavar="FILE", help="Seeds, as for bake.")] = None,
+    seeds: Seeds = None,
+    seeds_file: SeedsFile = None,
     networks: Annotated[
         str | None, Option(metavar="COUNT", help="The seeds 0 to COUNT - 1.  [default: 4]")
     ] = None,
-    weights: Annotated[
-        list[str] | None, Option(metavar="FILE", help="Your own network, as for bake.")
-    ] = None,
-    layout: Annotated[str | None, Option(metavar="in-out|out-in", help="Of --weights.")] = None,
+    weights: Weights = None,
+    layout: Layout = None,
     width: Annotated[str | None, Option(metavar="N", help="Of seeded networks.  [default: 256]")] = None,
     depth: Annotated[str | None, Option(metavar="N", help="Of seeded networks.  [default: 16]")] = None,
     channels: Annotated[
@@ -75,7 +73,7 @@ def command(
     ] = None,
     seed: Annotated[int, Option(metavar="K", help="Of the noise.")] = 0,
     precision: Annotated[str, Option(metavar="float32|float64", help="Of the engine.")] = "float32",
-    report: Annotated[Path | None, Option(metavar="FILE.html", help="Also write a page with plots.")] = None,
+    report: Report = None,
     workers: Workers = None,
     scheduler: Scheduler = None,
     json: Json = False,
@@ -111,12 +109,7 @@ def command(
     if json:
         print_json(result.as_json())
     else:
-        print(budgets.summary(result))
-        for table in budgets.tables(result):
-            print()
-            print_table(table.header, table.rows)
-        for note in result.notes:
-            print(f"\n{note}")
+        print_parts([budgets.summary(result), *budgets.tables(result), *result.notes])
     if report:
         page.write(report, budgets.budget_page(result))
 

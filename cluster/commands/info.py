@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
-from cluster.commands.options import Json, StorePath, print_json, print_table
+from cluster.commands.options import Json, StorePath, print_json
+from cluster.commands.output import Table
 
 HEADER = ["network", "spec", "samples", "effective", "final MSE", "error bar", "progress"]
 BOUND_NOTE = "< marks an upper bound: there are too few rounds to calibrate the error bars."
@@ -54,6 +55,6 @@ def provenance_of(rows: list[Row]) -> list[str]:
 
 
 def print_references(rows: list[Row]) -> None:
-    print_table(HEADER, list(map(cells_of, rows)))
+    print(Table(HEADER, list(map(cells_of, rows))))
     if any(row["n_samples"] and not row["calibrated"] for row in rows):
         print(BOUND_NOTE)

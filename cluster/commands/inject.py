@@ -2,27 +2,31 @@
 
 from __future__ import annotations
 
-from pathlib import Path
 from typing import Annotated
 
 from typer import Option
 
 from cluster.commands.options import (
     Json,
+    Networks,
+    Report,
     Scheduler,
+    Shape,
     StorePath,
     Workers,
-    parse_count,
+    optional_count,
     parse_layers,
     print_json,
-    print_table,
     refuse,
 )
+from cluster.commands.output import Table, print_parts
 
 
 def command(
     store: StorePath,
-    preset: Annotated[str, Option(metavar="P", help="An engine preset.")] = "default",
+    preset: Annotated[
+        str, Option(metavar="P", help="An engine preset, or the OUT of mlptruth train.")
+    ] = "default",
     channels: Annotated[
         list[str] | None,
         Option(
@@ -33,9 +37,9 @@ def command(
     compare: Annotated[
         bool, Option("--compare", help="Also set the engine's own values against the truth, by layer.")
     ] = False,
-    networks: Annotated[str | None, Option(metavar="N", help="Only the first N networks.")] = None,
-    shape: Annotated[str | None, Option(metavar="WIDTHxDEPTH", help="Only networks of this shape.")] = None,
-    report: Annotated[Path | None, Option(metavar="FILE.html", help="Also write a page with plots.")] = None,
+    networks: Networks = None,
+    shape: Shape = None,
+    report: Report = None,
     workers: Workers = None,
     scheduler: Scheduler = None,
     json: Json = False,
@@ -59,7 +63,7 @@ def command(
         preset,
         injections=[Injection(names, window) for names in channels or () for window in windows],
         compare=compare or report is not None,
-        networks=None if networks is None else parse_count(networks, "--networks"),
+        networks=optional_count(networks, "--networks"),
         shape=shape,
         workers=workers,
         scheduler=scheduler,
@@ -68,13 +72,11 @@ def command(
     if json:
         print_json(result.as_json())
     else:
-        print(injection_tables.summary(result), end="\n\n")
-        print_table(**vars(injection_tables.ratios_table(result)))
+        parts: list[str | Table] = [injection_tables.summary(result), injection_tables.ratios_table(result)]
         if compare:
-            print("\nThe engine's own values: the root mean square of their error, over that of the truth.\n")
-            print_table(**vars(injection_tables.comparisons_table(result)))
-        for note in result.notes:
-            print(f"\n{note}")
+            parts += ["The engine's own values: the root mean square of their error, over that of the truth."]
+            parts += [injection_tables.comparisons_table(result)]
+        print_parts([*parts, *result.notes])
     if report:
         from cluster.reports.injections import injection_page
 

@@ -22,8 +22,6 @@ Seed = Annotated[int, Option(metavar="S", help="Of the first run; the others cou
 TestOn = Annotated[
     str | None, Option(metavar="STORE", help="Report on these networks.  [default: an eighth of the store's]")
 ]
-Shape = Annotated[str | None, Option(metavar="WIDTHxDEPTH", help="Only networks of this shape.")]
-Networks = Annotated[str | None, Option(metavar="N", help="Only the store's first N networks.")]
 Cache = Annotated[
     str | None, Option(metavar="DIR", help="For the engine's features; runs can share it.  [default: inside]")
 ]

@@ -6,7 +6,9 @@ import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Option
 
 from cluster.commands.options import parse_count, refuse
 
@@ -15,6 +17,17 @@ if TYPE_CHECKING:
 
 MAX_NETWORKS = 10**6
 RANGE = re.compile(r" *\d+ *- *\d+ *")
+
+Seeds = Annotated[str | None, Option(metavar="S1,S2", help="WhestBench seeds, or ranges such as 100-107.")]
+SeedsFile = Annotated[
+    str | None, Option(metavar="FILE", help="Seeds as a JSON list, lines, or a column named seed.")
+]
+Weights = Annotated[
+    list[str] | None, Option(metavar="FILE", help="Your own network: .npz, .npy or .safetensors.")
+]
+Layout = Annotated[
+    str | None, Option(metavar="in-out|out-in", help="Of --weights: x @ W, or W @ x as in PyTorch.")
+]
 
 
 @dataclass(frozen=True)

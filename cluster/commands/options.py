@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import re
 from decimal import Decimal
+from pathlib import Path
 from typing import Annotated, Any
 
 import typer
@@ -17,6 +18,9 @@ Scheduler = Annotated[
     str | None, typer.Option(metavar="ADDRESS", help="A running Dask scheduler to use instead.")
 ]
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON object and nothing else.")]
+Networks = Annotated[str | None, typer.Option(metavar="N", help="Only the first N networks.")]
+Shape = Annotated[str | None, typer.Option(metavar="WIDTHxDEPTH", help="Only networks of this shape.")]
+Report = Annotated[Path | None, typer.Option(metavar="FILE.html", help="Also write a page with plots.")]
 
 NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)(e[+-]?\d{1,3})?", re.IGNORECASE | re.ASCII)
 POWER = re.compile(r"(\d{1,6})(?:\^|\*\*)(-?\d{1,3})", re.ASCII)
@@ -51,6 +55,10 @@ def parse_count(text: str, option: str) -> int:
     return int(value)
 
 
+def optional_count(text: str | None, option: str) -> int | None:
+    return None if text is None else parse_count(text, option)
+
+
 def parse_layers(text: str) -> tuple[int, ...]:
     """``8-15`` or ``0,4,12-15``: layers count from 0, and ranges include both ends."""
     layers: set[int] = set()
@@ -64,10 +72,3 @@ def parse_layers(text: str) -> tuple[int, ...]:
 
 def print_json(figures: dict[str, Any]) -> None:
     print(json.dumps(figures, allow_nan=False))
-
-
-def print_table(header: list[str], rows: list[list[str]]) -> None:
-    """Plain aligned columns that never wrap or cut a name, whatever the terminal's width."""
-    widths = [max(map(len, column)) for column in zip(header, *rows, strict=True)]
-    lines = ("  ".join(map(str.ljust, row, widths)).rstrip() for row in (header, *rows))
-    print("\n".join(lines))

@@ -7,7 +7,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from cluster.commands.options import Json, parse_count, print_json
+from cluster.commands.options import Json, optional_count, print_json
 
 
 def command(
@@ -22,7 +22,7 @@ def command(
     """Make a WhestBench submission that needs only flopscope."""
     from cluster.estimators.packaging import package
 
-    files = package(method, out, flops=None if flops is None else parse_count(flops, "--flops"))
+    files = package(method, out, flops=optional_count(flops, "--flops"))
     if json:
         print_json({"method": method, "out": out, "files": files})
     elif out.endswith(".tar.gz"):

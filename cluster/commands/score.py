@@ -2,20 +2,23 @@
 
 from __future__ import annotations
 
-from pathlib import Path
 from typing import Annotated
 
 from typer import Argument, Option
 
 from cluster.commands.options import (
     Json,
+    Networks,
+    Report,
     Scheduler,
+    Shape,
     Workers,
+    optional_count,
     parse_count,
     parse_number,
     print_json,
-    print_table,
 )
+from cluster.commands.output import print_parts
 
 
 def command(
@@ -31,13 +34,13 @@ def command(
         str | None, Option(metavar="B", help="[default: the official one for the shape]")
     ] = None,
     repeats: Annotated[str, Option(metavar="R", help="Runs on each network, with different seeds.")] = "1",
-    networks: Annotated[str | None, Option(metavar="N", help="Only the first N networks.")] = None,
-    shape: Annotated[str | None, Option(metavar="WIDTHxDEPTH", help="Only networks of this shape.")] = None,
+    networks: Networks = None,
+    shape: Shape = None,
     time_limit: Annotated[
         str | None, Option(metavar="SECONDS", help="For one run.  [default: 60, or 120 at 1024x16]")
     ] = None,
     per_layer: Annotated[bool, Option("--per-layer", help="Also print each layer's MSE.")] = False,
-    report: Annotated[Path | None, Option(metavar="FILE.html", help="Also write a page with plots.")] = None,
+    report: Report = None,
     workers: Workers = None,
     scheduler: Scheduler = None,
     json: Json = False,
@@ -56,10 +59,10 @@ def command(
     scores = score(
         store,
         methods,
-        flops=None if flops is None else parse_count(flops, "--flops"),
-        budget=None if budget is None else parse_count(budget, "--budget"),
+        flops=optional_count(flops, "--flops"),
+        budget=optional_count(budget, "--budget"),
         repeats=parse_count(repeats, "--repeats"),
-        networks=None if networks is None else parse_count(networks, "--networks"),
+        networks=optional_count(networks, "--networks"),
         shape=shape,
         time_limit=None if time_limit is None else float(parse_number(time_limit, "--time-limit")),
         states=report is not None,
@@ -70,14 +73,9 @@ def command(
     if json:
         print_json(scores.as_json())
     else:
-        print(score_tables.summary(scores))
         tables = [score_tables.methods_table(scores), score_tables.pairs_table(scores)]
-        for table in tables + [score_tables.layers_table(scores)] * per_layer:
-            if table.rows:
-                print()
-                print_table(table.header, table.rows)
-        for note in scores.notes():
-            print(f"\n{note}")
+        tables += [score_tables.layers_table(scores)] * per_layer
+        print_parts([score_tables.summary(scores), *tables, *scores.notes()])
     if report:
         from cluster.reports.scores import score_page
 

@@ -9,14 +9,17 @@ from typer import Option
 from cluster.commands import learning
 from cluster.commands.options import (
     Json,
+    Networks,
     Scheduler,
+    Shape,
     Workers,
+    optional_count,
     parse_count,
     parse_number,
     print_json,
-    print_table,
     refuse,
 )
+from cluster.commands.output import print_parts
 
 
 def command(
@@ -41,8 +44,8 @@ def command(
     patience: learning.Patience = "12",
     seed: learning.Seed = 0,
     test_on: learning.TestOn = None,
-    shape: learning.Shape = None,
-    networks: learning.Networks = None,
+    shape: Shape = None,
+    networks: Networks = None,
     cache: learning.Cache = None,
     device: learning.Device = "auto",
     workers: Workers = None,
@@ -68,7 +71,7 @@ def command(
         preset=preset,
         test_on=test_on,
         shape=shape,
-        networks=None if networks is None else parse_count(networks, "--networks"),
+        networks=optional_count(networks, "--networks"),
         cache=cache,
         device=device,
         workers=workers,
@@ -78,13 +81,10 @@ def command(
     if json:
         print_json(result.as_json())
         return
-    print(report.summary(result.material))
-    for table in (report.runs_table(result), report.ablation_table(result)):
-        if table.rows:
-            print()
-            print_table(table.header, table.rows)
-    for text in (*result.notes(), str(result.gate), report.verdict(result)):
-        print(f"\n{text}")
+    tables = [report.runs_table(result), report.ablation_table(result)]
+    print_parts(
+        [report.summary(result.material), *tables, *result.notes(), str(result.gate), report.verdict(result)]
+    )
     print(f"\nThe gate, the figures and the learning curves are in {result.folder}.")
 
 

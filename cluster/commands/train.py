@@ -8,7 +8,17 @@ from typing import Annotated
 from typer import Argument, Option
 
 from cluster.commands import learning
-from cluster.commands.options import Json, Scheduler, Workers, parse_count, print_json, print_table
+from cluster.commands.options import (
+    Json,
+    Networks,
+    Scheduler,
+    Shape,
+    Workers,
+    optional_count,
+    parse_count,
+    print_json,
+)
+from cluster.commands.output import print_parts
 
 
 def command(
@@ -31,8 +41,8 @@ def command(
     ] = None,
     seed: learning.Seed = 0,
     test_on: learning.TestOn = None,
-    shape: learning.Shape = None,
-    networks: learning.Networks = None,
+    shape: Shape = None,
+    networks: Networks = None,
     cache: learning.Cache = None,
     device: learning.Device = "auto",
     workers: Workers = None,
@@ -55,7 +65,7 @@ def command(
         start_from=start_from,
         test_on=test_on,
         shape=shape,
-        networks=None if networks is None else parse_count(networks, "--networks"),
+        networks=optional_count(networks, "--networks"),
         cache=cache,
         device=device,
         workers=workers,
@@ -65,10 +75,6 @@ def command(
     if json:
         print_json(result.as_json())
         return
-    table = report.training_table(result)
-    print(report.summary(result.material), end="\n\n")
-    print_table(table.header, table.rows)
-    for note in result.notes():
-        print(f"\n{note}")
+    print_parts([report.summary(result.material), report.training_table(result), *result.notes()])
     print(f"\nWrote {result.weights}, with curves in report.html. Score it on other networks with:")
     print(f"  mlptruth score STORE {preset} {shlex.quote(str(result.weights))}")

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from itertools import groupby
 
 from analytic.budgets.results import Budget, Line
+from cluster.commands.output import Table
 from cluster.reports import page
-from cluster.reports.score_tables import Table
 
 COLUMNS = {
     "added_mse": ("added MSE", ".2e"),

@@ -5,7 +5,7 @@ from __future__ import annotations
 from analytic.channels import layers_text
 from analytic.oracles.comparison import Comparison
 from analytic.oracles.results import Injections, Row
-from cluster.reports.score_tables import Table
+from cluster.commands.output import Table
 from truth.intervals import Interval
 from truth.neuron_states import STATES
 

@@ -2,19 +2,13 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from itertools import pairwise
 
+from cluster.commands.output import Table
 from truth.intervals import Interval
 from truth.scoring.results import Scores
 
 ALL_PAIRS_UP_TO = 4
-
-
-@dataclass(frozen=True)
-class Table:
-    header: list[str]
-    rows: list[list[str]]
 
 
 def summary(scores: Scores) -> str:

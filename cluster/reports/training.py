@@ -6,10 +6,10 @@ from collections.abc import Mapping
 
 from analytic.training.results import Curve
 from analytic.training.sweep import ABLATION, ablations
+from cluster.commands.output import Table
 from cluster.learning.material import Material
 from cluster.learning.results import Sweep, Training
 from cluster.reports import charts, page
-from cluster.reports.score_tables import Table
 from truth.intervals import Interval
 
 LOSS = "loss, less the engine's"
