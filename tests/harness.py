@@ -140,7 +140,8 @@ class Process:
     def until(self, condition):
         """Wait for something that it should bring about, and not end without."""
         wait_for(lambda: condition() or self.popen.poll() is not None)
-        assert (value := condition()), self.output()
+        value = condition()
+        assert value, self.output()
         return value
 
     def says(self, pattern):

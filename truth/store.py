@@ -157,7 +157,7 @@ class Store:
         self.register_all([(network, key, spec)])
 
     def register_all(self, places: Sequence[tuple[Network, str, Spec | None]]) -> None:
-        """Write whatever is missing or damaged above some specs' snapshots, a level at a time from the root."""
+        """Write whatever is missing or damaged above specs' snapshots, a level at a time from the root."""
         records = {}
         for network, _, _ in places:
             self.check_name(network)

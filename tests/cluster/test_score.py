@@ -78,7 +78,7 @@ def test_every_kind_of_method_gets_its_figures(store, capsys):
     assert [pair["final_mse"]["lower_on"] for pair in found["comparisons"][:2]] == [4, 4]
 
 
-@pytest.mark.parametrize("form", ["names", "seeds", "last layer", "export"])
+@pytest.mark.parametrize("form", ["names", "seeds", "seeds as text", "last layer", "export"])
 def test_predictions_are_matched_to_their_networks(store, means, tmp_path, form):
     shifted, path = means + 0.01 * np.arange(1, 5)[:, None, None], tmp_path / "guess.npz"
     if form == "export":
@@ -86,6 +86,8 @@ def test_predictions_are_matched_to_their_networks(store, means, tmp_path, form)
         shifted = means
     elif form == "names":
         saved(path, **dict(zip(NAMES, shifted, strict=True)))
+    elif form == "seeds as text":
+        saved(path, mlp_seed=list(map(str, SEEDS)), means=shifted)
     else:
         saved(path, mlp_seed=SEEDS[::-1], means=shifted[::-1, -1] if form == "last layer" else shifted[::-1])
     scores = cluster.score(store, [path])

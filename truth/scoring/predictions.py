@@ -59,8 +59,9 @@ def _place(file: dict[str, np.ndarray], target: Target, count: int) -> tuple[int
         return None, 1
     key = "name" if "name" in file else "mlp_seed"
     if "means" in file and key in file:
-        labels = np.ravel(file[key].astype(str) if key == "name" else file[key]).tolist()
-        wanted = target.name if key == "name" else target.seed
+        as_text = key == "name" or file[key].dtype.kind in "SU"
+        labels = np.ravel(file[key].astype(str) if as_text else file[key]).tolist()
+        wanted = target.name if key == "name" else str(target.seed) if as_text else target.seed
         if file[key].dtype.kind == "f" and max(labels, default=0) > 2 ** np.finfo(file[key].dtype).nmant:
             raise UserError("mlp_seed is a float, which has rounded its last digits: save the seeds as int64")
         if labels.count(wanted) > 1:
