@@ -148,11 +148,12 @@ def _sync(paths: Collection[Path]) -> None:
     """At once, since a disk takes little longer over many than over one."""
 
     def sync(path: Path) -> None:
-        descriptor = os.open(path, os.O_RDONLY if os.name == "posix" else os.O_RDWR)
-        try:
-            os.fsync(descriptor)
-        finally:
-            os.close(descriptor)
+        with suppress(FileNotFoundError):  # a writer that is far ahead prunes a snapshot as it appears
+            descriptor = os.open(path, os.O_RDONLY if os.name == "posix" else os.O_RDWR)
+            try:
+                os.fsync(descriptor)
+            finally:
+                os.close(descriptor)
 
     with ThreadPoolExecutor(SYNC_THREADS) as pool:
         list((pool.map if len(paths) > 1 else map)(sync, paths))

@@ -5,6 +5,7 @@ import json
 import shutil
 import time
 from dataclasses import replace
+from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
@@ -94,6 +95,23 @@ def test_a_writer_whose_work_was_taken_for_litter_writes_it_again(tmp_path, stor
     store.commit(*PLACE, snapshot)
     assert counts(store) == [1]
     assert not problems_of(tmp_path)
+
+
+def test_a_writer_that_is_far_behind_survives_being_pruned_as_it_commits(store, snapshot, monkeypatch):
+    for count in (8, 9):
+        store.commit(*PLACE, replace(snapshot, count=count))
+    rename, pruned = Path.replace, []
+
+    def rename_then_prune(partial, target):
+        rename(partial, target)
+        if target.name == "zarr.json" and target.parent.name.startswith("1-") and not pruned:
+            store.history(*PLACE).prune()
+            pruned.append(not target.parent.exists())
+
+    monkeypatch.setattr(history, "GRACE_SECONDS", -1)
+    monkeypatch.setattr(Path, "replace", rename_then_prune)
+    store.commit(*PLACE, snapshot)
+    assert (pruned, counts(store)) == ([True], [9, 8])
 
 
 def test_a_failure_to_read_is_not_taken_for_damage(tmp_path, store, snapshot, monkeypatch):
