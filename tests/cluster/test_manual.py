@@ -1,10 +1,12 @@
 """The README and the docs say what the product does: their examples are run from their text."""
 
 import ast
+import doctest
 import re
 import runpy
 import sys
 from contextlib import nullcontext
+from importlib import import_module
 
 import numpy as np
 import pytest
@@ -13,6 +15,7 @@ import typer
 
 import truth
 from cluster import connect, mapping
+from cluster.admission import PACKAGES
 from cluster.cli import build_app
 from sampling import Network
 from tests.harness import ROOT, command, fill
@@ -89,6 +92,14 @@ def test_a_pages_commands_options_scripts_and_links_exist(page):
         if anchor:
             headings = re.findall(r"^#+ (.*)", target.read_text().lower(), re.M)
             assert anchor in [re.sub(r"[^\w -]", "", it).replace(" ", "-") for it in headings], anchor
+
+
+def test_the_examples_in_docstrings_print_what_they_show():
+    paths = [path for package in PACKAGES for path in (ROOT / package).rglob("*.py")]
+    names = [".".join(it.relative_to(ROOT).with_suffix("").parts) for it in paths if ">>> " in it.read_text()]
+    outcomes = [doctest.testmod(import_module(name)) for name in names]
+    assert outcomes
+    assert all(outcome.attempted and not outcome.failed for outcome in outcomes), names
 
 
 def test_the_readme_has_its_three_jobs_and_a_link_to_every_page():
