@@ -12,15 +12,14 @@ import scipy.special
 
 from analytic.frames import to_network
 from analytic.portable.engine import Engine, Hooks, Layer, run
-from analytic.portable.presets import engine_for
-from analytic.portable.trained import Trained
+from analytic.portable.presets import Learned, engine_for
 from analytic.weights_file import preset_of
 from sampling import Network, UserError
 from sampling.portable.namespace import Namespace, NumpyNamespace
 
 Preset = str | os.PathLike[str] | Engine
 """A name, the path of a trained corrector, or an engine."""
-LoadedPreset = str | Trained | Engine
+LoadedPreset = str | Learned | Engine
 """The same without the path, which a worker could not follow."""
 
 DAMPED = (

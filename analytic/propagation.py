@@ -62,7 +62,7 @@ def propagate(
 
     It computes in the weights' type, on numpy unless `xp` is another library's namespace. `states` also
     returns every layer's cumulants, slices and taps, and `hooks` can replace them on the way. `preset` can
-    also be the path of a trained corrector, a fit from `read_fit`, or an `Engine` with settings of your own.
+    also be the path of a trained corrector or a fit, or an `Engine` with settings of your own.
 
     >>> propagate([[[3.0, 0.0], [4.0, 0.0]]]).means.round(3)
     array([[1.995, 0.   ]])

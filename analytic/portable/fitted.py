@@ -75,6 +75,15 @@ class Fitted:
     """Of the networks that the head was fitted on."""
     provenance: Mapping[str, Any]
 
+    @property
+    def seen(self) -> list[str]:
+        """The networks of this fit, and of those that it went on from."""
+        names, record = [], self.provenance
+        while record:
+            names += record.get("networks", [])
+            record = record.get("start", {})
+        return names
+
     def covers(self, sizes: Sequence[int]) -> bool:
         """Constants carry to any shape; a head is used only where it was validated."""
         return self.head is None or list(sizes) == list(self.sizes)
@@ -98,5 +107,5 @@ class Fitted:
         if not isinstance(document, dict) or document.pop("format", None) != FORMAT:
             raise ValueError("it is not a file from mlptruth fit")
         if (version := document.pop("version", None)) != VERSION:
-            raise ValueError(f"its format version is {version}, and this mlptruth reads {VERSION}")
+            raise ValueError(f"its format version is {version!r}, and this mlptruth reads {VERSION}")
         return cls(**document)

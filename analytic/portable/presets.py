@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import gc
 import hashlib
+import json
 import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -14,7 +15,7 @@ from pathlib import Path
 from sampling.portable.namespace import Array, Namespace
 
 from .engine import COVARIANCE, Engine, run
-from .fitted import Fitted
+from .fitted import FORMAT, Fitted
 from .settings import UNBOUNDED, Compression, Constants, Cuts, Settings
 from .trained import Trained
 
@@ -83,6 +84,14 @@ CORRECTED = "corrected"
 PRESETS[CORRECTED] = PRESETS["default"]
 
 
+Learned = Trained | Fitted
+
+
+def parse(text: str | bytes) -> Learned:
+    """A file from `mlptruth train` or `mlptruth fit`."""
+    return Fitted.parse(text) if json.loads(text).get("format") == FORMAT else Trained.parse(text)
+
+
 def path_of(name: str) -> Path:
     return Path(__file__).with_name(f"{name}.json")
 
@@ -109,7 +118,7 @@ def fingerprint(name: str) -> str:
     return hashlib.sha256(repr((load(name), PRESETS[name])).encode()).hexdigest()[:16]
 
 
-def engine_for(xp: Namespace, name: str | Trained | Fitted, sizes: Sequence[int]) -> Engine:
+def engine_for(xp: Namespace, name: str | Learned, sizes: Sequence[int]) -> Engine:
     """The preset's engine for a network with these sizes: the input's dimension, then each layer's width."""
     name = shipped_corrector() if name == CORRECTED else name
     if isinstance(name, Trained):
@@ -119,7 +128,7 @@ def engine_for(xp: Namespace, name: str | Trained | Fitted, sizes: Sequence[int]
     if fitted is None:
         return PRESETS[str(name)]
     if not fitted.covers(sizes):
-        return PRESETS[name] if isinstance(name, str) else engine_for(xp, fitted.preset, sizes)
+        return PRESETS[fitted.preset] if name == fitted.preset else engine_for(xp, fitted.preset, sizes)
     return fitted.apply(xp, PRESETS[fitted.preset], sizes)
 
 
@@ -127,7 +136,7 @@ def sizes_of(weights: Sequence[Array]) -> list[int]:
     return [weights[0].shape[0], *(matrix.shape[1] for matrix in weights)]
 
 
-def estimate(xp: Namespace, weights: Sequence[Array], name: str | Trained = "default") -> Array:
+def estimate(xp: Namespace, weights: Sequence[Array], name: str | Learned = "default") -> Array:
     """Every layer's means, (depth, width), from (in, out) matrices of one width."""
     layers = run(xp, weights, engine_for(xp, name, sizes_of(weights)))
     with _uncollected():

@@ -52,7 +52,7 @@ class Trained:
         if not isinstance(document, dict) or document.pop("format", None) != FORMAT:
             raise ValueError("it is not a corrector's weights file")
         if (version := document.pop("version", None)) != VERSION:
-            raise ValueError(f"its format version is {version}, and this mlptruth reads {VERSION}")
+            raise ValueError(f"its format version is {version!r}, and this mlptruth reads {VERSION}")
         if document.pop("inputs", None) != list(INPUTS):
             raise ValueError("it was made for an engine with other taps")
         return cls(**document)

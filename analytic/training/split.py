@@ -29,7 +29,7 @@ def split(names: Collection[str], held_out: Sequence[str] = (), seen: Collection
     Given `held_out` networks take the first eighth's place. Networks `seen` by earlier training only train.
 
     >>> split([f"8x2-{seed}" for seed in range(6)]).held_out
-    ('8x2-4', '8x2-2')
+    ('8x2-3', '8x2-2')
     """
     if spoiled := set(held_out) & set(seen):
         raise UserError(f"the starting weights have seen {min(spoiled)}: hold out other networks")

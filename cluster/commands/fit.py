@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import shlex
 from typing import Annotated
 
 from typer import Argument, Option
@@ -32,4 +33,5 @@ def command(
         print_json(result.as_json())
         return
     print(f"Final MSE on the held-out networks, against the shipped {preset}: {result.ratio}")
-    print(f"Wrote {out}. Use it with analytic.propagate(weights, analytic.read_fit(PATH)).")
+    print(f"Wrote {out}. Score it on other networks with:")
+    print(f"  mlptruth score STORE {preset} {shlex.quote(out)}")

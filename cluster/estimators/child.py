@@ -106,10 +106,9 @@ class Session:
             return lambda: baselines.estimate(flopscope, weights, *arguments)
         if isinstance(method, Preset):
             from analytic.portable import presets
-            from analytic.portable.trained import Trained
 
             presets.load(method.name)
-            preset = Trained.parse(method.corrector) if method.corrector else method.name
+            preset = presets.parse(method.learned) if method.learned else method.name
             return lambda: presets.estimate(FlopscopeNamespace(flopscope), weights, preset)
 
         if self.estimator is None:

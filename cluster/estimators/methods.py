@@ -24,8 +24,8 @@ class Baseline:
 @dataclass(frozen=True)
 class Preset:
     name: str
-    corrector: str = field(default="", repr=False)
-    """The text of a user's weights file for this preset, which travels where a path would not."""
+    learned: str = field(default="", repr=False)
+    """The text of a user's corrector or fit for this preset, which travels where a path would not."""
 
 
 @dataclass(frozen=True)
@@ -65,13 +65,13 @@ def method_of(text: str, flops: int | None = None) -> Method:
         return Baseline(name, parse_count(spend, f"the spend of {name}") if at else flops)
 
     from analytic.portable.presets import PRESETS
-    from analytic.weights_file import names_corrector, read_corrector
+    from analytic.weights_file import names_learned, read_learned
 
     if text in PRESETS:
         return Preset(text)
-    if text and names_corrector(text):
-        trained = read_corrector(text)
-        return Preset(trained.preset, trained.text())
+    if text and names_learned(text):
+        learned = read_learned(text)
+        return Preset(learned.preset, learned.text())
     path = Path(text).expanduser()
     if text and path.is_dir():
         if not (path / "estimator.py").is_file():

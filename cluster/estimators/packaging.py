@@ -59,24 +59,24 @@ class Estimator(BaseEstimator):
     def predict(self, mlp, budget):
         return presets.estimate(FlopscopeNamespace(flopscope), mlp.weights, NAME)
 '''
-TRAINED = '''"""The preset {name} with a corrector, packaged by mlptruth {version} (MIT licence)."""
+LEARNED = '''"""The preset {name} with learned weights, packaged by mlptruth {version} (MIT licence)."""
 
 from pathlib import Path
 
 import flopscope
 from whestbench import BaseEstimator
 
-from analytic.portable import presets, trained
+from analytic.portable import presets
 from sampling.portable.namespace import FlopscopeNamespace
 
 
 class Estimator(BaseEstimator):
     def setup(self, context):
-        self.trained = trained.Trained.parse(Path(__file__).with_name("corrector.json").read_bytes())
-        presets.fingerprint(self.trained.preset)
+        self.learned = presets.parse(Path(__file__).with_name("learned.json").read_bytes())
+        presets.fingerprint(self.learned.preset)
 
     def predict(self, mlp, budget):
-        return presets.estimate(FlopscopeNamespace(flopscope), mlp.weights, self.trained)
+        return presets.estimate(FlopscopeNamespace(flopscope), mlp.weights, self.learned)
 '''
 
 
@@ -107,12 +107,12 @@ def package(method: str, out: str | os.PathLike[str], *, flops: int | None = Non
 
 
 def _files(method: Baseline | Preset) -> dict[str, bytes]:
-    template = BASELINE if isinstance(method, Baseline) else TRAINED if method.corrector else PRESET
+    template = BASELINE if isinstance(method, Baseline) else LEARNED if method.learned else PRESET
     files = {"estimator.py": template.format(version=version("mlptruth"), **vars(method)).encode()}
     for path in _needed(files["estimator.py"].decode()):
         files[f"_mlptruth_{path.parents[1].name}/{path.name}"] = path.read_bytes()
-    if isinstance(method, Preset) and method.corrector:
-        files["corrector.json"] = method.corrector.encode()
+    if isinstance(method, Preset) and method.learned:
+        files["learned.json"] = method.learned.encode()
     if method.name == "sobol":
         credit = "S. Joe and F. Y. Kuo (2008), BSD licence, by way of SciPy"
         files["sobol.json"] = json.dumps(

@@ -17,7 +17,7 @@ GRADER_LACKS = {"numba", "numpy", "scipy", "torch"}
 
 def cautions(name: str, method: Method, targets: Sequence[Target]) -> Iterator[str]:
     if isinstance(method, Preset):
-        yield from _corrector_cautions(name, method, targets)
+        yield from _learning_cautions(name, method, targets)
     elif isinstance(method, Submission) and (lacking := sorted(GRADER_LACKS & _imports(method))):
         yield (
             f"{name} imports {' and '.join(lacking)}, whose work is missing from its FLOPs, "
@@ -38,22 +38,26 @@ def _imports(submission: Submission) -> set[str]:
     return {module.partition(".")[0] for module in modules}
 
 
-def _corrector_cautions(name: str, method: Preset, targets: Sequence[Target]) -> Iterator[str]:
-    from analytic.portable.presets import CORRECTED, shipped_corrector
-    from analytic.portable.trained import Trained
+def _learning_cautions(name: str, method: Preset, targets: Sequence[Target]) -> Iterator[str]:
+    from analytic.portable import presets
+    from analytic.portable.fitted import Fitted
 
-    if not (method.corrector or method.name == CORRECTED):
+    path = presets.path_of(method.name)
+    if not (method.learned or path.exists()):
         return
-    trained = Trained.parse(method.corrector) if method.corrector else shipped_corrector()
-    if seen := len({target.name for target in targets}.intersection(trained.seen)):
+    learned = presets.parse(method.learned or path.read_bytes())
+    base = presets.load(learned.preset)
+    if seen := len({target.name for target in targets} & {*learned.seen, *(base.seen if base else ())}):
         yield (
             f"{name} was trained or selected on {seen} of these networks, which flatters it: "
-            "score it on others, or see the held-out figure that train printed."
+            "score it on others, or see the held-out figure that its training printed."
         )
-    if others := sum(list(target.sizes) != trained.sizes for target in targets):
+    if isinstance(learned, Fitted) and learned.head is None:
+        return
+    if others := sum(list(target.sizes) != learned.sizes for target in targets):
         yield (
-            f"{name} corrects only {shape_name(trained.sizes)} networks: "
-            f"on {others} of these it is the preset {trained.preset} alone."
+            f"{name} corrects only {shape_name(learned.sizes)} networks: "
+            f"on {others} of these it is the preset {learned.preset} alone."
         )
 
 

@@ -53,16 +53,23 @@ def fit(
         raise UserError(f"the preset {preset!r} has no constants to fit: use {' or '.join(FITTED)}")
     if not 1 <= steps <= _MAX_STEPS:
         raise UserError(f"--steps {steps} is out of range: use 1 to {_MAX_STEPS:,}")
+    if Path(out).suffix.lower() != ".json":
+        raise UserError(f"a fit is a JSON file, which other commands know by its name: use {out}.json")
     device, start = resolve(device), load(preset) if start_from is None else read_fit(start_from)
     targets = list({target.name: target for store in stores for target in load_targets(store)}.values())
     _check(targets)
-    held, trained = targets[::8], [target for index, target in enumerate(targets) if index % 8]
+    seen = {name for earlier in (start, load(preset)) if earlier for name in earlier.seen}
+    held = [target for target in targets[::8] if target.name not in seen]
+    if not held:
+        raise UserError("an earlier fit has seen every network that would be held out: bake other seeds")
+    trained = [target for index, target in enumerate(targets) if index % 8 or target.name in seen]
 
     from analytic.calibration.descent import Labelled
     from analytic.calibration.fitting import Fit, final_errors, fit
 
-    words = ["mlptruth", "fit", *stores, out, "--preset", preset, "--steps", str(steps), "--seed", str(seed)]
-    words += ["--head"] * head + ([] if start_from is None else ["--start-from", start_from])
+    words = ["mlptruth", "fit", *(Path(path).name for path in (*stores, out))]  # the file is passed on
+    words += ["--preset", preset, "--steps", str(steps), "--seed", str(seed), *["--head"] * head]
+    words += [] if start_from is None else ["--start-from", Path(start_from).name]
     provenance = {
         "command": shlex.join(words),
         "version": version("mlptruth"),

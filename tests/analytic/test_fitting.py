@@ -6,6 +6,7 @@ import pytest
 import torch
 
 import analytic
+import cluster
 from analytic.calibration import fitting
 from analytic.calibration.descent import Labelled
 from analytic.calibration.fitting import Fit, final_errors, fit
@@ -65,7 +66,7 @@ def test_an_interrupted_fit_pays_only_for_the_rest_and_ends_in_the_same_values(
     assert steps == [6, 7, 8, 9]
 
 
-def test_the_command_writes_a_file_that_propagate_takes(examples, tmp_path, capsys):
+def test_the_command_writes_a_file_that_score_and_propagate_take(examples, tmp_path, capsys):
     labels, out = tmp_path / "labels.npz", tmp_path / "fit.json"
     means = np.array([example.means for example in examples])
     np.savez(
@@ -75,7 +76,11 @@ def test_the_command_writes_a_file_that_propagate_takes(examples, tmp_path, caps
     report, fitted = json.loads(capsys.readouterr().out), analytic.read_fit(out)
     assert report["ratio"]["value"] < 0.5
     assert not set(report["held_out"]) & set(fitted.provenance["networks"])
-    assert final_errors(fitted, examples[:1]) < final_errors("default", examples[:1])
+    assert str(tmp_path) not in out.read_text()
+    scores = cluster.score(labels, [str(out), "default"], workers=1).as_json()
+    assert scores["methods"][str(out)]["final_mse"] < scores["methods"]["default"]["final_mse"] / 2
+    assert any("trained or selected on 7 of" in note for note in scores["notes"])
+    assert final_errors(str(out), examples[:1]) < final_errors("default", examples[:1])
     assert run(["fit", str(labels), str(out)]) == 2
     assert "already exists" in capsys.readouterr().err
 
@@ -87,6 +92,7 @@ def test_the_command_writes_a_file_that_propagate_takes(examples, tmp_path, caps
         ({"format": "other"}, "not a file from"),
         ({"engine": "0"}, "other settings"),
         ({"changes": {"64": {"d": [0.0]}}}, "damaged"),
+        ({"changes": {"64": {"d": [0.0] * 16}, "1024": {"d": [float("nan")] * 16}}}, "damaged"),
         ({"head": {"out": [[0.0]]}}, "damaged"),
     ],
 )
