@@ -158,7 +158,7 @@ def _expand(
         tapped = tap(step, pre) if taps else None
         if engine.head is not None:
             advice = advise(xp, engine.head, pre, tapped, linear.weights, advice)
-            pre = shift_pre(xp, pre, advice.shifts)
+            pre = shift_pre(xp, pre, advice.shifts) if layer else pre  # the first z is exact
         if hooks is not None:
             pre = hooks.before(pre, functools.partial(all_legs, xp, sources))
         post = rectify(step, pre)

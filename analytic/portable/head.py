@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 
 from sampling.portable.namespace import Array, Namespace
 
+from .linear import inverse_root
 from .state import Post, Pre
 
 SHIFTS = {
@@ -69,7 +70,10 @@ def advise(xp: Namespace, head: Head, pre: Pre, taps: Array, weights: Array, pre
     if previous.messages is None:
         inputs = xp.concatenate([*inputs, xp.zeros(width, 2 * MESSAGES)], 1)
     else:
-        odd, even = previous.messages[:MESSAGES] @ weights, previous.messages[MESSAGES:] @ (weights * weights)
+        square = weights * weights
+        norms = xp.sum(square, 0) / 2 + 1e-30  # near one for He's weights
+        odd = previous.messages[:MESSAGES] @ weights / xp.sqrt(norms)
+        even = previous.messages[MESSAGES:] @ square / norms
         inputs = xp.concatenate([*inputs, odd.T, even.T], 1)
     biases = head.biases[min(layer, len(head.biases) - 1)]
     gate = xp.tanh(xp.tanh(inputs @ head.first + biases[0]) @ head.second + biases[1])
@@ -77,8 +81,8 @@ def advise(xp: Namespace, head: Head, pre: Pre, taps: Array, weights: Array, pre
 
     # A saturated neuron is exactly zero or linear, so it needs no shift; only its variance passes on.
     sizes = xp.table(tuple((size * (1024 / width) ** fall,) for size, _, fall in SHIFTS.values()))
-    powers = xp.table(tuple((power / 2,) for _, power, _ in SHIFTS.values()))
-    scaled = outputs[: len(SHIFTS)] * sizes * (pre.variance + 1e-12) ** powers
+    powers = xp.table(tuple((-power,) for _, power, _ in SHIFTS.values()))
+    scaled = outputs[: len(SHIFTS)] * sizes * inverse_root(xp, pre.variance) ** powers
     envelope = xp.sqrt(taps[:, 1] + 1e-12)
     rows = scaled * envelope
     shifts = {name: rows[row] if row else scaled[0] for row, name in enumerate(SHIFTS)}

@@ -79,10 +79,7 @@ PRESETS = {
     ),
     "default": Engine(_DEFAULT, [_START]),
 }
-CORRECTED = "corrected"
-"""`default` with the shipped corrector, which acts only on the shape that it was validated on."""
-PRESETS[CORRECTED] = PRESETS["default"]
-
+PRESETS["corrected"] = PRESETS["default"]  # its file adds a head, for one shape
 
 Learned = Trained | Fitted
 
@@ -97,17 +94,10 @@ def path_of(name: str) -> Path:
 
 
 @functools.cache
-def shipped_corrector() -> Trained:
-    return Trained.parse(path_of(CORRECTED).read_bytes())
-
-
-@functools.cache
 def load(name: str) -> Fitted | None:
     """Read the preset's fitted values once."""
     if name not in PRESETS:
         raise ValueError(f"there is no preset {name!r}: use one of {', '.join(PRESETS)}")
-    if name == CORRECTED:
-        return load(shipped_corrector().preset)
     path = path_of(name)
     return Fitted.parse(path.read_bytes()) if path.exists() else None
 
@@ -115,12 +105,13 @@ def load(name: str) -> Fitted | None:
 @functools.cache
 def fingerprint(name: str) -> str:
     """A digest of all that the preset fixes, which a corrector's weights must match."""
-    return hashlib.sha256(repr((load(name), PRESETS[name])).encode()).hexdigest()[:16]
+    fitted = load(name)
+    fixed = (fitted, fitted and load(fitted.preset), PRESETS[name])
+    return hashlib.sha256(repr(fixed).encode()).hexdigest()[:16]
 
 
 def engine_for(xp: Namespace, name: str | Learned, sizes: Sequence[int]) -> Engine:
     """The preset's engine for a network with these sizes: the input's dimension, then each layer's width."""
-    name = shipped_corrector() if name == CORRECTED else name
     if isinstance(name, Trained):
         name.check(fingerprint(name.preset))
         return replace(engine_for(xp, name.preset, sizes), corrector=name.corrector(xp, sizes))

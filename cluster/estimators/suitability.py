@@ -42,10 +42,9 @@ def _learning_cautions(name: str, method: Preset, targets: Sequence[Target]) -> 
     from analytic.portable import presets
     from analytic.portable.fitted import Fitted
 
-    path = presets.path_of(method.name)
-    if not (method.learned or path.exists()):
+    learned = presets.parse(method.learned) if method.learned else presets.load(method.name)
+    if learned is None:
         return
-    learned = presets.parse(method.learned or path.read_bytes())
     base = presets.load(learned.preset)
     if seen := len({target.name for target in targets} & {*learned.seen, *(base.seen if base else ())}):
         yield (

@@ -76,8 +76,6 @@ def gather(
         raise UserError('training needs torch: install the extra, as in pip install ".[train]"')
     if preset not in presets.PRESETS:
         raise UserError(f"there is no preset {preset!r}: use one of {', '.join(presets.PRESETS)}")
-    if preset == presets.CORRECTED:
-        raise UserError("corrected has a corrector already: use --preset default, and --start-from corrected")
     if networks is not None and networks < 1:
         raise UserError(f"--networks {networks} is out of range: use a positive number")
     resolved, targets = resolve(device), load_targets(store, networks, shape)

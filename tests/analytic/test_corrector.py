@@ -24,7 +24,6 @@ from cluster.learning.material import gather
 from sampling import Network, UserError
 from sampling.portable.namespace import FlopscopeNamespace, NumpyNamespace, TorchNamespace
 from tests.learning import DEPTH, PRESET, WIDTH, write_labels
-from truth.scoring.targets import load_targets
 from truth.storage import LocalStorage
 
 RECIPE = Recipe(hidden=8, epochs=3, learning_rate=1e-2)
@@ -176,18 +175,6 @@ def test_weights_that_an_editor_saved_again_are_the_same(trained, tmp_path):
     text = json.dumps(json.loads(trained.weights.read_text()), indent=2).replace("\n", "\r\n")
     (tmp_path / "w.json").write_bytes(text.encode("utf-8-sig"))
     assert read_corrector(tmp_path / "w.json") == read_corrector(trained.weights.parent)
-
-
-def test_the_shipped_corrector_is_for_todays_engine_and_has_seen_no_official_network():
-    shipped, official = read_corrector("corrected"), load_targets("official")
-    assert (shipped.preset, shipped.sizes) == ("default", list(official[0].sizes))
-    assert shipped.provenance["command"].startswith("mlptruth train")
-    assert not {target.name for target in official} & set(shipped.seen)
-
-
-def test_corrected_is_default_outside_its_shape():
-    means = [analytic.propagate(NETWORK.weights, preset).means for preset in ("corrected", "default")]
-    np.testing.assert_array_equal(*means)
 
 
 def test_the_total_loss_is_the_papers_less_the_engines_own(task):

@@ -65,6 +65,8 @@ def test_the_exact_presets_keep_their_known_outputs(preset, key, total):
 @pytest.mark.parametrize("preset", analytic.PRESETS)
 def test_the_back_ends_agree(preset):
     weights = weights_of("96x10/1")
+    if preset == "corrected":  # so that its head acts
+        preset = replace(presets.load(preset), sizes=[96] * 11)
     expected = analytic.propagate(weights, preset).means
     on_torch = analytic.propagate(weights, preset, xp=TorchNamespace(torch, "float64")).means
     xp = FlopscopeNamespace(flopscope, "float64")

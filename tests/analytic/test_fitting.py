@@ -16,6 +16,7 @@ from analytic.portable.fitted import digest
 from cluster.cli import run
 from sampling import Network, UserError
 from sampling.portable.namespace import TorchNamespace
+from truth.scoring.targets import load_targets
 
 WIDTH, DEPTH = 64, 4
 START = analytic.PRESETS["default"]
@@ -43,6 +44,15 @@ def test_a_head_is_used_only_on_the_shapes_that_it_was_fitted_on(with_head):
         weights = Network.from_seed(99, *shape).weights
         same = np.array_equal(analytic.propagate(weights, with_head).means, analytic.propagate(weights).means)
         assert same != used
+
+
+@pytest.mark.parametrize("scale", [1e-3, 0.7, 3, 1e3])
+def test_a_head_follows_the_weights_scale_and_leaves_a_zero_column_at_zero(with_head, scale):
+    weights = [matrix.astype(np.float64) for matrix in Network.from_seed(99, WIDTH, DEPTH).weights]
+    weights[1][:, 3] = 0
+    plain, scaled = (analytic.propagate([it * by for it in weights], with_head).means for by in (1, scale))
+    np.testing.assert_allclose(scaled / scale ** np.arange(1, DEPTH + 1)[:, None], plain, atol=3e-6)
+    assert plain[1, 3] == pytest.approx(0, abs=1e-7)
 
 
 def test_a_fit_goes_on_from_where_an_earlier_one_ended(examples, with_head):
@@ -103,11 +113,19 @@ def test_a_file_that_does_not_fit_this_engine_is_refused(with_head, tmp_path, ch
         analytic.read_fit(path)
 
 
-@pytest.mark.parametrize("preset", ["default", "accurate"])
-def test_the_shipped_fits_are_for_todays_settings_and_name_their_networks(preset):
+@pytest.mark.parametrize("preset", ["default", "accurate", "corrected"])
+def test_the_shipped_fits_are_for_todays_settings_and_have_seen_no_official_network(preset):
     fitted = presets.load(preset)
     assert fitted.engine == digest(analytic.PRESETS[preset])
-    assert len(fitted.provenance["networks"]) > 100
+    assert len(fitted.seen) > 100
+    assert not {target.name for target in load_targets("official")} & set(fitted.seen)
+
+
+def test_corrected_has_a_head_at_the_official_shape_and_is_default_at_any_other():
+    xp, weights = TorchNamespace(torch), Network.from_seed(99, WIDTH, DEPTH).weights
+    assert presets.engine_for(xp, "corrected", [1024] * 17).head is not None
+    assert presets.engine_for(xp, "corrected", [1024] * 18) == presets.engine_for(xp, "default", [1024] * 18)
+    np.testing.assert_array_equal(*(analytic.propagate(weights, it).means for it in ("corrected", "default")))
 
 
 def test_quick_products_give_torchs_values_and_nearly_its_gradients():

@@ -160,8 +160,7 @@ def test_a_corrector_from_narrower_networks_is_a_head_start_on_wider_ones(out, t
     [
         (("--networks", 5), "too few to split"),
         (("--preset", "best"), "no preset 'best'"),
-        (("--preset", "corrected"), "--start-from corrected"),
-        (("--start-from", "corrected", "--hidden", 8), "add --hidden 32"),
+        (("--start-from", "corrected"), "not a corrector's weights"),
         (("--hidden", 0), "--hidden must be a positive"),
         (("--hidden", "1e6"), "hidden 1e+06 is out of range"),
         (("--ensemble", 1000), "--ensemble 1000"),
@@ -180,6 +179,8 @@ def test_a_mistake_is_refused_before_anything_is_written(labels, tmp_path, capsy
 def test_a_folder_with_another_run_or_other_files_is_left_alone(out, labels, capsys):
     before = files_of(labels.parent)
     assert "differs in its hidden" in command(capsys, "train", labels, out, *OPTIONS, "--hidden", 9).refusal
+    wider = command(capsys, "train", labels, out.with_name("wider"), "--start-from", out, "--hidden", 9)
+    assert "add --hidden" in wider.refusal
     assert "differs in its job" in command(capsys, "sweep", labels, "--out", out).refusal
     assert "holds other files" in command(capsys, "train", labels, labels.parent).refusal
     assert "not a folder" in command(capsys, "train", labels, labels).refusal
