@@ -25,7 +25,7 @@ from .sources import Source, push, settle
 from .state import Carried, Fourth, Post, Pre, Step
 from .taps import tap
 
-_CALL_PRICE, _CALL_PRICE_WITH_TAPS = 3e7, 4e7
+_CALL_PRICE, _CALL_PRICE_WITH_TAPS = 1.5e7, 2.5e7
 """What one more call must save, in FLOPs, for a 1024x16 network to stay inside the time outside flopscope."""
 _TILT_LIMIT = 3.0
 """The folds expand around z_i = 0, which is |a| standard deviations away; past this they stop growing."""
@@ -112,7 +112,7 @@ def run(
         layers = run(xp, weights, plain, hooks=hooks, taps=True, multiply=multiply)
         yield from engine.corrector(xp, layers)
         return
-    price = _CALL_PRICE_WITH_TAPS if taps or engine.head else _CALL_PRICE
+    price = _CALL_PRICE_WITH_TAPS if taps else _CALL_PRICE
     price *= max(1.0, len(weights) / 16) ** 4  # a deeper network needs its calls for the layers themselves
     multiply = multiply or Products(xp, 5 if xp.billed else 0, price)
     start = start or _first_checkpoint(xp, engine.settings, len(weights[0]))
