@@ -16,12 +16,14 @@ Winograd's scheme, with signs moved so that sums pair up into single calls:
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from .namespace import Array, Namespace
 
+_BLOCKS = {"left": slice(2, 6), "right": slice(2, 6), "result": slice(3, 7)}
 # Each step is (operation, first, second, out), on one slot or on evenly spaced slots.
 _STEPS: dict[str, Sequence[tuple[str, Any, Any, Any]]] = {
     "left": (("subtract", 4, (5, 2), (6, 0)), ("subtract", 2, 6, 4), ("subtract", 3, 4, 1)),
@@ -79,7 +81,7 @@ class Buffer:
         lib = self.lib = xp.lib
         self.leaves = leaves
         self.levels = levels = len(leaves.shape) - 2
-        blocks = slice(3, 7) if role == "result" else slice(2, 6)
+        blocks = _BLOCKS[role]
         paired = lib.reshape(leaves[(blocks,) * levels], (*(2, 2) * levels, *leaves.shape[-2:]))
         row = int(role == "right")  # the right operand's blocks are in column order
         axes = [*range(row, 2 * levels, 2), 2 * levels, *range(1 - row, 2 * levels, 2), 2 * levels + 1]
@@ -95,12 +97,10 @@ class Buffer:
                 ends = (seven, four) if role == "result" else (four, seven)
                 self.calls.append(("matmul", xp.table(_MATRICES[role]), *ends))
                 continue
-            views: dict[Any, Array] = {}
-            for operation, *operands in _STEPS[role]:
-                for slots in operands:
-                    if slots not in views:
-                        views[slots] = leaves[(*(blocks,) * axis, _as_slice(slots))]
-                self.calls.append((operation, *(views[slots] for slots in operands)))
+            views = {slots: leaves[index] for slots, index in _indices(role, axis).items()}
+            self.calls += [
+                (operation, views[a], views[b], views[out]) for operation, a, b, out in _STEPS[role]
+            ]
 
     def _run(self) -> None:
         for operation, first, second, out in self.calls:
@@ -117,6 +117,13 @@ class Buffer:
     def decode(self) -> Array:
         self._run()
         return self.lib.reshape(self.halves, [size << self.levels for size in self.leaves.shape[-2:]])
+
+
+@functools.cache
+def _indices(role: str, axis: int) -> dict[Any, tuple[slice, ...]]:
+    """Where each operand of a level's steps lies among the leaves."""
+    operands = {slots for step in _STEPS[role] for slots in step[1:]}
+    return {slots: (*(_BLOCKS[role],) * axis, _as_slice(slots)) for slots in operands}
 
 
 def _as_slice(slots: int | tuple[int, ...]) -> slice:
