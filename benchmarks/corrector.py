@@ -2,7 +2,6 @@
 
 python benchmarks/corrector.py small      a small run from bake to score, timed through the command line
 python benchmarks/corrector.py labels     one sampling budget, spent on more networks or on more samples
-python benchmarks/corrector.py cost       what `corrected` adds to `default` at 1024x16
 """
 
 import argparse
@@ -14,14 +13,9 @@ import tempfile
 import time
 from pathlib import Path
 
-import flopscope
-
-import analytic
 import cluster
-from analytic.portable import presets
 from analytic.training.recipe import Recipe
 from sampling import Network
-from sampling.portable.namespace import FlopscopeNamespace
 
 SHAPE = ("--width", "128", "--depth", "8", "--stats", "means")
 ROUND = 16_512
@@ -59,24 +53,8 @@ def labels(scratch):
         print(f"{count} networks of {rounds} round(s): {ratio}", flush=True)
 
 
-def cost(scratch):
-    weights = Network.from_seed(0).weights
-    for preset in ("default", "corrected"):
-        presets.load(preset)
-        xp = FlopscopeNamespace(flopscope)
-        matrices = [xp.array(matrix) for matrix in weights]
-        with flopscope.BudgetContext(2**41, quiet=True) as meter:
-            presets.estimate(xp, matrices, preset)
-        start = time.perf_counter()
-        analytic.propagate(weights, preset)
-        print(
-            f"{preset}: {meter.flops_used:.4g} FLOPs in {len(meter.op_log):,} calls, "
-            f"{meter.residual_wall_time_s:.2f} s outside them; propagate {time.perf_counter() - start:.2f} s"
-        )
-
-
 def main():
-    benchmarks = {function.__name__: function for function in (small, labels, cost)}
+    benchmarks = {function.__name__: function for function in (small, labels)}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("benchmark", choices=benchmarks)
     with tempfile.TemporaryDirectory() as scratch:

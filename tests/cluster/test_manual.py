@@ -23,7 +23,7 @@ from tests.manual import DEPTH, PAGES, WIDTH, examples_of
 from truth import locations
 
 SERVED = "http://127.0.0.1:8765"
-ELSEWHERE = re.compile(r"://(HOST|head|bucket)|--scheduler|dask_|labels/|\$\(|mlptruth train n256")
+ELSEWHERE = re.compile(r"://(HOST|head|bucket)|--scheduler|dask_|labels/")
 """What needs other machines, or labels at full size. Only its syntax and options are checked."""
 each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 
