@@ -54,9 +54,11 @@ def _remote(address: str) -> Iterator[Client]:
     if not re.fullmatch(r"(\w+://)?(\[[\w:.%]+\]|[\w.-]+):\d{1,5}/?", address):
         raise UserError(f"--scheduler {address!r} is not an address: write it like tcp://HOST:8786")
     with silence_logging_cmgr(logging.CRITICAL):  # failures are raised, each as one line
+        client = Client.__new__(Client)
         try:
-            client = Client(address.rstrip("/"), timeout=CONNECT_SECONDS, set_as_default=False)
+            Client.__init__(client, address.rstrip("/"), timeout=CONNECT_SECONDS, set_as_default=False)
         except (OSError, TypeError, ValueError, RuntimeError) as error:
+            client.close()  # left to the collector, it could close inside the next one's start, and deadlock
             if address.startswith("tls://"):
                 advice = "check that it runs there, and the DASK_DISTRIBUTED__COMM__TLS__* certificates"
             else:

@@ -1,12 +1,14 @@
 """A separately started `dask scheduler` and `dask worker`s, each in a folder of its own."""
 
 import datetime
+import gc
 
 import numpy as np
 import pytest
 from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
+from distributed import Client
 
 import cluster
 from cluster import connect
@@ -82,6 +84,7 @@ def test_a_scheduler_that_is_not_there_gets_one_line(tmp_path, capsys, monkeypat
         options = ["--seeds", 1, "--samples", 1, "--scheduler", address.format(port)]
         assert "scheduler" in command(capsys, "bake", tmp_path / "store", *options).refusal
     assert not (tmp_path / "store").exists()
+    assert not [it for it in gc.get_objects() if type(it) is Client and it.status == "connecting"]
 
 
 def certificate(path):
