@@ -6,6 +6,8 @@ import ast
 import json
 import os
 import re
+import subprocess
+import sys
 from importlib.metadata import version
 from importlib.util import find_spec
 from pathlib import Path
@@ -20,6 +22,10 @@ ROOT = Path(__file__).parents[2]
 PORTABLE = re.compile(r"\b(sampling|analytic)\.portable\b")
 PRIVATE = r"_mlptruth_\1"
 """An installed `analytic` or `sampling` would shadow a copy of the same name."""
+
+ARCHIVE = """import sys, pathlib, whestbench.packaging as whest
+whest.package_submission(pathlib.Path(sys.argv[1]), output_path=pathlib.Path(sys.argv[2]))"""
+"""whestbench imports what it packs, and those modules would stand in for the next submission's."""
 
 BASELINE = '''"""The sampling baseline {name}, packaged by mlptruth {version} (MIT licence)."""
 
@@ -100,9 +106,7 @@ def package(method: str, out: str | os.PathLike[str], *, flops: int | None = Non
             (folder / name).parent.mkdir(parents=True, exist_ok=True)
             (folder / name).write_bytes(data)
         if archive:
-            from whestbench.packaging import package_submission
-
-            package_submission(folder, output_path=path)
+            subprocess.run([sys.executable, "-P", "-B", "-c", ARCHIVE, folder, path], check=True)
     return sorted(files)
 
 
