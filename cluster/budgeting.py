@@ -77,9 +77,7 @@ def _checked_networks(networks: Iterable[Network]) -> list[Network]:
     if biased := [network.name for network in chosen if network.biases]:
         raise UserError(f"{biased[0]} has biases, which the engine does not carry: give networks without")
     # A network that is named twice would narrow the intervals.
-    return list(
-        {network.sha256 if network.seed is None else network.name: network for network in chosen}.values()
-    )
+    return list({network.identity: network for network in chosen}.values())
 
 
 def _run(experiment: Experiment, preset: LoadedPreset, seed: int, precision: str, network: Network) -> _Done:

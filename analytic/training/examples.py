@@ -78,8 +78,7 @@ class ExampleCache:
         self.storage.put({self._file(network): pack(vars(example))})
 
     def _file(self, network: Network) -> str:
-        identity = network.sha256 if network.seed is None else network.name
-        return hashlib.sha256(f"{self.engine} {identity}".encode()).hexdigest()[:32] + ".npz"
+        return hashlib.sha256(f"{self.engine} {network.identity}".encode()).hexdigest()[:32] + ".npz"
 
 
 def pack(arrays: dict[str, np.ndarray]) -> bytes:
