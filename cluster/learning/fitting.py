@@ -62,7 +62,8 @@ def fit(
     held = [target for target in targets[::8] if target.name not in seen]
     if not held:
         raise UserError("an earlier fit has seen every network that would be held out: bake other seeds")
-    trained = [target for index, target in enumerate(targets) if index % 8 or target.name in seen]
+    held_out = [target.name for target in held]
+    trained = [target for target in targets if target.name not in held_out]
 
     from analytic.calibration.descent import Labelled
     from analytic.calibration.fitting import Fit, final_errors, fit
@@ -92,7 +93,7 @@ def fit(
     checkpoint.unlink(missing_ok=True)
     floors = [target.noise_floor for target in held]
     ratio = paired_ratio(final_errors(fitted, testing), final_errors(preset, testing), floors)
-    return Fitting(ratio, [target.name for target in held])
+    return Fitting(ratio, held_out)
 
 
 def _checkpoint(out: str, provenance: dict[str, Any], targets: Sequence[Target]) -> Path:
