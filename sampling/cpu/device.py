@@ -10,6 +10,7 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 from sampling.copies import LIFT, OFFSET, SCALE, SHIFT, Copy
+from sampling.cpu.allocation import aligned, reuse_freed_memory
 from sampling.cpu.lanes import LANES
 from sampling.cpu.passes import rectify
 from sampling.cpu.products import Product, int8_is_fast_and_exact
@@ -57,8 +58,8 @@ class CpuKernel:
         self, tile: np.ndarray, signs: int, weight: float, powers: np.ndarray, kept: dict[int, np.ndarray]
     ) -> None:
         points = signs * len(tile)
-        buffers = np.empty((2, points * self.widest), np.uint8 if self.integer else np.float32)
-        slab = np.empty(max(SLAB_ELEMENTS, self.widest), np.int32 if self.integer else np.float32)
+        buffers = aligned((2, points * self.widest), np.uint8 if self.integer else np.float32)
+        slab = aligned((max(SLAB_ELEMENTS, self.widest),), np.int32 if self.integer else np.float32)
         sums = np.zeros((len(self.constants), powers.shape[0], powers.shape[2]))
 
         def finish(layer: int, product: np.ndarray, constants: np.ndarray, rows: slice) -> None:
@@ -92,6 +93,7 @@ class CpuDevice(Device):
     def __init__(self) -> None:
         super().__init__(np, _ndtri)
         threadpool_limits(1, "blas")
+        reuse_freed_memory()
         self.hardware = f"{platform.machine()} {llvmlite.binding.get_host_cpu_name()}"
         self.costs = {"int8": 1.0, "float32": 3.8} if int8_is_fast_and_exact() else {"float32": 3.8}
 

@@ -91,6 +91,17 @@ def accumulate(typing: Any, array: Any, row: Any, column: Any, value: Any, weigh
     return types.void(array, types.intp, types.intp, lanes, types.float64), code
 
 
+@intrinsic
+def count_above(typing: Any, count: Any, a: Any, b: Any) -> tuple[Any, Code]:
+    """``count + (a > b)``, as one masked addition."""
+
+    def code(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        above = builder.fcmp_ordered(">", *values[1:])
+        return builder.select(above, builder.fadd(values[0], FLOATS(1.0)), values[0])
+
+    return lanes(lanes, lanes, lanes), code
+
+
 def maximum(a: Any, b: Any) -> Any:
     """The larger in each lane."""
     raise TypeError("lanes exist only in compiled code")
@@ -110,5 +121,4 @@ def _define(function: Code, emit: Code) -> None:
 
 _define(operator.add, lambda builder, a, b: builder.fadd(a, b, flags=["contract"]))
 _define(operator.mul, lambda builder, a, b: builder.fmul(a, b, flags=["contract"]))
-_define(operator.gt, lambda builder, a, b: builder.uitofp(builder.fcmp_ordered(">", a, b), FLOATS))
 _define(maximum, lambda builder, a, b: _pick(builder, ">", a, b))

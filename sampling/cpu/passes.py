@@ -6,7 +6,7 @@ import numpy as np
 from numba import njit
 
 from sampling.copies import FLOOR, GAIN, LIFT, OFFSET, SCALE, SHIFT
-from sampling.cpu.lanes import LANES, accumulate, load, maximum, splat, store
+from sampling.cpu.lanes import LANES, accumulate, count_above, load, maximum, splat, store
 
 RUN = 32
 """Rows summed in float32 before they go into float64. Long float32 sums of equal terms are biased."""
@@ -38,7 +38,7 @@ def rectify(
                 if higher:
                     d = u + lift
                     dd = d * d
-                    e3, e4, fired = e3 + ee * e, e4 + ee * ee, fired + (u > floor)
+                    e3, e4, fired = e3 + ee * e, e4 + ee * ee, count_above(fired, u, floor)
                     d1, d2, d3, d4 = d1 + d, d2 + dd, d3 + dd * d, d4 + dd * dd
             sums = (e1, e2, e3, e4, d1, d2, d3, d4, fired)
             for k in range(powers.shape[0]):
