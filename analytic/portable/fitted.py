@@ -77,11 +77,12 @@ class Fitted:
 
     @property
     def seen(self) -> list[str]:
-        """The networks of this fit, and of those that it went on from."""
-        names, record = [], self.provenance
-        while record:
+        """The networks of every stage of this fit, and of the fits that it went on from."""
+        names, records = [], [self.provenance]
+        while records:
+            record = records.pop()
             names += record.get("networks", [])
-            record = record.get("start", {})
+            records += [part for part in record.values() if isinstance(part, Mapping)]
         return names
 
     def covers(self, sizes: Sequence[int]) -> bool:

@@ -118,6 +118,7 @@ def test_the_shipped_fits_are_for_todays_settings_and_have_seen_no_official_netw
     fitted = presets.load(preset)
     assert fitted.engine == digest(analytic.PRESETS[preset])
     assert len(fitted.seen) > 100
+    assert {f"1024x16-{seed}" for seed in range(1_100_000, 1_100_004)} <= set(fitted.seen)
     assert not {target.name for target in load_targets("official")} & set(fitted.seen)
 
 
