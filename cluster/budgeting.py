@@ -13,6 +13,7 @@ from analytic.branching import DAMPED, LoadedPreset, Preset, engine_of, grow, lo
 from analytic.budgets.experiments import Experiment
 from analytic.budgets.results import Budget
 from cluster.mapping import Mapper
+from cluster.unfinished import concluded
 from sampling import Network, UserError
 
 if TYPE_CHECKING:
@@ -54,18 +55,22 @@ def budget(
         raise UserError(f"--seed {seed} is out of range: use a whole number from 0")
     runnable = loaded(preset)
     experiment = experiment.checked(engine_of(runnable, first.sizes).settings, first.width, first.depth)
-    done = list(mapper(partial(_run, experiment, runnable, seed, precision), chosen))
-    conclusions = experiment.conclude(np.transpose([network.added for network in done]))
-    return Budget(
-        experiment.name,
-        asdict(experiment),
-        experiment.describe(),
-        name_of(preset),
-        [network.name for network in chosen],
-        conclusions.rows,
-        conclusions.summary,
-        [DAMPED] * any(network.damped for network in done),
-    )
+
+    def conclude(done: list[_Done]) -> Budget:
+        conclusions = experiment.conclude(np.transpose([network.added for network in done]))
+        return Budget(
+            experiment.name,
+            asdict(experiment),
+            experiment.describe(),
+            name_of(preset),
+            [network.name for network in chosen[: len(done)]],
+            conclusions.rows,
+            conclusions.summary,
+            [DAMPED] * any(network.damped for network in done),
+            len(chosen) - len(done),
+        )
+
+    return concluded(mapper(partial(_run, experiment, runnable, seed, precision), chosen), conclude)
 
 
 def _checked_networks(networks: Iterable[Network]) -> list[Network]:

@@ -6,7 +6,7 @@ import operator
 import os
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import reduce
+from functools import partial, reduce
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -14,13 +14,14 @@ import numpy as np
 import truth
 from analytic.branching import DAMPED, Preset, engine_of, loaded, name_of, working_bytes
 from analytic.channels import SLICES
-from analytic.oracles.injection import Channels, Injection, Layers, standard_injections
+from analytic.oracles.injection import Channels, Injection, Layers, Plan, standard_injections
 from analytic.oracles.oracle import Oracle
 from analytic.oracles.replicates import Needs
 from analytic.oracles.results import Injections, comparisons_of, row_of
-from analytic.oracles.selection import Pair, noise_note, select, sizes_in
-from analytic.oracles.trial import Trial, run_trial
+from analytic.oracles.selection import Pair, Selection, noise_note, select, sizes_in
+from analytic.oracles.trial import Findings, Trial, run_trial
 from cluster.mapping import Mapper
+from cluster.unfinished import concluded
 from sampling import UserError
 from truth.neuron_states import shares
 
@@ -65,7 +66,7 @@ def inject(
 
     last_layer = max((plan.layers[-1] for plan in plans if plan.layers), default=0)
     selection = select(references, sizes, needs_at, last_layer, networks)
-    pairs, notes = selection.pairs, selection.notes
+    pairs = selection.pairs
     depth = min(len(pair.sizes) for pair in pairs) - 1
     plans = plans or [
         injection.checked(settings, depth) for injection in standard_injections(settings, depth)
@@ -79,7 +80,18 @@ def inject(
         return Trial(references.network(pair.name), oracles, runnable, plans, compare)
 
     mapper = replace(mapper, item_bytes=max(_bytes(pair.sizes, len(slice_layers(pair))) for pair in pairs))
-    findings = list(mapper(run_trial, map(trial, pairs), len(pairs)))
+    conclude = partial(_conclude, references, name_of(preset), selection, plans)
+    return concluded(mapper(run_trial, map(trial, pairs), len(pairs)), conclude)
+
+
+def _conclude(
+    references: truth.References,
+    preset: str,
+    selection: Selection,
+    plans: list[Plan],
+    findings: list[Findings],
+) -> Injections:
+    pairs, notes = selection.pairs[: len(findings)], list(selection.notes)
     baseline = row_of(None, [found.plain for found in findings], findings)
     rows = [row_of(plan, [it.injected[row] for it in findings], findings) for row, plan in enumerate(plans)]
     noise = float(np.mean([found.plain.error.reference_noise[-1] for found in findings]))
@@ -87,7 +99,7 @@ def inject(
         notes.append(noise_note(references, pairs, loudest, baseline.final_mse.value))
     return Injections(
         references.store.storage.location,
-        name_of(preset),
+        preset,
         {pair.name: [dataset.attrs["replicate"] for dataset in pair.datasets] for pair in pairs},
         baseline,
         rows,
@@ -95,6 +107,7 @@ def inject(
         shares(np.array([found.neurons for found in findings])),
         comparisons_of(findings),
         notes + [DAMPED] * any(found.damped for found in findings),
+        len(selection.pairs) - len(pairs),
     )
 
 

@@ -14,10 +14,10 @@ ECHO_SECONDS = 0.5
 
 
 @contextmanager
-def deferred_interrupts() -> Iterator[threading.Event]:
+def deferred_interrupts(at_once: bool = False) -> Iterator[threading.Event]:
     """Ctrl-C, SIGTERM or a hang-up sets the event, and is raised as KeyboardInterrupt on leaving.
 
-    A second one is raised at once.
+    A second one is raised at once, and with `at_once` so is the first.
     """
     stop, first = threading.Event(), 0.0
 
@@ -26,6 +26,8 @@ def deferred_interrupts() -> Iterator[threading.Event]:
         if not first:
             first = time.monotonic()
             stop.set()
+            if at_once:
+                raise KeyboardInterrupt
         elif time.monotonic() - first > ECHO_SECONDS:
             raise KeyboardInterrupt
 

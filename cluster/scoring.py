@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import starmap
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -14,6 +15,7 @@ from cluster.estimators.hosts import borrowed, hosting
 from cluster.estimators.methods import Baseline, Method, Predictions, Preset, Submission, method_of
 from cluster.estimators.suitability import cautions, check_fits
 from cluster.mapping import Mapper
+from cluster.unfinished import concluded
 from sampling.errors import UserError
 from sampling.network import Network
 from truth.neuron_states import sampled_saturation
@@ -67,7 +69,8 @@ def score(
 ) -> Scores:
     """Score baselines, presets, estimator files and ``.npz`` predictions on the first `networks` of `store`.
 
-    `states` asks for the error by neuron state even where the truth has no cumulants.
+    `states` asks for the error by neuron state even where the truth has no cumulants. An error that stops it
+    early has the `Scores` of the networks that were finished as its `partial`.
     """
     mapper = Mapper(client, scheduler, workers, "score" if progress else "", HOST_BYTES)
     _check_range("--flops", flops, MAX_BUDGET)
@@ -103,17 +106,28 @@ def score(
             _Task(job, t.network(), t.label, rules[t.sizes], chosen, repeats, states and t.saturation is None)
             for t in targets
         )
-        scored: dict[str, list[NetworkScore]] = {name: [] for name in chosen}
-        for index, done in enumerate(mapper(_run_task, tasks, len(targets))):
+
+        def scored(index: int, done: _Done) -> dict[str, NetworkScore]:
             if done.saturation is not None:
                 targets[index] = replace(targets[index], saturation=done.saturation)
-            for name, own in scored.items():
-                runs = [given[name][index]] if name in given else done.runs[name]
-                own.append(score_network(runs, targets[index], rules[targets[index].sizes]))
+            runs = done.runs | {name: [own[index]] for name, own in given.items()}
+            return {
+                name: score_network(runs[name], targets[index], rules[targets[index].sizes]) for name in runs
+            }
 
-    summaries = {name: summarise(own) for name, own in scored.items()}
-    notes = tuple(note for name, method in chosen.items() for note in cautions(name, method, targets))
-    return Scores(str(store), tuple(targets), rules, repeats, summaries, notes)
+        def conclude(rows: list[dict[str, NetworkScore]]) -> Scores:
+            finished = tuple(targets[: len(rows)])
+            return Scores(
+                str(store),
+                finished,
+                {target.sizes: rules[target.sizes] for target in finished},
+                repeats,
+                {name: summarise([row[name] for row in rows]) for name in chosen},
+                tuple(note for name, method in chosen.items() for note in cautions(name, method, finished)),
+                len(targets) - len(rows),
+            )
+
+        return concluded(starmap(scored, enumerate(mapper(_run_task, tasks, len(targets)))), conclude)
 
 
 def _check_range(option: str, value: float | None, limit: float) -> None:

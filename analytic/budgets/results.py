@@ -48,6 +48,8 @@ class Budget:
     rows: list[Line]
     summary: list[Line]
     notes: list[str]
+    unfinished: int = 0
+    """The networks that were left when the job was stopped."""
 
     def as_json(self) -> dict[str, Any]:
         return vars(self) | {

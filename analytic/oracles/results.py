@@ -63,6 +63,8 @@ class Injections:
     neuron_shares: dict[str, float]
     comparisons: list[Comparison]
     notes: list[str]
+    unfinished: int = 0
+    """The networks that were left when the job was stopped."""
 
     @property
     def ratio(self) -> float | None:
@@ -77,6 +79,7 @@ class Injections:
             "store": self.store,
             "preset": self.preset,
             "networks": list(self.replicates),
+            "unfinished": self.unfinished,
             "replicates": self.replicates,
             "reference_noise": self.reference_noise,
             "neuron_shares": self.neuron_shares,

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import partial
 from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
@@ -84,8 +85,10 @@ def command(
     of layers at a time. truncation: old sources read at low rank, in early layers or in all. closure: old
     sources folded into their slices.
     """
+    from analytic.budgets.results import Budget
     from cluster.budgeting import budget
     from cluster.reports import budgets, page
+    from cluster.unfinished import show_even_if_stopped
 
     chosen = _experiment(
         experiment, {"channels": channels, "sigma": sigma, "layers": layers, "rank": rank, "age": age}
@@ -96,7 +99,8 @@ def command(
     choice = NetworkChoice(seeds, seeds_file, networks, weights, None, width, depth, layout)
     if report:
         page.check_destination(report)
-    result = budget(
+    job = partial(
+        budget,
         chosen,
         choice.networks() or (),
         preset,
@@ -106,12 +110,16 @@ def command(
         scheduler=scheduler,
         progress=True,
     )
-    if json:
-        print_json(result.as_json())
-    else:
-        print_parts([budgets.summary(result), *budgets.tables(result), *result.notes])
-    if report:
-        page.write(report, budgets.budget_page(result))
+
+    def show(result: Budget) -> None:
+        if json:
+            print_json(result.as_json())
+        else:
+            print_parts([budgets.summary(result), *budgets.tables(result), *result.notes])
+        if report:
+            page.write(report, budgets.budget_page(result))
+
+    show_even_if_stopped(job, show)
 
 
 def _experiment(name: str, typed: dict[str, Any]) -> Experiment:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import partial
 from typing import Annotated
 
 from typer import Option
@@ -20,6 +21,8 @@ from cluster.commands.options import (
     refuse,
 )
 from cluster.commands.output import Table, print_parts
+
+COMPARED = "The engine's own values: the root mean square of their error, over that of the truth."
 
 
 def command(
@@ -50,15 +53,18 @@ def command(
     --channels runs with every --layers. With neither, it makes a standard table of injections.
     """
     from analytic import Injection
+    from analytic.oracles.results import Injections
     from cluster.injecting import inject
     from cluster.reports import injection_tables, page
+    from cluster.unfinished import show_even_if_stopped
 
     if layers and not channels:
         raise refuse("--layers says where the channels are injected: add --channels")
     if report:
         page.check_destination(report)
     windows = [None if text == "all" else parse_layers(text) for text in layers or ["all"]]
-    result = inject(
+    job = partial(
+        inject,
         store,
         preset,
         injections=[Injection(names, window) for names in channels or () for window in windows],
@@ -69,15 +75,21 @@ def command(
         scheduler=scheduler,
         progress=True,
     )
-    if json:
-        print_json(result.as_json())
-    else:
-        parts: list[str | Table] = [injection_tables.summary(result), injection_tables.ratios_table(result)]
-        if compare:
-            parts += ["The engine's own values: the root mean square of their error, over that of the truth."]
-            parts += [injection_tables.comparisons_table(result)]
-        print_parts([*parts, *result.notes])
-    if report:
-        from cluster.reports.injections import injection_page
 
-        page.write(report, injection_page(result))
+    def show(result: Injections) -> None:
+        if json:
+            print_json(result.as_json())
+        else:
+            parts: list[str | Table] = [
+                injection_tables.summary(result),
+                injection_tables.ratios_table(result),
+            ]
+            if compare:
+                parts += [COMPARED, injection_tables.comparisons_table(result)]
+            print_parts([*parts, *result.notes])
+        if report:
+            from cluster.reports.injections import injection_page
+
+            page.write(report, injection_page(result))
+
+    show_even_if_stopped(job, show)

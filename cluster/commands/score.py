@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import partial
 from typing import Annotated
 
 from typer import Argument, Option
@@ -53,10 +54,13 @@ def command(
     """
     from cluster.reports import page, score_tables
     from cluster.scoring import score
+    from cluster.unfinished import show_even_if_stopped
+    from truth.scoring.results import Scores
 
     if report:
         page.check_destination(report)
-    scores = score(
+    job = partial(
+        score,
         store,
         methods,
         flops=optional_count(flops, "--flops"),
@@ -70,13 +74,17 @@ def command(
         scheduler=scheduler,
         progress=True,
     )
-    if json:
-        print_json(scores.as_json())
-    else:
-        tables = [score_tables.methods_table(scores), score_tables.pairs_table(scores)]
-        tables += [score_tables.layers_table(scores)] * per_layer
-        print_parts([score_tables.summary(scores), *tables, *scores.notes()])
-    if report:
-        from cluster.reports.scores import score_page
 
-        page.write(report, score_page(scores))
+    def show(scores: Scores) -> None:
+        if json:
+            print_json(scores.as_json())
+        else:
+            tables = [score_tables.methods_table(scores), score_tables.pairs_table(scores)]
+            tables += [score_tables.layers_table(scores)] * per_layer
+            print_parts([score_tables.summary(scores), *tables, *scores.notes()])
+        if report:
+            from cluster.reports.scores import score_page
+
+            page.write(report, score_page(scores))
+
+    show_even_if_stopped(job, show)

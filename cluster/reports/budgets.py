@@ -8,6 +8,7 @@ from itertools import groupby
 from analytic.budgets.results import Budget, Line
 from cluster.commands.output import Table
 from cluster.reports import page
+from cluster.unfinished import partial_mark
 
 COLUMNS = {
     "added_mse": ("added MSE", ".2e"),
@@ -22,7 +23,7 @@ COLUMNS = {
 
 def summary(result: Budget) -> str:
     more = f" and {len(result.networks) - 1} more" * (len(result.networks) > 1)
-    return (
+    return partial_mark(len(result.networks), result.unfinished) + (
         f"{result.preset} on {result.networks[0]}{more}: {result.description}. "
         "The added MSE is the last layer's, from the undisturbed estimate. Intervals are 95%, over networks."
     )

@@ -6,6 +6,7 @@ from analytic.channels import layers_text
 from analytic.oracles.comparison import Comparison
 from analytic.oracles.results import Injections, Row
 from cluster.commands.output import Table
+from cluster.unfinished import partial_mark
 from truth.intervals import Interval
 from truth.neuron_states import STATES
 
@@ -14,7 +15,7 @@ NAMED_NETWORKS = 3
 
 
 def summary(result: Injections) -> str:
-    return (
+    return partial_mark(len(result.replicates), result.unfinished) + (
         f"{result.preset} on {len(result.replicates)} network(s): injected from one replicate, scored on the "
         f"other, and swapped. Its own final MSE is {result.baseline.final_mse:.2e}. The references' noise, "
         f"{result.reference_noise:.1e}, and the oracles' are taken out. Intervals are 95%, over networks."

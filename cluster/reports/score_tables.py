@@ -5,6 +5,7 @@ from __future__ import annotations
 from itertools import pairwise
 
 from cluster.commands.output import Table
+from cluster.unfinished import partial_mark
 from truth.intervals import Interval
 from truth.scoring.results import Scores
 
@@ -15,7 +16,7 @@ def summary(scores: Scores) -> str:
     shapes = ", ".join(sorted({target.shape for target in scores.targets}))
     budget = f"B = {scores.budget:.3g} FLOPs" if scores.budget else "each shape's own budget"
     repeats = f", {scores.repeats} repeats" * (scores.repeats > 1)
-    return (
+    return partial_mark(len(scores.targets), scores.unfinished) + (
         f"{len(scores.targets)} network(s) of {shapes}{repeats}, {budget}. The truth's noise floor, "
         f"{'' if scores.calibrated else 'at most '}{scores.noise_floor:.1e}, is taken out. "
         "Intervals are 95%, over networks."

@@ -33,6 +33,8 @@ class Scores:
     methods: dict[str, MethodScore]
     cautions: tuple[str, ...] = ()
     """What the caller knows against these figures."""
+    unfinished: int = 0
+    """The networks that were left when the scoring was stopped."""
 
     @cached_property
     def ranking(self) -> tuple[str, ...]:
@@ -109,6 +111,7 @@ class Scores:
         return {
             "store": self.store,
             "networks": [target.name for target in self.targets],
+            "unfinished": self.unfinished,
             "budget": self.budget,
             "repeats": self.repeats,
             "noise_floor": self.noise_floor,
