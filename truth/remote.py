@@ -10,6 +10,7 @@ from collections.abc import Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from datetime import timedelta
+from functools import cache, partial
 from typing import TYPE_CHECKING, Any
 
 import obstore
@@ -24,42 +25,56 @@ if TYPE_CHECKING:
     from zarr.abc.store import Store
 
 CREDENTIALS = (
-    "AWS_ACCESS_KEY_ID",
-    "AWS_WEB_IDENTITY_TOKEN_FILE",
-    "AWS_CONTAINER_CREDENTIALS_RELATIVE_URI",
-    "AWS_CONTAINER_CREDENTIALS_FULL_URI",
+    ("AWS_ACCESS_KEY_ID",),
+    ("AWS_WEB_IDENTITY_TOKEN_FILE", "AWS_ROLE_ARN"),
+    ("AWS_CONTAINER_CREDENTIALS_RELATIVE_URI",),
+    ("AWS_CONTAINER_CREDENTIALS_FULL_URI", "AWS_CONTAINER_AUTHORIZATION_TOKEN_FILE"),
 )
-S3_ADVICE = "check the bucket, AWS_ENDPOINT_URL, AWS_REGION, AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY"
+"""With half of a pair, obstore would ask for the machine's own role."""
+SENT = ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN", "AWS_REGION", "AWS_DEFAULT_REGION")
+SILENCE_SECONDS = 60.0
+"""After so long without a byte from the server, a request is given up and tried again."""
+SLOWEST_UPLOAD = 50_000
+"""Bytes a second."""
+PART_BYTES = 2**26
+"""S3 takes at most 10,000 parts."""
+_first_process = cache(os.getpid)
 
 
 class ObjectStorage:
     """An object appears whole or not at all, and is durable once it is acknowledged."""
 
     threads = 16
-    advice = S3_ADVICE
-    retries = 20
-    """With back-off, enough for a bake to sit out some minutes of outage."""
+    advice = "check the bucket, AWS_ENDPOINT_URL, AWS_REGION, AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY"
+    outage = timedelta(minutes=3)
+    """How long a failing request is tried again."""
 
     def __init__(self, location: str) -> None:
         self.location = location.rstrip("/")
         try:
             with self._errors():
-                self.objects = self._connect({"max_retries": 1})  # the first contact fails fast
+                self.objects = self._connect(retries=1)  # the first contact fails fast
             if self.get(MARKER) is None:
                 self.children("")  # which fails if there is no such bucket
         except OSError as error:
             raise UserError(f"{error}: {self.advice}") from None
-        self.objects = self._connect({"max_retries": self.retries})
+        self.objects = self._connect()
 
-    def _connect(self, retry: Any) -> Any:
-        """Without credentials it is anonymous. A machine's own role is asked for only if the user says so."""
+    def _connect(self, retries: int = 10_000, upload_bytes: int = 0) -> Any:
+        """obstore's waits are random and often stay near 0.1 s, so only the time may limit the retries."""
+        silence = timedelta(seconds=SILENCE_SECONDS + upload_bytes / SLOWEST_UPLOAD)
+        return self._store(
+            {"read_timeout": silence, "timeout": timedelta(days=1)},
+            {"max_retries": retries, "retry_timeout": self.outage},
+        )
+
+    def _store(self, options: Any, retry: Any) -> Any:
         bucket, _, prefix = self.location.partition("://")[2].partition("/")
-        endpoint = os.environ.get("AWS_ENDPOINT_URL_S3") or os.environ.get("AWS_ENDPOINT_URL", "")
-        signed = any(map(os.environ.get, CREDENTIALS))
-        signed |= os.environ.get("AWS_EC2_METADATA_DISABLED", "").lower() == "false"
-        config: Any = {"skip_signature": not signed} | ({"endpoint": endpoint} if endpoint else {})
-        options: Any = {"timeout": timedelta(minutes=10), "read_timeout": timedelta(seconds=60)}
-        options |= {"allow_http": True} if endpoint.startswith("http://") else {}
+        if not re.fullmatch(r"[\w.-]+", bucket, re.ASCII):
+            raise UserError(f"{self.location} names no bucket: write it like s3://BUCKET/run.zarr")
+        config = _s3_config()
+        if config.get("endpoint", "").startswith("http://"):
+            options |= {"allow_http": True}
         return S3Store(
             bucket, prefix=prefix or None, config=config, client_options=options, retry_config=retry
         )
@@ -67,8 +82,15 @@ class ObjectStorage:
     @contextmanager
     def _errors(self) -> Iterator[None]:
         """The library's errors, which run to many lines, as one short OSError."""
+        if os.getpid() != _first_process():  # a fork lacks obstore's threads, and would wait for ever
+            raise UserError(
+                f"cannot use {self.location} in a fork of a process that has used a remote store: "
+                'use threads, or multiprocessing.get_context("spawn")'
+            )
         try:
             yield
+        except UserError:
+            raise
         except (BaseError, OSError, ValueError) as error:
             text = str(error)
             found = re.search(r"<Code>(\w+)</Code>", text) or re.search(r'(?s).*message: "([^"]+)"', text)
@@ -93,18 +115,17 @@ class ObjectStorage:
         return [child.rpartition("/")[2] for child in paths if child != path]
 
     def put(self, files: Mapping[str, bytes]) -> None:
+        # obstore counts the time of an upload as the server's silence, and these share one link.
+        size = sum(map(len, files.values()))
         with self._errors(), ThreadPoolExecutor(self.threads) as pool:
-            list(pool.map(self._put, files, files.values()))
-
-    def _put(self, path: str, data: bytes) -> None:
-        # One request where S3 allows it: a multipart upload that is killed stays on the bill, unseen.
-        obstore.put(self.objects, path, data, use_multipart=len(data) > 2**32)
+            quick = size < SLOWEST_UPLOAD * SILENCE_SECONDS / 2
+            objects = self.objects if quick else self._connect(upload_bytes=size)
+            list(pool.map(partial(_put, objects), files, files.values()))
 
     def delete(self, path: str) -> None:
-        with self._errors():
-            for found in (*(item["path"] for item in obstore.list(self.objects, path).collect()), path):
-                with suppress(FileNotFoundError):
-                    obstore.delete(self.objects, found)
+        with self._errors(), ThreadPoolExecutor(self.threads) as pool:
+            inside = [item["path"] for item in obstore.list(self.objects, path).collect()]
+            list(pool.map(partial(_delete, self.objects), [*inside, path]))
 
     def check_writable(self) -> None:
         probe = f".{secrets.token_hex(4)}.partial"
@@ -125,15 +146,10 @@ class ServedStorage(ObjectStorage):
 
     threads = 4
     advice = "check the address, and that mlptruth serve is running there"
-    retries = 4
+    outage = timedelta(seconds=5)
 
-    def _connect(self, retry: Any) -> Any:
-        options: Any = {
-            "allow_http": True,
-            "timeout": timedelta(minutes=10),
-            "read_timeout": timedelta(seconds=30),
-        }
-        return HTTPStore(self.location, client_options=options, retry_config=retry)
+    def _store(self, options: Any, retry: Any) -> Any:
+        return HTTPStore(self.location, client_options=options | {"allow_http": True}, retry_config=retry)
 
     def children(self, path: str) -> list[str]:
         try:
@@ -143,3 +159,29 @@ class ServedStorage(ObjectStorage):
 
     def check_writable(self) -> None:
         raise UserError(f"{self.location} is read-only: write to a folder or an s3:// address")
+
+
+def _s3_config() -> Any:
+    """Without credentials it is anonymous. A machine's own role is asked for only if the user says so.
+
+    obstore panics on what does not fit in a request, so that is refused here.
+    """
+    if spaced := [name for name in SENT if re.search(r"[^!-~]", os.environ.get(name, ""))]:
+        raise UserError(f"{spaced[0]} holds a space, a line ending or another stray character: remove it")
+    endpoint = os.environ.get("AWS_ENDPOINT_URL_S3") or os.environ.get("AWS_ENDPOINT_URL")
+    if endpoint and not re.fullmatch(r"https?://[!-~]+", endpoint):
+        raise UserError(f"the S3 endpoint {endpoint!r} is not an address: write it like https://HOST")
+    signed = any(all(map(os.environ.get, names)) for names in CREDENTIALS)
+    signed |= os.environ.get("AWS_EC2_METADATA_DISABLED", "").lower() == "false"
+    config = {"skip_signature": not signed, "disable_bulk_delete": True}  # which not every provider has
+    return config | ({"endpoint": endpoint} if endpoint else {})
+
+
+def _put(objects: Any, path: str, data: bytes) -> None:
+    """One request where S3 allows it: a multipart upload that is killed stays on the bill, unseen."""
+    obstore.put(objects, path, data, use_multipart=len(data) > 2**32, chunk_size=PART_BYTES)
+
+
+def _delete(objects: Any, path: str) -> None:
+    with suppress(FileNotFoundError):
+        obstore.delete(objects, path)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import errno
 import os
 import secrets
 import shutil
@@ -152,6 +153,9 @@ def _sync(paths: Collection[Path]) -> None:
             descriptor = os.open(path, os.O_RDONLY if os.name == "posix" else os.O_RDWR)
             try:
                 os.fsync(descriptor)
+            except OSError as error:  # shared folders and some network file systems cannot sync a folder
+                if error.errno not in (errno.EINVAL, errno.ENOTSUP, errno.EBADF) or path.is_file():
+                    raise
             finally:
                 os.close(descriptor)
 

@@ -1,14 +1,17 @@
 """Stores in object storage, against moto's S3 server on loopback."""
 
 import os
+import signal
 import urllib.request
+from datetime import timedelta
 
 import pytest
 
 import cluster
 import truth
-from sampling import Network
+from sampling import Network, UserError
 from tests.harness import (
+    PATIENCE,
     assert_same_bits,
     closed_port,
     command,
@@ -17,7 +20,7 @@ from tests.harness import (
     problems_of,
     uneven_network,
 )
-from truth import history
+from truth import history, remote
 from truth.storage import open_storage
 
 NETWORKS = [Network.from_seed(1, 16, 3), uneven_network()]
@@ -85,3 +88,63 @@ def test_a_wrong_bucket_prefix_or_endpoint_gets_one_line(capsys, monkeypatch):
     with closed_port() as port:
         monkeypatch.setenv("AWS_ENDPOINT_URL", f"http://127.0.0.1:{port}")
         assert "Connection refused" in command(capsys, "bake", "s3://bucket/run", *bake).refusal
+
+
+@pytest.mark.parametrize(
+    ("store", "variables", "cause"),
+    [
+        ("s3://my bucket/run", {}, "names no bucket"),
+        ("s3:///run", {}, "names no bucket"),
+        ("s3://bucket/run", {"AWS_ENDPOINT_URL": "127.0.0.1:9"}, "https://HOST"),
+        ("s3://bucket/run", {"AWS_ACCESS_KEY_ID": "dummy\r"}, "AWS_ACCESS_KEY_ID holds"),
+    ],
+)
+def test_what_would_make_obstore_panic_gets_one_line(capsys, monkeypatch, store, variables, cause):
+    for name, value in variables.items():
+        monkeypatch.setenv(name, value)
+    assert cause in command(capsys, "info", store).refusal
+
+
+def test_a_prefix_stays_text_and_a_folder_is_deleted_without_its_neighbours():
+    storage = open_storage("s3://bucket/50% é#?+ a%20b")
+    storage.put(dict.fromkeys(["a/b/c", "a/d", "a.open", "ab/c"], b"x"))
+    storage.delete("a")
+    assert sorted(storage.children("")) == ["a.open", "ab"]
+
+
+@pytest.mark.parametrize("half", ["AWS_WEB_IDENTITY_TOKEN_FILE", "AWS_CONTAINER_CREDENTIALS_FULL_URI"])
+def test_half_a_credential_does_not_ask_for_the_machines_role(monkeypatch, endpoint, half):
+    monkeypatch.delenv("AWS_ACCESS_KEY_ID")
+    monkeypatch.setenv(half, endpoint)
+    assert remote._s3_config()["skip_signature"]
+
+
+def test_even_the_shortest_waits_between_retries_last_three_minutes():
+    retry = open_storage("s3://bucket/run").objects.retry_config
+    assert retry["max_retries"] * retry["backoff"]["init_backoff"] >= retry["retry_timeout"]
+    assert retry["retry_timeout"] == timedelta(minutes=3)
+
+
+def test_a_large_upload_is_given_time_for_a_slow_link(monkeypatch):
+    """obstore's `read_timeout` runs from a request's start, however well the upload goes."""
+    storage, allowed = open_storage("s3://bucket/run"), []
+    monkeypatch.setattr(
+        remote, "_put", lambda objects, *file: allowed.append(objects.client_options["read_timeout"])
+    )
+    storage.put({str(index): bytes(10**7) for index in range(10)})
+    assert set(allowed) == {"34m 20s"}  # a minute, and 100 MB at 50 kB a second
+
+
+@pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
+def test_a_forked_process_is_refused_and_does_not_hang():
+    storage = open_storage("s3://bucket/run")
+    if not (child := os.fork()):
+        signal.signal(signal.SIGALRM, signal.SIG_DFL)
+        signal.alarm(PATIENCE)
+        try:
+            storage.get("zarr.json")
+        except UserError as error:
+            os._exit("spawn" not in str(error))
+        finally:
+            os._exit(1)
+    assert os.waitpid(child, 0)[1] == 0

@@ -1,8 +1,11 @@
 """The store's protocol, without Dask."""
 
+import errno
 import hashlib
 import json
+import os
 import shutil
+import stat
 import time
 from dataclasses import replace
 from pathlib import Path
@@ -127,6 +130,20 @@ def test_a_failure_to_read_is_not_taken_for_damage(tmp_path, store, snapshot, mo
     with pytest.raises(OSError, match="away"):
         store.history(*PLACE).repair()
     assert files_of(tmp_path) == before
+
+
+def test_a_file_system_that_cannot_sync_folders_takes_a_store(tmp_path, monkeypatch):
+    def fsync(descriptor):
+        if refuses(os.fstat(descriptor).st_mode):
+            raise OSError(errno.EINVAL, os.strerror(errno.EINVAL))
+
+    monkeypatch.setattr(os, "fsync", fsync)
+    refuses = stat.S_ISDIR
+    fill(tmp_path, NETWORK)
+    assert list(truth.open(tmp_path)) == [NETWORK.name]
+    refuses = stat.S_ISREG
+    with pytest.raises(OSError, match="cannot write"):
+        LocalStorage(tmp_path).put({"file": b""})
 
 
 def test_every_flipped_bit_of_a_marker_is_caught():
