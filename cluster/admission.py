@@ -15,6 +15,7 @@ from cluster.tasks import device_kind
 from sampling.errors import UserError
 
 PACKAGES = ("analytic", "cluster", "sampling", "truth")
+SOURCES = ("*.py", "*.json")
 
 
 class UnfitWorkerError(UserError):
@@ -23,9 +24,9 @@ class UnfitWorkerError(UserError):
 
 @cache
 def build() -> str:
-    """The version with a digest of the source, since every commit between two releases has one version."""
+    """The version with a digest of the source and the presets, since many commits have one version."""
     digest, root = hashlib.sha256(), Path(__file__).parents[1]
-    for path in sorted(path for package in PACKAGES for path in (root / package).rglob("*.py")):
+    for path in sorted(path for name in PACKAGES for it in SOURCES for path in (root / name).rglob(it)):
         digest.update(path.read_text("utf-8").encode())
     return f"{version('mlptruth')}+{digest.hexdigest()[:8]}"
 
@@ -38,7 +39,7 @@ def admit(expected: str | None, device: str, dask_worker: Worker) -> str:
         )
     try:
         return device_kind(device, dask_worker.name)
-    except UserError as error:
+    except (UserError, ImportError, OSError, RuntimeError) as error:  # as from a broken torch or driver
         raise UnfitWorkerError(str(error)) from None
 
 

@@ -21,6 +21,9 @@ CONNECT_SECONDS = 10
 def check_cluster_options(client: Client | None, scheduler: str | None, workers: int | None) -> None:
     if sum(option is not None for option in (client, scheduler, workers)) > 1:
         raise UserError("give only one of --workers (a local cluster), --scheduler and a client")
+    # A closed or asynchronous client, or a cluster in place of one, would fail deep inside Dask.
+    if client is not None and (getattr(client, "status", None) != "running" or client.asynchronous):
+        raise UserError("client is not an open, synchronous distributed.Client: give Client(cluster)")
     if workers is not None and not 1 <= workers <= MAX_WORKERS:
         raise UserError(f"--workers {workers} is out of range: use 1 to {MAX_WORKERS:,}")
 

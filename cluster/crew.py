@@ -42,23 +42,23 @@ class Crew:
         return "cuda" if set(self.kinds.values()) == {"cuda"} else "cpu"
 
     def survey(self) -> None:
-        """Ask each new worker whether it fits."""
+        """Ask each new worker whether it fits, and again each that has given no answer."""
         with self._lock:
-            present = self.client.nthreads()
-            answers = {worker: self._answers[worker] for worker in present.keys() & self._answers.keys()}
+            present, before = self.client.nthreads(), self._answers
+            answers = {w: it for w, it in before.items() if w in present and not isinstance(it, OSError)}
             if new := list(present.keys() - answers.keys()):
-                asked = self.client.run(
+                answers |= self.client.run(
                     admission.admit, self.build, self.device, workers=new, on_error="return"
                 )
-                answers |= {worker: it for worker, it in asked.items() if not isinstance(it, OSError)}
             kinds = {worker: answer for worker, answer in answers.items() if isinstance(answer, str)}
-            self.refused = {w: _reason(w, answer) for w, answer in answers.items() if w not in kinds}
+            self.refused = {
+                worker: _reason(worker, answer)
+                for worker, answer in answers.items()
+                # One that gives no answer for the first time is probably leaving.
+                if worker not in kinds and (worker in before or not isinstance(answer, OSError))
+            }
             self.threads = {worker: present[worker] for worker in kinds}
             self.kinds, self._answers = kinds, answers
-
-    def explains(self, error: BaseException) -> bool:
-        """Whether a task's error is just what a worker was refused for."""
-        return bool(str(error)) and any(f"refused: {error}" in reason for reason in self.refused.values())
 
     def check_scheduler(self) -> None:
         if self.client.status != "running":
@@ -109,6 +109,8 @@ def crew_of(client: Client, device: str = "cpu", local: bool = False) -> Iterato
 def _reason(worker: str, error: object) -> str:
     if isinstance(error, admission.UnfitWorkerError):
         return f"worker {worker} is refused: {error}"
+    if isinstance(error, OSError):
+        return f"worker {worker} is refused: {error}; let the scheduler connect to it, or change its --host"
     return f"worker {worker} is refused: {error}; install mlptruth version {admission.build()} there"
 
 

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import partial
 
 from cluster import tasks
 from cluster.crew import Crew
 from cluster.jobs import Job
+from cluster.window import Window
 from sampling.layout import layout_of
 from sampling.network import Network
 from sampling.spec import Spec
@@ -40,16 +42,18 @@ def _trial(crew: Crew, job: Job) -> tuple[Total, float]:
         network, spec = Network.from_seed(0), Spec(spec.design, spec.precision, "cumulants")
     layout = layout_of(network.sizes, spec)
     total = Total(network.sizes, spec)
+    window: Window[None] = Window(crew)
 
-    def run(blocks: range, workers: list[str]) -> tasks.Result:
-        arguments = (network, network.identity, spec, crew.device, blocks, False)
-        return crew.client.submit(
-            tasks.sample, *arguments, pure=False, workers=workers, allow_other_workers=True
-        ).result()
+    def run(blocks: range, near: str | None = None) -> tasks.Result:
+        call = partial(tasks.sample, network, network.identity, spec, crew.device, blocks, False)
+        window.push(None, call, near=near)
+        while not (ready := window.pop()):
+            pass
+        return ready[0][1]
 
-    first = run(range(layout.min_blocks if job.goal.mse else 1), list(crew.threads))
+    first = run(range(layout.min_blocks if job.goal.mse else 1))
     for piece in first.pieces:
         total = total.add(piece)
     span = layout.span(crew.kinds.get(first.worker, crew.kind))
     start = -(-layout.min_blocks // span) * span
-    return total, run(range(start, start + span), [first.worker]).seconds / (span * layout.block_work)
+    return total, run(range(start, start + span), first.worker).seconds / (span * layout.block_work)

@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+import asyncio
 import operator
 import pickle
 import secrets
 import time
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from concurrent.futures import wait
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from itertools import count, islice, takewhile
 from typing import Any, Generic, TypeVar
@@ -28,6 +30,7 @@ Tag = TypeVar("Tag")
 ATTEMPTS = 4
 BATCH = 32
 """The most results to fetch at once."""
+POLL_SECONDS = 0.2
 NO_SIZE_WARNING = {"distributed.admin.large-graph-warning-threshold": "1TB"}
 """Data is submitted and not scattered, so that it is rebuilt if its worker is lost."""
 
@@ -38,12 +41,22 @@ class _Ticket(Generic[Tag]):
     payload: bytes
     shared: tuple[Future, ...]
     priority: int
-    future: Future
+    future: Future = field(init=False)
+    confined: Sequence[str] = ()
+    """The admitted workers that alone may run it; none if any worker may."""
     attempts: int = 1
 
 
+def _is_ready(ticket: _Ticket[Any]) -> bool:
+    return ticket.future.status == "finished"
+
+
 class Window(Generic[Tag]):
-    """A task is only bytes and the standard library, so an unfit worker fails it and does not crash."""
+    """A task is only bytes and the standard library, so an unfit worker fails it and does not crash.
+
+    Dask lets an idle worker steal a task that merely prefers others. So while any worker is refused,
+    tasks are confined to the admitted ones, and a confined task's error is its own.
+    """
 
     def __init__(self, crew: Crew) -> None:
         self.crew, self.client = crew, crew.client
@@ -66,54 +79,90 @@ class Window(Generic[Tag]):
 
     def share(self, value: object) -> Future:
         """Send a large argument once, for many tasks."""
+        workers = list(self.crew.threads) if self.crew.refused else []
         with dask.config.set(NO_SIZE_WARNING):
-            return self.client.submit(bytes, cloudpickle.dumps(value), pure=False)
+            return self.client.submit(
+                bytes,
+                cloudpickle.dumps(value),
+                pure=False,
+                workers=workers or None,
+                allow_other_workers=bool(workers),
+            )
 
-    def push(self, tag: Tag, call: Callable[..., object], *shared: Future) -> None:
+    def push(self, tag: Tag, call: Callable[..., object], *shared: Future, near: str | None = None) -> None:
+        """`near` is the worker that should run it, if that is free."""
         payload = pickle.dumps(
             partial(run_admitted, self.crew.build, self.crew.device, cloudpickle.dumps(call))
         )
-        priority = -next(self._numbers)
-        self._tickets.append(_Ticket(tag, payload, shared, priority, self._submit(payload, shared, priority)))
+        self._tickets.append(ticket := _Ticket(tag, payload, shared, -next(self._numbers)))
+        self._submit(ticket, bool(self.crew.refused), near)
 
-    def _submit(self, payload: bytes, shared: tuple[Future, ...], priority: int) -> Future:
-        workers = self._preferred(shared)
+    def _resubmit(self, ticket: _Ticket[Tag]) -> None:
+        ticket.future.release()  # which also ends a fetch that still waits for it
+        self._submit(ticket, confine=True)
+
+    def _submit(self, ticket: _Ticket[Tag], confine: bool, near: str | None = None) -> None:
+        admitted, near = self.crew.threads, near or self._lacking(ticket.shared)
+        workers = [near] if near and near in admitted else list(admitted) if confine else []
+        ticket.confined = workers if confine else ()
         with dask.config.set(NO_SIZE_WARNING):
-            return self.client.submit(
+            ticket.future = self.client.submit(
                 operator.call,
-                Task(None, pickle.loads, payload),
-                *shared,
+                Task(None, pickle.loads, ticket.payload),
+                *ticket.shared,
                 key=("mlptruth", self._run, next(self._numbers)),
-                priority=priority,
+                priority=ticket.priority,
                 workers=workers or None,
-                allow_other_workers=bool(workers),  # or it would wait for ever once those had left
+                allow_other_workers=bool(workers) and not confine,
             )
 
-    def _preferred(self, shared: tuple[Future, ...]) -> list[str]:
+    def _lacking(self, shared: tuple[Future, ...]) -> str | None:
         """Dask puts a task only where its data is, so each worker is first named for one of them."""
         for value in shared:
             sent = self._sent.setdefault(value, set())
             if new := next((worker for worker in self.crew.threads if worker not in sent), None):
                 sent.add(new)
-                return [new]
-        return list(self.crew.threads) if self.crew.refused else []
+                return new
+        return None
 
-    def pop(self, timeout: float = 0.2) -> list[tuple[Tag, Any]]:
+    def pop(self, timeout: float = POLL_SECONDS) -> list[tuple[Tag, Any]]:
         """The results that are next in order, if any come in time. A task's error is raised in its turn."""
         self.crew.check_scheduler()
         if timeout and self._tickets:
+            if self._is_misplaced(self._tickets[0]):
+                for ticket in filter(self._is_misplaced, self._tickets):
+                    self._resubmit(ticket)
             with suppress(TimeoutError):
                 self._tickets[0].future.exception(timeout)
             if self._tickets[0].future.status in ("error", "cancelled"):
                 self._retry(timeout)
-        ready = list(
-            takewhile(lambda ticket: ticket.future.status == "finished", islice(self._tickets, BATCH))
-        )
-        results = self.client.gather([ticket.future for ticket in ready]) if ready else []
-        return [(self._tickets.popleft().tag, result) for result in results]
+        ready = list(takewhile(_is_ready, islice(self._tickets, BATCH)))
+        return [(self._tickets.popleft().tag, result) for result in self._fetch(ready)]
+
+    def _is_misplaced(self, ticket: _Ticket[Tag]) -> bool:
+        """Whether a refused worker may have it, or most of those that may run it have left."""
+        if not (admitted := self.crew.threads):
+            return False
+        if not ticket.confined:
+            return bool(self.crew.refused)
+        remaining = sum(worker in admitted for worker in ticket.confined)
+        return 2 * remaining < len(ticket.confined) and not ticket.future.done()
+
+    def _fetch(self, ready: Sequence[_Ticket[Tag]]) -> list[Any]:
+        """None of them if one is lost meanwhile: `gather` would wait, however long, until it was redone."""
+        if not ready:
+            return []
+        gathering = self.client.gather([ticket.future for ticket in ready], asynchronous=True)
+        loop: Any = self.client.loop
+        fetched = asyncio.run_coroutine_threadsafe(gathering, loop.asyncio_loop)
+        while not wait([fetched], POLL_SECONDS).done:
+            self.crew.check_scheduler()
+            if not all(_is_ready(ticket) and not self._is_misplaced(ticket) for ticket in ready):
+                return []
+        return [] if fetched.exception() and not all(map(_is_ready, ready)) else fetched.result()
 
     def _retry(self, timeout: float) -> None:
-        """Give failed tasks to other workers, if the fault may have been their workers'."""
+        """Give failed tasks to admitted workers, if the fault may have been their workers'."""
         head = self._tickets[0]
         if head.future.cancelled():
             head.future.result()
@@ -122,17 +171,15 @@ class Window(Generic[Tag]):
         if not self.crew.threads:
             time.sleep(timeout)
             return
-        # Dask lets an idle worker steal a task that prefers others, so a refused one may fail it many times.
-        if not self.crew.explains(error):
-            blameless = self.crew.refused or isinstance(error, UnfitWorkerError | KilledWorker | ImportError)
-            if isinstance(error, KilledWorker) and head.attempts == ATTEMPTS:
+        if isinstance(error, KilledWorker):
+            if head.attempts == ATTEMPTS:
                 raise ChildProcessError("workers keep dying on one task: give each more memory, or use fewer")
-            if not blameless or head.attempts == ATTEMPTS:
-                raise error
             head.attempts += 1
+        elif head.confined or not (self.crew.refused or isinstance(error, UnfitWorkerError | ImportError)):
+            raise error
         for ticket in self._tickets:
             if ticket.future.status == "error":
-                ticket.future = self._submit(ticket.payload, ticket.shared, ticket.priority)
+                self._resubmit(ticket)
 
     def discard(self, unwanted: Callable[[Tag], bool]) -> None:
         self._tickets = deque(ticket for ticket in self._tickets if not unwanted(ticket.tag))

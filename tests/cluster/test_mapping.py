@@ -2,17 +2,13 @@
 
 import os
 import time
-from contextlib import nullcontext
 from itertools import count
 
 import pytest
 
 from cluster import mapping
-from cluster.crew import Crew
 from cluster.mapping import Mapper
-from cluster.window import ATTEMPTS, Window
 from sampling import UserError
-from tests.harness import wait_for
 
 
 def test_results_come_in_order_and_items_are_drawn_as_there_is_room(workers):
@@ -38,22 +34,6 @@ def test_an_items_error_is_raised_in_its_turn(workers):
     assert [next(results) for _ in range(3)] == [0, 1, 2]
     with pytest.raises(UserError, match="three"):
         next(results)
-
-
-@pytest.mark.parametrize("refused_for", ["No module named 'cluster'", "something else"])
-def test_a_refused_worker_that_keeps_stealing_a_task_does_not_end_the_job(workers, tmp_path, refused_for):
-    def fail_as_a_bare_worker_would():
-        (tmp_path / str(failures := len(list(tmp_path.iterdir())))).touch()
-        if failures < 2 * ATTEMPTS:
-            raise ModuleNotFoundError("No module named 'cluster'")
-        return "done"
-
-    crew = Crew(workers, "cpu", local=True)
-    crew.survey()
-    crew.survey, crew.refused = lambda: None, {"thief": f"worker thief is refused: {refused_for}"}
-    (window := Window(crew)).push(None, fail_as_a_bare_worker_would)
-    with nullcontext() if "cluster" in refused_for else pytest.raises(ModuleNotFoundError):
-        assert wait_for(window.pop) == [(None, "done")]
 
 
 @pytest.mark.parametrize(("options", "items"), [({}, 0), ({}, 50), ({"workers": 1}, 5), ({"workers": 2}, 1)])

@@ -1,0 +1,167 @@
+"""Tasks on workers that are refused, leave or give no answer."""
+
+import os
+import shutil
+from functools import partial
+from pathlib import Path
+from types import SimpleNamespace
+
+import pytest
+from distributed import Client, get_worker
+
+import cluster
+from cluster import admission, forecast
+from cluster.crew import Crew, crew_of
+from cluster.window import Window
+from sampling import Network, UserError
+from tests.harness import PATIENCE, wait_for
+
+
+@pytest.fixture
+def crew(workers):
+    """Its members are the test's to choose."""
+    crew = Crew(workers, "cpu", local=True)
+    crew.survey()
+    crew.survey = lambda: None
+    return crew
+
+
+def admit_only(crew, worker):
+    crew.refused = {other: "unfit" for other in crew.client.nthreads() if other != worker}
+    crew.threads = {worker: 1}
+
+
+def drain(window):
+    results = []
+    wait_for(lambda: results.extend(result for _, result in window.pop()) or not window)
+    return results
+
+
+def address():
+    return get_worker().address
+
+
+def test_a_refused_worker_cannot_steal_a_task(crew):
+    admit_only(crew, fit := min(crew.threads))
+    window = Window(crew)
+    for _ in range(6):
+        window.push(None, address)
+    tasks = crew.client.cluster.scheduler.tasks
+    keys = [ticket.future.key for ticket in window._tickets]
+    wait_for(lambda: all(ticket.future.done() for ticket in window._tickets))
+    assert not any(tasks[key].loose_restrictions for key in keys)
+    assert drain(window) == [fit] * 6
+
+
+@pytest.mark.parametrize("error", [ValueError("unsupported pickle protocol"), ImportError("no cluster")])
+def test_whatever_a_worker_raised_before_it_was_refused_does_not_end_the_job(crew, error):
+    fit, unfit = crew.threads
+    wait_for(lambda: not any(crew.client.processing().values()))  # or the other might steal it
+
+    def work():
+        if address() == unfit:
+            raise error
+        return "done"
+
+    window, crew.survey = Window(crew), partial(admit_only, crew, fit)
+    window.push(None, work, near=unfit)
+    assert drain(window) == ["done"]
+    assert unfit in crew.refused
+
+
+def test_an_admitted_workers_error_is_raised_even_if_it_reads_like_a_refusal(crew, tmp_path):
+    def fail():
+        (tmp_path / os.urandom(8).hex()).touch()
+        raise ModuleNotFoundError("No module named 'cluster'")
+
+    admit_only(crew, min(crew.threads))
+    crew.refused = {"other": "worker other is refused: No module named 'cluster'"}
+    (window := Window(crew)).push(None, fail)
+    with pytest.raises(ModuleNotFoundError):
+        drain(window)
+    assert len(list(tmp_path.iterdir())) == 1
+
+
+def test_a_task_whose_workers_have_left_goes_to_those_that_came(crew):
+    came = min(crew.threads)
+    admit_only(crew, "tcp://127.0.0.1:1")  # only a name: the scheduler has no such worker
+    (window := Window(crew)).push(None, address)
+    assert window.pop() == []
+    admit_only(crew, came)
+    assert drain(window) == [came]
+
+
+def test_a_result_that_is_lost_with_the_last_worker_does_not_block_the_client(lab, monkeypatch):
+    scheduler = lab.scheduler()
+    worker = lab.worker(scheduler.address)
+    with Client(scheduler.address, set_as_default=False) as client, crew_of(client) as crew:
+        (window := Window(crew)).push(None, os.getpid)
+        gather = client.gather
+
+        def lose_then_gather(futures, **options):
+            worker.kill()
+            wait_for(lambda: futures[0].status == "lost")
+            # A blocking gather would never return: it fails here in the end.
+            return gather(futures, **options) if options else futures[0].result(PATIENCE)
+
+        monkeypatch.setattr(client, "gather", lose_then_gather)
+        wait_for(lambda: window.pop() or worker.popen.poll() is not None)
+        monkeypatch.undo()
+        replacement = lab.worker(scheduler.address)
+        assert drain(window) == [replacement.popen.pid]
+
+
+def test_a_dry_run_outlives_a_failure_on_an_unfit_worker(workers, tmp_path, monkeypatch):
+    sample = forecast.tasks.sample
+
+    def unfit_at_first(*arguments, **options):
+        if not (mark := tmp_path / "failed").exists():
+            mark.touch()
+            raise ModuleNotFoundError("No module named 'cluster'")
+        return sample(*arguments, **options)
+
+    monkeypatch.setattr(forecast, "tasks", SimpleNamespace(sample=unfit_at_first))
+    network = Network.from_seed(1, 16, 2)
+    (baked,) = cluster.bake(tmp_path / "store", [network], samples=1e6, client=workers, dry_run=True)
+    assert baked.seconds > 0
+    assert (tmp_path / "failed").exists()
+
+
+def test_a_worker_that_stays_without_answering_is_refused_until_it_answers():
+    answers = iter([OSError("Timed out trying to connect")] * 2 + ["cpu"])
+    client = SimpleNamespace(
+        scheduler=SimpleNamespace(address="scheduler"),
+        nthreads=lambda: {"far": 2},
+        run=lambda *arguments, **options: {"far": next(answers)},
+    )
+    crew = Crew(client, "cpu", local=False)
+    crew.survey()
+    assert (crew.threads, crew.refused) == ({}, {})
+    crew.survey()
+    assert "let the scheduler connect" in crew.refused["far"]
+    crew.survey()
+    assert (crew.threads, crew.refused) == ({"far": 2}, {})
+
+
+def test_a_broken_gpu_library_makes_a_worker_unfit(monkeypatch):
+    def broken(*arguments):
+        raise OSError("libcudnn.so.9: cannot open shared object file")
+
+    monkeypatch.setattr(admission, "device_kind", broken)
+    with pytest.raises(admission.UnfitWorkerError, match="libcudnn"):
+        admission.admit(None, "auto", SimpleNamespace(name=0))
+
+
+def test_another_fit_of_a_preset_is_another_build(tmp_path, monkeypatch):
+    source = Path(admission.__file__).parents[1] / "analytic/portable/default.json"
+    (tmp_path / "analytic").mkdir()
+    fit = Path(shutil.copy(source, tmp_path / "analytic"))
+    monkeypatch.setattr(admission, "__file__", str(tmp_path / "cluster/admission.py"))
+    before = admission.build.__wrapped__()
+    fit.write_text(fit.read_text().replace("1", "2"))
+    assert admission.build.__wrapped__() != before
+
+
+def test_a_cluster_in_place_of_its_client_is_refused(workers, tmp_path):
+    with pytest.raises(UserError, match=r"Client\(cluster\)"):
+        cluster.bake(tmp_path, [Network.from_seed(1, 16, 2)], samples=1, client=workers.cluster)
