@@ -22,6 +22,7 @@ def read(folder, text, encoding="utf-8"):
         f'["{A}", {B}.0]',
         f'{{"width": 1024, "mlp_seeds": [{A}, {B}]}}',
         f'[{{"id": 0, "seed": {A}}}, {{"id": 1, "seed": {B}}}]',
+        f'{{"id": 0, "seed": {A}}}\r\n\r\n{{"mlp_seed": "{B}", "id": 1}}\r\n',
         f"{A}\n{B}",
         f"\ufeff{A}\r\n\r\n  {B} \r\n",
         f"# my networks, run 3\n{A} # the hard one\n# 12\n{B}\n",
@@ -65,6 +66,8 @@ def test_every_usual_form_gives_the_same_seeds(tmp_path, text):
         ("7.5", "not a seed"),
         ("[7, true]", "not a seed"),
         ("[7, 8", "JSON"),
+        ('{"seed": 7}\n{"seed": 8', "JSON.*line 2"),
+        ("[0, 7]\n[1, 8]\n", "rows of a table"),
         ("\n", "no seeds"),
     ],
 )

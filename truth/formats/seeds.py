@@ -1,4 +1,4 @@
-"""Seeds as people save them: a JSON list, one to a line, or a column of a table."""
+"""Seeds as people save them: JSON or JSON Lines, one to a line, or a column of a table."""
 
 from __future__ import annotations
 
@@ -7,6 +7,7 @@ import json
 import math
 import os
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass
 from decimal import Decimal
 from itertools import dropwhile, takewhile
@@ -25,6 +26,7 @@ ROUNDED = "a spreadsheet has rounded it, and so names another network; save the 
 NUMERIC = re.compile(r"""[='"]*[+-]?\d[\d\s.,_'+e"]*$""", re.IGNORECASE)
 COMMENT = re.compile(r"#(?!N/A$|[A-Z/0]+[!?]$)")
 """But not a spreadsheet's error, such as #REF!."""
+NOT_SPACE = re.compile(r"\S")
 TITLE_LINES = 50
 
 
@@ -95,10 +97,22 @@ def _from_json(text: str) -> list[int]:
         return list(value.values())[column]
 
     try:
-        listed = seeds_in(json.loads(text, parse_int=str, parse_float=str, object_pairs_hook=_unique))
+        documents = list(_documents(text))
     except (json.JSONDecodeError, RecursionError) as error:
         raise UserError(f"it is not valid JSON ({error}): write it like [7, 8]") from None
-    return [parse_seed(str(seeds_in(item))) for item in (listed if isinstance(listed, list) else [listed])]
+    if len(documents) > 1 and not all(isinstance(document, dict) for document in documents):
+        raise UserError('its lines may be rows of a table: write one list, or each line like {"seed": 7}')
+    listed = map(seeds_in, documents)
+    items = (item for it in listed for item in (it if isinstance(it, list) else [it]))
+    return [parse_seed(str(seeds_in(item))) for item in items]
+
+
+def _documents(text: str) -> Iterator[Any]:
+    """One JSON value, or one after another as in JSON Lines. Numbers stay text, with all their digits."""
+    decoder, end = json.JSONDecoder(parse_int=str, parse_float=str, object_pairs_hook=_unique), 0
+    while start := NOT_SPACE.search(text, end):
+        document, end = decoder.raw_decode(text, start.start())
+        yield document
 
 
 def _unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
