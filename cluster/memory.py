@@ -24,12 +24,7 @@ def worker_bytes(network: Network, spec: Spec) -> int:
     weights = 4 * sum(before * after for before, after in pairwise(network.sizes))
     layout = layout_of(network.sizes, spec)
     points = max(map(len, layout.groups(layout.min_blocks))) * layout.design.points
-    return (
-        GB // 3
-        + 4 * weights
-        + points * network.width * (12 + 4 * len(spec.pair_layers))
-        + 10 * piece_bytes(network, spec)
-    )
+    return GB // 3 + 4 * weights + points * network.width * 12 + 10 * piece_bytes(network, spec)
 
 
 def workers_that_fit(network: Network, spec: Spec, local: bool) -> int:

@@ -6,7 +6,7 @@ import math
 
 import numpy as np
 
-from sampling.moments import cumulants
+from sampling.moments import neuron_cumulants
 
 
 def first_layer_cumulants(weights: np.ndarray, bias: np.ndarray | None) -> np.ndarray:
@@ -19,7 +19,7 @@ def first_layer_cumulants(weights: np.ndarray, bias: np.ndarray | None) -> np.nd
     post = [active, mean * active + deviation * np.exp(-ratio * ratio / 2) / math.sqrt(2 * math.pi)]
     for order in (2, 3, 4):
         post.append(mean * post[-1] + (order - 1) * variance * post[-2])
-    post_cumulants = cumulants(np, {"neuron": np.array(post[1:])[:, None]}, ())["neuron"][:, 0]
+    post_cumulants = neuron_cumulants(np, np.array(post[1:])[:, None])[:, 0]
     return np.array([*post_cumulants, mean, variance, 0 * mean, 0 * mean, active])
 
 

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, ClassVar, Protocol
 
 import numpy as np
 
+from sampling.pairs import Pairs
 from sampling.portable.library import Array, Library
 
 if TYPE_CHECKING:
@@ -25,16 +26,13 @@ class Pass:
     bounds: Sequence[int]
     """Group g is batches ``bounds[g]`` to ``bounds[g + 1]``."""
     weight: float
-    keep: Sequence[int]
-    """The layers whose centred pre-activations are wanted."""
+    watchers: Mapping[int, Callable[[int, Array], None]] = field(default_factory=dict)
+    """By layer. Each gets a group, and the centred pre-activations (points, columns) of part of it."""
 
 
 class Kernel(Protocol):
-    def add(self, trip: Pass, powers: Array) -> list[Array]:
-        """Add `trip.weight` times each group's centred power sums to `powers` (groups, rows, depth, width).
-
-        Returns a float32 (batches, points, columns) array for each layer of `trip.keep`.
-        """
+    def add(self, trip: Pass, powers: Array) -> None:
+        """Add each group's weighted centred power sums to `powers` (groups, rows, depth, width)."""
 
 
 class Device(Library):
@@ -52,6 +50,10 @@ class Device(Library):
 
     def kernel(self, copy: Copy) -> Kernel:
         raise NotImplementedError
+
+    def pairs(self, mixed: bool) -> Pairs:
+        """If `mixed`, its sums need only be unbiased."""
+        return Pairs(self.xp)
 
     def zeros(self, shape: tuple[int, ...]) -> Array:
         """A float64 array of zeros."""

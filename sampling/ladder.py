@@ -90,13 +90,16 @@ def _cost(device: Device, copy: Copy, spec: Spec) -> float:
     products = sum(2 * before.codes * after.columns for before, after in pairwise(copy.layers))
     passes = PASS_WORK * sum(layer.columns for layer in copy.layers)
     pairs = sum(8 * copy.layers[layer].columns ** 2 for layer in spec.pair_layers)
-    return products * device.costs[copy.precision] + passes + pairs * device.costs["float32"]
+    pair_cost = device.costs[device.pairs(spec.precision == "mixed").precision]
+    return products * device.costs[copy.precision] + passes + pairs * pair_cost
 
 
 def _last_layer(device: Device, kernel: Kernel, copy: Copy, first_layer: Array, width: int) -> np.ndarray:
     """The last layer's activations, less a constant for each neuron."""
     depth, constants = len(copy.layers), copy.layers[-1].constants
     powers = device.zeros((1, 2, depth, max(layer.columns for layer in copy.layers)))
-    (centred,) = kernel.add(Pass(first_layer, False, [0, 1], 1.0, [depth - 1]), powers)
-    output = np.maximum(device.fetch(centred[0]) - constants[LIFT], constants[FLOOR])
+    parts: list[np.ndarray] = []
+    watchers = {depth - 1: lambda group, centred: parts.append(device.fetch(centred))}
+    kernel.add(Pass(first_layer, False, [0, 1], 1.0, watchers), powers)
+    output = np.maximum(np.concatenate(parts) - constants[LIFT], constants[FLOOR])
     return np.pad(output, ((0, 0), (0, width - output.shape[1])))

@@ -15,6 +15,8 @@ from typing import Any
 from sampling.portable.library import Array
 
 Table = dict[str, Array]
+Values = tuple[Array, ...]
+"""Arrays that broadcast together, or plain numbers: the CPU compiles the same formulas for one pair."""
 
 POST, PRE, ACTIVE = slice(0, 4), slice(4, 8), 8
 NEURON_ORDERS = (1, 2, 3, 4, 1, 2, 3, 4, 0)
@@ -25,30 +27,63 @@ def neuron_rows(stats: str) -> int:
     return 2 if stats == "means" else len(NEURON_ORDERS)
 
 
-def raw_moments(xp: Any, centred: Table, centre: Array, pair_layers: Sequence[int]) -> Table:
-    """Raw moments from those of ``z - centre`` and ``h - max(centre, 0)``."""
-    rows = _unstack(centred["neuron"], -3)
-    neuron = _shift(rows[POST], centre * (centre > 0)) + _shift(rows[PRE], centre) + rows[ACTIVE:]
-    table = {"neuron": xp.stack(neuron, -3)}
-    if pair_layers:
-        marginals = [row[..., list(pair_layers), :] for row in rows[PRE]]
-        pairs = _shift_pairs(_unstack(centred["pair"], -4), marginals, centre[list(pair_layers)])
-        table["pair"] = xp.stack(pairs, -4)
-    return table
+def raw_moments(xp: Any, centred: Array, centre: Array) -> Array:
+    """The neuron family's raw moments from those of ``z - centre`` and ``h - max(centre, 0)``."""
+    rows = _unstack(centred, -3)
+    return xp.stack(_shift(rows[POST], centre * (centre > 0)) + _shift(rows[PRE], centre) + rows[ACTIVE:], -3)
+
+
+def neuron_cumulants(xp: Any, raw: Array) -> Array:
+    rows = _unstack(raw, -3)
+    return xp.stack(_cumulants(rows[POST]) + _cumulants(rows[PRE]) + rows[ACTIVE:], -3)
 
 
 def cumulants(xp: Any, raw: Table, pair_layers: Sequence[int]) -> Table:
     """The cumulants that go with a table of raw moments, in the same places."""
-    rows = _unstack(raw["neuron"], -3)
-    pre = _cumulants(rows[PRE])
-    table = {"neuron": xp.stack(_cumulants(rows[POST]) + pre + rows[ACTIVE:], -3)}
+    table = {"neuron": neuron_cumulants(xp, raw["neuron"])}
     if pair_layers:
-        marginals = [row[..., list(pair_layers), :] for row in rows[PRE]]
-        cov, k21, m31, m22 = _shift_pairs(_unstack(raw["pair"], -4), marginals, -marginals[0])
-        variance = pre[1][..., list(pair_layers), :]
-        down, across = variance[..., :, None], variance[..., None, :]
-        table["pair"] = xp.stack([cov, k21, m31 - 3 * down * cov, m22 - down * across - 2 * cov * cov], -4)
+        margins = raw["neuron"][..., PRE, list(pair_layers), :]
+        table["pair"] = xp.stack(pair_cumulants(*broadcast_pairs(raw["pair"], margins)), -4)
     return table
+
+
+def broadcast_pairs(joint: Array, margins: Array) -> tuple[Values, Values, Values]:
+    """The pair family and then its order (1, 2); `margins` down the rows; and across the columns."""
+    moments, rows = _unstack(joint, -4), _unstack(margins, -3)
+    return (
+        (*moments, moments[1].mT),
+        tuple(row[..., :, None] for row in rows),
+        tuple(row[..., None, :] for row in rows),
+    )
+
+
+def pair_terms(centred: Values, row: Values, column: Values, factors: Values) -> Values:
+    """A pair's four raw moments and then its four cumulants, from its five centred moments.
+
+    `row` and `column` each hold a neuron's centre, its centred moments of orders 1 to 4, and its raw moments
+    of orders 1 to 3. Those include `factors`, which are for the orders 2, 3 and 4.
+    """
+    m11, m21, m31, m22, m12 = shift_pair(centred, row[1:], column[1:], row[0], column[0])
+    second, third, fourth = factors
+    raw = (m11 * second, m21 * third, m31 * fourth, m22 * fourth, m12 * third)
+    return raw[:4] + pair_cumulants(raw, row[5:], column[5:])
+
+
+def pair_cumulants(raw: Values, row: Values, column: Values) -> Values:
+    """cov, k21, k31 and k22, from a pair's five raw moments and those of its neurons."""
+    cov, k21, m31, m22, _ = shift_pair(raw, row, column, -row[0], -column[0])
+    down, across = row[1] - row[0] * row[0], column[1] - column[0] * column[0]
+    return cov, k21, m31 - 3 * down * cov, m22 - down * across - 2 * cov * cov
+
+
+def shift_pair(joint: Values, x: Values, y: Values, a: Array, b: Array) -> Values:
+    """The five moments of (x + a, y + b) from those of (x, y), by Pascal's triangle: y moves, and then x."""
+    m11, m21, m31, m22, m12 = joint
+    n01, n11, n21 = y[0] + b, m11 + b * x[0], m21 + b * x[1]
+    n02, n12, n22 = y[1] + b * (y[0] + n01), m12 + b * (m11 + n11), m22 + b * (m21 + n21)
+    s11, s12, half = n11 + a * n01, n12 + a * n02, n21 + a * n11
+    s21 = half + a * s11
+    return s11, s21, m31 + b * x[2] + a * (n21 + half + s21), n22 + a * (n12 + s12), s12
 
 
 def _unstack(array: Array, axis: int) -> list[Array]:
@@ -56,9 +91,9 @@ def _unstack(array: Array, axis: int) -> list[Array]:
     return [array[(..., row, *rest)] for row in range(array.shape[axis])]
 
 
-def _shift(moments: list[Array], by: Array, zeroth: Array = 1) -> list[Array]:
-    """E[(x + by)^p y] from E[x^p y] for p = 1, 2, ..., by Pascal's triangle; `zeroth` is E[y]."""
-    shifted = [zeroth, *moments]
+def _shift(moments: list[Array], by: Array) -> list[Array]:
+    """E[(x + by)^p] from E[x^p] for p = 1, 2, ..., by Pascal's triangle."""
+    shifted = [1, *moments]
     for low in range(len(moments)):
         for order in range(len(moments), low, -1):
             shifted[order] = shifted[order] + by * shifted[order - 1]
@@ -71,15 +106,3 @@ def _cumulants(raw: list[Array]) -> list[Array]:
     central = _shift(raw, -raw[0])
     fourth = [central[3] - 3 * central[1] * central[1]] if len(raw) == 4 else []
     return [raw[0], *central[1:3], *fourth]
-
-
-def _shift_pairs(joint: list[Array], marginals: list[Array], by: Array) -> list[Array]:
-    """The joint moments of ``x + by``, first moving the column variable and then the row variable."""
-    m11, m21, m31, m22 = joint
-    down, across = by[..., :, None], by[..., None, :]
-    rows = [marginal[..., :, None] for marginal in marginals]
-    columns = [marginal[..., None, :] for marginal in _shift(marginals[:2], by)]
-    m11, m12 = _shift([m11, m21.mT], across, rows[0])
-    m21, m22 = _shift([m21, m22], across, rows[1])
-    once = _shift([m11, m21, m31 + across * rows[2]], down, columns[0])
-    return [*once, _shift([m12, m22], down, columns[1])[1]]

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Iterator, Sequence
-from itertools import accumulate, pairwise
+from functools import partial
+from itertools import accumulate
 
 import numpy as np
 
@@ -12,12 +13,13 @@ from sampling.arrangement import Arrangement
 from sampling.device import Device, Pass
 from sampling.ladder import build_ladder, weighted_runs
 from sampling.layout import layout_of
-from sampling.moments import Table, cumulants, neuron_rows
+from sampling.moments import neuron_cumulants, neuron_rows
 from sampling.network import Network
 from sampling.pilot import run_pilot
 from sampling.portable.library import Array
 from sampling.spec import Spec
 from sampling.sums import Sums
+from sampling.tally import Tally
 
 
 class Sampler:
@@ -30,7 +32,7 @@ class Sampler:
         design = self.layout.design
         # A bias breaks homogeneity: each point then gets its own chi radius in place of the exact factor.
         self._chi = design.sphere if network.biases else None
-        self._last = threading.local()
+        self._last, self._pairs = threading.local(), device.pairs(spec.precision == "mixed")
         with device.working():
             pilot = run_pilot(network, device, spec.stream(self.sha256, "pilot"), spec.pair_layers)
             self.ladder = build_ladder(device, pilot, spec, design, spec.stream(self.sha256, "trial"))
@@ -66,7 +68,7 @@ class Sampler:
         groups = [group for block in blocks for group in block]
         owner = np.repeat(np.arange(len(span)), [len(block) for block in blocks])
         batches = (owner == np.arange(len(span))[:, None]) * [len(group) for group in groups]
-        weights, totals, done = self.device.array(batches, "float64"), dict[str, list[Array]](), 0
+        weights, totals, done = self.device.array(batches, "float64"), dict[str, Tally](), 0
         while done < len(groups):
             tile = groups[done : done + self._groups_in_tile(int(batches.max()))]
             try:
@@ -77,13 +79,11 @@ class Sampler:
                     raise
                 self.tile_bytes //= 2
 
-        scatter, counts = {}, weights.sum(1)
-        for family, (_, first, squares) in totals.items():
-            scatter[family] = squares - first * first / counts.reshape(-1, *[1] * (first.ndim - 1))
+        scatter = {family: tally.scatter(weights.sum(1)) for family, tally in totals.items()}
         design = self.layout.design
         exact = self.ladder[-1].rows * design.points // design.rows
         for i, count in enumerate(batches.sum(axis=1).tolist()):
-            moments = {family: total[0][i] for family, total in totals.items()}
+            moments = {family: tally.moments[i] for family, tally in totals.items()}
             spread = {family: array[i] for family, array in scatter.items()}
             yield Sums(1, count, count * exact, len(blocks[i]) - 1, moments, spread)
 
@@ -94,33 +94,42 @@ class Sampler:
         return max(1, self.tile_bytes // (activations + tables))
 
     def _accumulate(
-        self, totals: dict[str, list[Array]], groups: Sequence[range], weights: Array
-    ) -> dict[str, list[Array]]:
-        """Each block's weighted sums of its groups' raw moments, cumulants, and cumulants squared."""
-        raw = self._moments(groups)
-        converted, updated = cumulants(self.device.xp, raw, self.spec.pair_layers), {}
-        for family, moments in raw.items():
-            terms = (moments, converted[family], converted[family] * converted[family])
-            sums = [(weights @ term.reshape(len(groups), -1)).reshape(-1, *term.shape[1:]) for term in terms]
-            updated[family] = [a + b for a, b in zip(totals[family], sums, strict=True)] if totals else sums
+        self, totals: dict[str, Tally], groups: Sequence[range], weights: Array
+    ) -> dict[str, Tally]:
+        """`totals` with some more groups. If memory runs out, they are as they were."""
+        arrangement = self._arrangement
+        powers, joint = self._centred_moments(groups)
+        centred = arrangement.centred(powers)
+        raw = arrangement.raw_moments(centred)
+        updated = {
+            "neuron": Tally.of(weights, raw, neuron_cumulants(self.device.xp, raw), totals.get("neuron"))
+        }
+        if self.spec.pair_layers:
+            margins = arrangement.margins(centred, raw)
+            updated["pair"] = self._pairs.tally(
+                totals.get("pair"), weights, joint, margins, arrangement.pair_factors
+            )
         return updated
 
-    def _moments(self, groups: Sequence[range]) -> Table:
-        """Each group's unbiased raw moments."""
+    def _centred_moments(self, groups: Sequence[range]) -> tuple[Array, Array]:
+        """Each group's unbiased moments about the pilot's means: of neurons, and of pairs."""
         device, design, layers = self.device, self.layout.design, self.spec.pair_layers
         width, columns = self._arrangement.width, self._arrangement.columns
         first_layer = self._first_layer(range(groups[0].start, groups[-1].stop))
         bounds = [0, *accumulate(map(len, groups))]
         powers = device.zeros((len(groups), neuron_rows(self.spec.stats), self.depth, columns))
         joint = device.zeros((len(groups), 4, len(layers), width, width))
+        streams = [self.spec.stream(self.sha256, "rounding", group.start) for group in groups if layers]
+
+        def add_pairs(position: int, weight: float, group: int, centred: Array) -> None:
+            self._pairs.add(centred, weight / len(groups[group]), joint[group, :, position], streams[group])
+
         for kernel, rows, weight in weighted_runs(self.ladder):
-            trip = Pass(first_layer[:, rows], design.mirrored, bounds, weight / (1 + design.mirrored), layers)
-            for position, centred in enumerate(kernel.add(trip, powers)):
-                _add_pairs(centred[:, :, :width], trip, joint[:, :, position])
-        batches = device.array(np.diff(bounds), "float64")[:, None, None, None]
-        powers /= batches
-        joint /= batches[..., None]
-        return self._arrangement.raw_moments(powers, joint)
+            each = weight / (1 + design.mirrored)
+            watchers = {layer: partial(add_pairs, position, each) for position, layer in enumerate(layers)}
+            kernel.add(Pass(first_layer[:, rows], design.mirrored, bounds, each, watchers), powers)
+        powers /= device.array(np.diff(bounds), "float64")[:, None, None, None]
+        return powers, joint
 
     def _first_layer(self, batches: range) -> Array:
         device, design, parts = self.device, self.layout.design, []
@@ -138,14 +147,3 @@ class Sampler:
         streams = (self.spec.stream(self.sha256, "radii", batch) for batch in batches)
         squares = np.array([rng.chisquare(self._chi, (design.rows, 1)) for rng in streams])
         return first_layer * device.array(np.sqrt(squares / self._chi))
-
-
-def _add_pairs(centred: Array, trip: Pass, joint: Array) -> None:
-    width = centred.shape[2]
-    for group, (start, stop) in enumerate(pairwise(trip.bounds)):
-        once = centred[start:stop].reshape(-1, width)
-        twice = once * once
-        for row, (left, right) in enumerate(
-            [(once, once), (twice, once), (twice * once, once), (twice, twice)]
-        ):
-            joint[group, row, :width, :width] += trip.weight * (left.T @ right)

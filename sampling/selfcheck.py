@@ -27,11 +27,11 @@ def check_kernels(device: Device) -> None:
     with device.working():
         pilot = run_pilot(network, device, rng, ())
         arrangement = Arrangement(device, pilot, Spec(stats="means"), lambda order: 1.0)
-        trip = Pass((device.array(points) @ pilot[0].weights)[None], True, [0, 1], 0.5 / rows, ())
+        trip = Pass((device.array(points) @ pilot[0].weights)[None], True, [0, 1], 0.5 / rows)
         for precision in device.costs:
             powers = device.zeros((1, 2, network.depth, arrangement.columns))
             device.kernel(make_copy(device, pilot, precision, True, ())).add(trip, powers)
-            means = device.fetch(arrangement.raw_moments(powers, None)["neuron"])[0, 0]
+            means = device.fetch(arrangement.raw_moments(arrangement.centred(powers)))[0, 0]
             if not (gap := np.abs(means - expected).max()) < TOLERANCES[precision]:
                 raise UserError(
                     f"the {precision} kernel on {device.hardware} is off by {gap:.0e} in its self-check: "

@@ -16,7 +16,7 @@ FORMAT = 1
 
 PRECISIONS = ("mixed", "float32")
 STATS = ("means", "cumulants", "pairs")
-STREAMS = ("pilot", "trial", "round", "radii")
+STREAMS = ("pilot", "trial", "round", "radii", "rounding")
 
 
 @dataclass(frozen=True)

@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 import platform
+from collections.abc import Iterator
 from itertools import pairwise
 
 import llvmlite.binding
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from sampling.copies import LIFT, OFFSET, SCALE, SHIFT, Copy
+from sampling.copies import OFFSET, SCALE, SHIFT, Copy
 from sampling.cpu.allocation import aligned, reuse_freed_memory
 from sampling.cpu.lanes import LANES
-from sampling.cpu.passes import rectify
+from sampling.cpu.pairs import CpuPairs
+from sampling.cpu.passes import centre, rectify
 from sampling.cpu.products import Product, int8_is_fast_and_exact
 from sampling.device import Device, Pass
 
@@ -20,6 +22,9 @@ TILE_ELEMENTS = 2**21
 """Activations that go through all layers together: enough to pay for loading each layer's weights."""
 SLAB_ELEMENTS = 2**17
 """Elements of one product: few enough to still be in cache for the pass."""
+
+Piece = tuple[slice, np.ndarray, np.ndarray]
+"""Some rows of a layer: where they go, their product, and its constants."""
 
 
 class CpuKernel:
@@ -37,50 +42,48 @@ class CpuKernel:
         self.negated[SCALE] *= -1
         self.widest = max(constants.shape[1] for constants in self.constants)
 
-    def add(self, trip: Pass, powers: np.ndarray) -> list[np.ndarray]:
-        batches, rows, width = trip.first_layer.shape
-        signs = 2 if trip.mirrored else 1
-        kept = {
-            layer: np.empty((batches * rows, signs, self.constants[layer].shape[1]), np.float32)
-            for layer in trip.keep
-        }
-        step = max(1, TILE_ELEMENTS // (signs * self.widest))
+    def add(self, trip: Pass, powers: np.ndarray) -> None:
+        step = max(1, TILE_ELEMENTS // ((1 + trip.mirrored) * self.widest))
         for group, (start, stop) in enumerate(pairwise(trip.bounds)):
-            first_layer = np.ascontiguousarray(trip.first_layer[start:stop]).reshape(-1, width)
+            first_layer = np.ascontiguousarray(trip.first_layer[start:stop])
+            first_layer = first_layer.reshape(-1, first_layer.shape[2])
             for top in range(0, len(first_layer), step):
-                tile = first_layer[top : top + step]
-                place = slice(start * rows + top, start * rows + top + len(tile))
-                wanted = {layer: array[place].reshape(len(tile) * signs, -1) for layer, array in kept.items()}
-                self._forward(tile, signs, trip.weight, powers[group], wanted)
-        return [array.reshape(batches, rows * signs, -1) for array in kept.values()]
+                powers[group] += self._forward(first_layer[top : top + step], trip, group, powers.shape)
 
-    def _forward(
-        self, tile: np.ndarray, signs: int, weight: float, powers: np.ndarray, kept: dict[int, np.ndarray]
-    ) -> None:
-        points = signs * len(tile)
+    def _forward(self, tile: np.ndarray, trip: Pass, group: int, shape: tuple[int, ...]) -> np.ndarray:
+        """The tile's weighted power sums, in the `shape` of one group's."""
+        points = (1 + trip.mirrored) * len(tile)
         buffers = aligned((2, points * self.widest), np.uint8 if self.integer else np.float32)
         slab = aligned((max(SLAB_ELEMENTS, self.widest),), np.int32 if self.integer else np.float32)
-        sums = np.zeros((len(self.constants), powers.shape[0], powers.shape[2]))
-
-        def finish(layer: int, product: np.ndarray, constants: np.ndarray, rows: slice) -> None:
-            rectify(product, constants, codes[rows], weight, sums[layer])
-            if layer in kept:
-                kept[layer][rows] = product * constants[SCALE] + constants[OFFSET] + constants[LIFT]
-
-        codes = buffers[0, : points * self.codes[0]].reshape(points, -1)
-        for sign, constants in enumerate([self.constants[0], self.negated][:signs]):
-            finish(0, tile, constants, slice(sign * len(tile), (sign + 1) * len(tile)))
-        for layer, multiply in enumerate(self.products, 1):
+        sums, codes = np.zeros((len(self.constants), shape[1], shape[3])), buffers
+        for layer, own in enumerate(self.constants):
             inputs, codes = codes, buffers[layer % 2, : points * self.codes[layer]].reshape(points, -1)
-            columns = self.constants[layer].shape[1]
-            step = len(slab) // columns
-            step -= step % 12 if step > 12 else 0  # the products work on 6 or 12 rows at a time
-            for start in range(0, points, step):
-                rows = slice(start, min(start + step, points))
-                product = slab[: (rows.stop - start) * columns].reshape(-1, columns)
-                multiply(inputs[rows], product)
-                finish(layer, product, self.constants[layer], rows)
-        powers += sums.swapaxes(0, 1)
+            watcher = trip.watchers.get(layer)
+            centred = aligned((points, own.shape[1]), np.float32) if watcher else None
+            pieces = self._slabs(layer, inputs, slab) if layer else self._signs(tile, trip.mirrored)
+            for rows, product, constants in pieces:
+                rectify(product, constants, codes[rows], trip.weight, sums[layer])
+                if centred is not None:
+                    centre(product, constants, centred[rows])
+            if watcher:
+                watcher(group, centred)
+        return sums.swapaxes(0, 1)
+
+    def _signs(self, tile: np.ndarray, mirrored: bool) -> Iterator[Piece]:
+        yield slice(len(tile)), tile, self.constants[0]
+        if mirrored:
+            yield slice(len(tile), None), tile, self.negated
+
+    def _slabs(self, layer: int, inputs: np.ndarray, slab: np.ndarray) -> Iterator[Piece]:
+        multiply, constants = self.products[layer - 1], self.constants[layer]
+        columns = constants.shape[1]
+        step = len(slab) // columns
+        step -= step % 12 if step > 12 else 0  # the products work on 6 or 12 rows at a time
+        for start in range(0, len(inputs), step):
+            rows = slice(start, min(start + step, len(inputs)))
+            product = slab[: (rows.stop - start) * columns].reshape(-1, columns)
+            multiply(inputs[rows], product)
+            yield rows, product, constants
 
 
 class CpuDevice(Device):
@@ -99,6 +102,9 @@ class CpuDevice(Device):
 
     def kernel(self, copy: Copy) -> CpuKernel:
         return CpuKernel(copy)
+
+    def pairs(self, mixed: bool) -> CpuPairs:
+        return CpuPairs("int8" if mixed and "int8" in self.costs else "float32")
 
 
 def _ndtri(uniform: np.ndarray) -> np.ndarray:

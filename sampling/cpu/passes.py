@@ -43,3 +43,12 @@ def rectify(
             sums = (e1, e2, e3, e4, d1, d2, d3, d4, fired)
             for k in range(powers.shape[0]):
                 accumulate(powers, k, j, sums[k], weight)
+
+
+@njit(nogil=True, cache=True)
+def centre(product: np.ndarray, constants: np.ndarray, centred: np.ndarray) -> None:
+    """Write the centred pre-activations, whose powers `rectify` sums."""
+    for i in range(product.shape[0]):
+        for j in range(0, product.shape[1], LANES):
+            u = load(product, i, j) * load(constants, SCALE, j) + load(constants, OFFSET, j)
+            store(centred, i, j, u + load(constants, LIFT, j))

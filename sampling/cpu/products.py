@@ -7,9 +7,10 @@ from functools import cache
 import llvmlite.binding
 import numpy as np
 import onnxruntime
-from onnx import TensorProto, helper, numpy_helper
+from onnx import GraphProto, TensorProto, helper, numpy_helper
 
 DOT_PRODUCT_FEATURES = ("avx512vnni", "avxvnni", "dotprod")
+ZERO_CODE = 128
 
 
 class Product:
@@ -25,20 +26,40 @@ class Product:
             [helper.make_tensor_value_info("out", kinds[1], [None, weights.shape[1]])],
             [numpy_helper.from_array(weights, "weights")],
         )
-        model = helper.make_model(graph, ir_version=9, opset_imports=[helper.make_opsetid("", 17)])
-        options = onnxruntime.SessionOptions()
-        options.intra_op_num_threads = 1
-        options.enable_cpu_mem_arena = False
-        options.log_severity_level = 3
-        self.session = onnxruntime.InferenceSession(
-            model.SerializeToString(), options, ["CPUExecutionProvider"]
-        )
+        self.session = _session(graph)
 
     def __call__(self, rows: np.ndarray, out: np.ndarray) -> None:
         binding = self.session.io_binding()
         binding.bind_cpu_input("rows", rows)
         binding.bind_output("out", "cpu", 0, out.dtype, out.shape, out.ctypes.data)
         self.session.run_with_iobinding(binding)
+
+
+def cross_product(left: np.ndarray, right: np.ndarray) -> np.ndarray:
+    """``left.T @ right`` in int32. `right` is int8, and `left` is uint8 with `ZERO_CODE` for zero."""
+    return _cross_session().run(["out"], {"left": left, "right": right})[0]
+
+
+@cache
+def _cross_session() -> onnxruntime.InferenceSession:
+    nodes = [
+        helper.make_node("Transpose", ["left"], ["turned"]),
+        helper.make_node("MatMulInteger", ["turned", "right", "zero"], ["out"]),
+    ]
+    kinds = {"left": TensorProto.UINT8, "right": TensorProto.INT8}
+    inputs = [helper.make_tensor_value_info(name, kind, [None, None]) for name, kind in kinds.items()]
+    output = helper.make_tensor_value_info("out", TensorProto.INT32, [None, None])
+    zero = numpy_helper.from_array(np.array(ZERO_CODE, np.uint8), "zero")
+    return _session(helper.make_graph(nodes, "cross", inputs, [output], [zero]))
+
+
+def _session(graph: GraphProto) -> onnxruntime.InferenceSession:
+    model = helper.make_model(graph, ir_version=9, opset_imports=[helper.make_opsetid("", 17)])
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = 1
+    options.enable_cpu_mem_arena = False
+    options.log_severity_level = 3
+    return onnxruntime.InferenceSession(model.SerializeToString(), options, ["CPUExecutionProvider"])
 
 
 @cache

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from itertools import pairwise
 
 import torch
 import triton
@@ -45,7 +46,7 @@ class GpuKernel:
         weights = (layer.weights for layer in copy.layers if layer.weights is not None)
         self.weights = [matrix.T.contiguous() if self.fused else matrix for matrix in weights]
 
-    def add(self, trip: Pass, powers: torch.Tensor) -> list[torch.Tensor]:
+    def add(self, trip: Pass, powers: torch.Tensor) -> None:
         source, groups, rows = trip.first_layer, powers.shape[0], powers.shape[1]
         batches, points = source.shape[0], source.shape[1] * (2 if trip.mirrored else 1)
         plain, fused = RECTIFY.fitted(points), self.tiling.fitted(points)
@@ -53,14 +54,13 @@ class GpuKernel:
         plain = replace(plain, points=min(plain.points, unit))
         padded = triton.cdiv(points, unit) * unit
         bounds, weight = self.device.array(trip.bounds, "int64"), self.device.array([trip.weight], "float64")
-        wanted = []
         for layer, (constants, coded) in enumerate(zip(self.constants, self.codes, strict=True)):
             columns = constants.shape[1]
             tiling = fused if layer and self.fused else plain
             tiles = padded // tiling.points
             codes = source.new_empty((batches * padded, coded or 1), dtype=self.dtype)
             sums = constants.new_empty((batches * tiles, rows, columns))
-            kept = constants.new_empty((batches, padded, columns)) if layer in trip.keep else None
+            kept = constants.new_empty((batches, padded, columns)) if layer in trip.watchers else None
             shared = (
                 constants,
                 codes,
@@ -117,5 +117,5 @@ class GpuKernel:
             )
             source = codes
             if kept is not None:
-                wanted.append(kept[:, :points])
-        return wanted
+                for group, (start, stop) in enumerate(pairwise(trip.bounds)):
+                    trip.watchers[layer](group, kept[start:stop, :points].reshape(-1, columns))

@@ -1,26 +1,34 @@
 import numpy as np
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from sampling import Spec
+from sampling.cpu.pairs import CpuPairs
 from sampling.layout import MIN_DEGREES, layout_of
 from sampling.moments import PAIR_ORDERS, cumulants, raw_moments
+from sampling.pairs import Pairs
 from sampling.portable.designs import DESIGNS
 from tests.baking import plain_cumulants, plain_slices
 
 quick = settings(max_examples=40, derandomize=True, deadline=None, database=None)
 
 
+@pytest.mark.parametrize("pairs", [Pairs(np), CpuPairs("float32")], ids=["arrays", "compiled"])
 @quick
 @given(st.integers(0, 2**32), st.floats(-3, 3))
-def test_cumulants_do_not_depend_on_the_centre_of_the_sums(seed, offset):
+def test_cumulants_do_not_depend_on_the_centre_of_the_sums(pairs, seed, offset):
     rng = np.random.default_rng(seed)
-    z, centre = rng.exponential(size=(50, 3)) @ rng.standard_normal((3, 3)), offset + rng.standard_normal(3)
+    z, centre = rng.exponential(size=(50, 3)) @ rng.standard_normal((3, 11)), offset + rng.standard_normal(11)
     d, e = z - centre, np.maximum(z, 0) - np.maximum(centre, 0)
     neuron = [(x**p).mean(axis=0) for x in (e, d) for p in range(1, 5)] + [(z > 0).mean(axis=0)]
     pair = [(d**a).T @ d**b / len(d) for a, b in PAIR_ORDERS]
-    centred = {"neuron": np.array(neuron)[:, None], "pair": np.array(pair)[:, None]}
-    found = cumulants(np, raw_moments(np, centred, centre[None], [0]), [0])
+    raw = raw_moments(np, np.array(neuron)[:, None], centre[None])
+    margins = np.array([centre, *neuron[4:8], *raw[4:7, 0]])[None, :, None]
+    tally = pairs.tally(None, np.array([[2.0]]), np.array(pair)[None, :, None], margins, np.ones((3, 1)))
+    found = cumulants(np, {"neuron": raw, "pair": tally.moments[0] / 2}, [0])
+    np.testing.assert_allclose(tally.cumulants[0] / 2, found["pair"], atol=1e-8)
+    np.testing.assert_allclose(tally.squares[0] / 2, found["pair"] ** 2, atol=1e-8)
     np.testing.assert_allclose(
         found["neuron"][:8, 0], [*plain_cumulants(np.maximum(z, 0)), *plain_cumulants(z)], atol=1e-8
     )
