@@ -105,7 +105,8 @@ def _client_of(processes: Sequence[_WorkerProcess], stack: ExitStack, stop: thre
     for process in processes:
         threading.Thread(target=serve, args=[process], daemon=True).start()
         stack.callback(process.stop)
-    while len(cluster.scheduler.workers) < len(processes) and not stop.wait(0.02):
+    while len(cluster.scheduler.workers) < len(processes) and not stop.is_set():
+        time.sleep(0.02)  # a signal's handler sets `stop`, and would deadlock inside `stop.wait`
         if client.status != "running":
             raise ChildProcessError("a local worker keeps failing as it starts: see its output above")
     return client
