@@ -38,11 +38,14 @@ def digest(weights, biases=None):
         named("{}.weight", [w.T for w in W], step=2) | named("{}.bias", B, step=2),
         named("model.fc{}.bias", B, 1) | named("model.fc{}.weight", [w.T for w in W], 1),
         named("Dense_{}/kernel", W) | named("Dense_{}/bias", B),
+        {"dense/kernel:0": W[0], "dense/bias:0": B[0]}
+        | named("dense_{}/kernel:0", W[1:], 1)
+        | named("dense_{}/bias:0", B[1:], 1),
         named("w{}", W) | named("b{}", B),
         named("W{}", [w.T.astype(float) for w in W], 1) | named("b{}", [b[:, None] for b in B], 1),
         named("arr_{}", W, step=2) | named("arr_{}", B, 1, 2),
     ],
-    ids=["sequential", "module", "flax", "x @ W", "W @ x", "keras"],
+    ids=["sequential", "module", "flax", "keras by name", "x @ W", "W @ x", "keras"],
 )
 def test_names_or_shapes_settle_the_layout(tmp_path, arrays, suffix):
     assert read(tmp_path, arrays, suffix) == digest(W, B)
@@ -79,6 +82,8 @@ def test_a_missing_bias_is_zero_and_bfloat16_is_widened(tmp_path):
         ({"0.weight": W[0].T, "1.weight": B[0], "1.bias": B[0]}, "normalisation"),
         ({"input.weight": SQUARE[0], "output.weight": SQUARE[1]}, "order"),
         (named("{}.weight", W), "--layout in-out"),
+        ({"0.weight": W[0].astype(np.int8), "0.scale": np.array(0.1)}, "0.scale"),
+        ({"w0": W[0], "w1": W[1], "w2": B[1]}, "w2 may be a bias or a layer"),
         ({"w0": W[0], "w1": W[2]}, "do not fit"),
         ({"0.weight": np.ones((2, 2, 3, 3))}, "only linear layers"),
         ({"0.weight": W[0] * np.inf}, "finite"),
@@ -90,6 +95,34 @@ def test_a_missing_bias_is_zero_and_bfloat16_is_widened(tmp_path):
 def test_what_is_not_a_plain_relu_network_is_refused(tmp_path, arrays, cause):
     with pytest.raises(UserError, match=cause):
         read(tmp_path, arrays)
+
+
+def test_a_single_number_is_a_bias_if_it_is_named_so_and_otherwise_a_note(tmp_path):
+    arrays = {"w0": W[0], "b0": B[0], "w1": W[1][:, :1], "b1": np.array(2.0), "seed": np.array(7)}
+    with pytest.warns(UserWarning, match="ignoring seed,"):
+        assert read(tmp_path, arrays) == digest([W[0], W[1][:, :1]], [B[0], [2.0]])
+
+
+def test_layers_saved_one_after_another_in_an_npy_are_not_cut_to_the_first(tmp_path):
+    with (tmp_path / "model.npy").open("wb") as file:
+        for matrix in W:
+            np.save(file, matrix)
+    with pytest.raises(UserError, match="more than one array"):
+        read_weights(tmp_path / "model.npy", "in-out")
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("suffix", [".npy", ".npz"])
+def test_a_flipped_bit_never_gives_a_traceback(tmp_path, suffix):
+    read(tmp_path, W[0] if suffix == ".npy" else {"w0": W[0]}, suffix, layout="in-out")
+    data, refused = (path := tmp_path / f"network{suffix}").read_bytes(), 0
+    for place, byte in enumerate(data):
+        path.write_bytes(data[:place] + bytes([byte ^ 1 << place % 8]) + data[place + 1 :])
+        try:
+            read_weights(path, "in-out")
+        except UserError:
+            refused += 1
+    assert refused > len(data) / 2
 
 
 @pytest.mark.parametrize("name", ["model.pt", "model.npy", "model.npz", "model.safetensors"])

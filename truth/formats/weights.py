@@ -19,6 +19,7 @@ LAYOUTS = ("in-out", "out-in")
 NAMED_LAYOUTS = {"out-in": re.compile(r"(.+\.)weight"), "in-out": re.compile(r"(.+[./])kernel(:0)?")}
 """PyTorch's names, and those of Flax and Keras."""
 BIAS = re.compile(r"(^|[^a-z])(b|bias|biases)([^a-z]|$)", re.IGNORECASE)
+IN_A_LAYER = re.compile(rf"\d|{BIAS.pattern}", re.IGNORECASE)
 ASK = "add --layout in-out if a layer is x @ W, or --layout out-in if it is W @ x"
 
 
@@ -66,6 +67,11 @@ def read_weights(path: str | os.PathLike[str], layout: str | None = None, name: 
 
 
 def _real(arrays: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+    """A single number is a note, such as a seed, unless its name makes it part of a layer."""
+    arrays = {
+        name: np.atleast_1d(array) if array.dtype.kind in "fiu" and IN_A_LAYER.search(name) else array
+        for name, array in arrays.items()
+    }
     if scalars := [name for name, array in arrays.items() if array.ndim == 0]:
         warnings.warn(f"ignoring {', '.join(scalars)}, which are neither weights nor biases", stacklevel=2)
     for name, array in arrays.items():
@@ -91,11 +97,21 @@ def _pattern(name: str) -> str:
     return re.sub(r"\d+", "#", name)
 
 
+def _numbered(arrays: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+    """Keras and Haiku count ``dense``, ``dense_1``, ``dense_2``."""
+    patterns = set(map(_pattern, arrays))
+    firsts = {name: re.sub(r"(?=/[^/]+$)", "_0", name) for name in arrays}
+    return {
+        first if _pattern(first) in patterns and first not in arrays else name: arrays[name]
+        for name, first in firsts.items()
+    }
+
+
 def _layers(arrays: dict[str, np.ndarray]) -> list[_Layer]:
     """A bias has its matrix's number, or follows it in one series such as ``arr_0``, ``arr_1``."""
     arrays = {
         name: array.ravel() if BIAS.search(name) and array.size in array.shape else array
-        for name, array in arrays.items()
+        for name, array in _numbered(arrays).items()
     }
     layers: list[_Layer] = []
     for name in sorted(arrays, key=lambda name: (_numbers(name), -arrays[name].ndim)):
@@ -115,6 +131,11 @@ def _layers(arrays: dict[str, np.ndarray]) -> list[_Layer]:
             )
     if not layers:
         raise UserError("it holds no matrix: save one for each layer")
+    unnamed = [name for name, array in arrays.items() if array.ndim == 1 and not BIAS.search(name)]
+    if unnamed and any(layer.bias is None for layer in layers):
+        raise UserError(
+            f"{unnamed[-1]} may be a bias or a layer with one output: name it like b1, or save it as a matrix"
+        )
     return layers
 
 
