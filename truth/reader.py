@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 from sampling.errors import UserError
 from sampling.network import Network
 from truth.imported import far_from_its_own
+from truth.reference import Reference
 from truth.snapshot import Snapshot
 from truth.store import Store
 
@@ -51,18 +52,24 @@ class References(Mapping[str, "xarray.Dataset"]):
     def network(self, name: str) -> Network:
         return self.store.network(name)
 
+    def find(self, name: str) -> Reference | None:
+        """What ``self[name]`` holds, without xarray."""
+        snapshots = self.snapshots(name) if isinstance(name, str) and self.store.is_name(name) else []
+        if not snapshots:
+            return None
+        if _doubtful(snapshots[0]):
+            warnings.warn(f"{far_from_its_own(name)}, or bake it", stacklevel=3)
+        return Reference.of(name, self.store.record(name), snapshots)
+
     def __getitem__(self, name: str) -> xarray.Dataset:
         from truth.dataset import dataset_of
 
-        snapshots = self.snapshots(name) if isinstance(name, str) and self.store.is_name(name) else []
-        if not snapshots:
+        if (reference := self.find(name)) is None:
             picked = "".join(f" with {pick} {value}" for pick, value in self.picks.items())
             raise NotBakedError(
                 f"{self.store.storage.location} has no truth for {name}{picked}: see mlptruth info"
             )
-        if _doubtful(snapshots[0]):
-            warnings.warn(f"{far_from_its_own(name)}, or bake it", stacklevel=2)
-        return dataset_of(name, self.store.record(name), snapshots)
+        return dataset_of(reference)
 
     def __contains__(self, name: object) -> bool:
         return isinstance(name, str) and self.store.is_name(name) and bool(self.snapshots(name))

@@ -7,7 +7,6 @@ import re
 import shlex
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import asdict, dataclass
 from typing import Any, TypeVar
@@ -18,6 +17,7 @@ from sampling.spec import Spec
 from truth.history import History
 from truth.locations import is_importable
 from truth.nodes import MARKER, DamagedError, encode_node, marker_path, read_node
+from truth.serial import in_threads
 from truth.snapshot import Contents, Snapshot
 from truth.storage import Storage, open_storage
 
@@ -26,6 +26,7 @@ KEY = re.compile(r"[a-z0-9]+(-[a-z0-9]+)+")
 SEEDED_NAME = re.compile(r"(\d+)x(\d+)-(\d+)")
 WEIGHTS = "weights"
 
+Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 
@@ -79,12 +80,10 @@ class Store:
         names = filter(self.is_name, self.storage.children(""))
         return sorted(names, key=lambda name: [part.zfill(20) for part in re.split(r"(\d+)", name)])
 
-    def each(self, function: Callable[[str], Result], names: Iterable[str]) -> Iterator[Result]:
+    def each(self, function: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
         """`map`, with several requests in flight where the storage is remote."""
-        if self.storage.threads == 1:
-            return map(function, names)
-        with ThreadPoolExecutor(self.storage.threads) as pool:
-            return iter(list(pool.map(function, names)))
+        threads = self.storage.threads
+        return map(function, items) if threads == 1 else in_threads(threads, function, items)
 
     def node(self, group: str) -> dict[str, Any] | None:
         """A group's attributes. Its marker is written first, so contents without one mean damage."""

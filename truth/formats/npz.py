@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from operator import methodcaller
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -12,10 +13,9 @@ from sampling.errors import UserError
 from sampling.network import Network
 from truth.formats.arrays import load_numpy
 from truth.imported import Source
+from truth.reference import Reference
+from truth.store import Store
 from truth.variables import DIMENSIONS, NEURON, ORDERED, PAIR
-
-if TYPE_CHECKING:
-    import xarray
 
 REQUIRED = ("mlp_seed", "width", "depth", "n_samples", "means")
 KNOWN = {"avg_variance": float, "weights_sha256": str, "calibrated": bool}
@@ -117,27 +117,31 @@ def _check_values(arrays: dict[str, np.ndarray], name: str) -> None:
         errors[~present] = np.nan
 
 
-def write_npz(datasets: Sequence[xarray.Dataset], variables: Sequence[str], path: Path) -> None:
-    """Compressed float32, whose rounding is far below any sampling error. The networks have one shape."""
-    first = datasets[0]
+def write_npz(chosen: Sequence[Reference], variables: Sequence[str], path: Path, store: Store) -> None:
+    """In float32, whose rounding is far below any sampling error. The networks have one shape."""
+    first = chosen[0]
     file: dict[str, Any] = {
-        "name": [dataset.attrs["name"] for dataset in datasets],
-        "mlp_seed": np.array([dataset.attrs.get("mlp_seed", NO_SEED) for dataset in datasets], np.int64),
+        "name": [reference.name for reference in chosen],
+        "mlp_seed": np.array([reference.attrs.get("mlp_seed", NO_SEED) for reference in chosen], np.int64),
         "width": first.attrs["width"],
         "depth": first.attrs["depth"],
     }
     for name in ("n_samples", *KNOWN, "mlp_name"):
-        if all(name in dataset.attrs for dataset in datasets):
-            file[name] = [dataset.attrs[name] for dataset in datasets]
+        if all(name in reference.attrs for reference in chosen):
+            file[name] = [reference.attrs[name] for reference in chosen]
     for name in variables:
-        for dataset in datasets:
-            pairs = DIMENSIONS[name] == PAIR
-            if name not in dataset or (pairs and not dataset["pair_layer"].equals(first["pair_layer"])):
+        pairs = DIMENSIONS[name] == PAIR
+        for reference in chosen:
+            if name not in reference.variables or (pairs and reference.pair_layers != first.pair_layers):
                 raise UserError(
-                    f"{dataset.attrs['name']} lacks {name}, or has it for other layers: "
+                    f"{reference.name} lacks {name}, or has it for other layers: "
                     "narrow the export with --only or --variables"
                 )
-        file[name] = np.stack([dataset[name].values.astype(np.float32) for dataset in datasets])
-        file |= {"pair_layer": first["pair_layer"].values} if pairs else {}
+        file[name] = np.empty((len(chosen), *first.variables[name].shape), np.float32)
+        for row, values in enumerate(store.each(methodcaller("read", name), chosen)):
+            file[name][row] = values
+        file |= {"pair_layer": first.pair_layers} if pairs else {}
+    # Compressing sampled floats saves a seventh, at a hundred times the time. Absent layers are worth it.
+    save = np.savez_compressed if np.isnan(file["means"]).any() else np.savez
     with path.open("wb") as output:
-        np.savez_compressed(output, **file)
+        save(output, **file)

@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import math
 import warnings
 from collections.abc import Sequence
+from functools import partial
+from itertools import islice
 from pathlib import Path
 
 import numpy as np
@@ -12,23 +15,27 @@ import zarr
 from zarr.codecs import Crc32cCodec
 
 from truth.formats.npz import NO_SEED
+from truth.reference import Reference
+from truth.store import Store
 from truth.variables import DIMENSIONS, PAIR
 
 LABELS = (
     *("width", "depth", "mlp_seed", "weights_sha256", "key"),
     *("n_samples", "effective_samples", "noise_floor", "avg_variance", "calibrated"),
 )
+CHUNK_BYTES = 2**20
+"""Small networks share a chunk, since each costs a file and a millisecond."""
 
 
-def write_zarr(datasets: Sequence[xarray.Dataset], variables: Sequence[str], path: Path) -> None:
-    depth, width = (max(dataset.attrs[name] for dataset in datasets) for name in ("depth", "width"))
-    pair_layers = sorted({int(layer) for dataset in datasets for layer in dataset.get("pair_layer", ())})
+def write_zarr(chosen: Sequence[Reference], variables: Sequence[str], path: Path, store: Store) -> None:
+    depth, width = (max(reference.attrs[name] for reference in chosen) for name in ("depth", "width"))
+    pair_layers = sorted({layer for reference in chosen for layer in reference.pair_layers})
     axes = {"layer": range(depth), "order": range(1, 5), "pair_layer": pair_layers}
     axes |= dict.fromkeys(("neuron", "row", "column"), range(width))
     used = {dimension for name in variables for dimension in DIMENSIONS[name]}
     coordinates = {name: (name, np.array(values)) for name, values in axes.items() if name in used}
     for label in ("name", *LABELS):
-        values = [dataset.attrs.get(label, NO_SEED) for dataset in datasets]
+        values = [reference.attrs.get(label, NO_SEED) for reference in chosen]
         column = np.array(values, dtype=object if isinstance(values[0], str) else None)
         coordinates["network" if label == "name" else label] = ("network", column)
     xarray.Dataset(coords=coordinates).to_zarr(path, zarr_format=3, consolidated=False)
@@ -37,27 +44,37 @@ def write_zarr(datasets: Sequence[xarray.Dataset], variables: Sequence[str], pat
     for name in variables:
         pairs = DIMENSIONS[name] == PAIR
         shape = tuple(len(axes[dimension]) for dimension in DIMENSIONS[name])
+        rows = min(len(chosen), max(1, CHUNK_BYTES // (8 * math.prod(shape))))
         array = group.create_array(
             name,
-            shape=(len(datasets), *shape),
-            chunks=(1, 1, *shape[1:]) if pairs else (1, *shape),
+            shape=(len(chosen), *shape),
+            chunks=(1, 1, *shape[1:]) if pairs else (rows, *shape),
             dtype="float64",
             fill_value=np.nan,
             compressors=Crc32cCodec(),
             dimension_names=("network", *DIMENSIONS[name]),
         )
-        for index, dataset in enumerate(datasets):
-            if name in dataset and pairs:
-                for layer in dataset[name]:
-                    _place(array, (index, pair_layers.index(int(layer["pair_layer"]))), layer.values)
-            elif name in dataset:
-                _place(array, (index,), dataset[name].values)
-    with warnings.catch_warnings(
-        action="ignore"
-    ):  # that consolidation is not yet in the Zarr 3 specification
+        if pairs:
+            _write_slices(array, name, chosen, pair_layers)
+        else:
+            found = store.each(partial(_padded, name, shape), chosen)
+            for start in range(0, len(chosen), rows):
+                array[start : start + rows] = np.stack(list(islice(found, rows)))
+    with warnings.catch_warnings(action="ignore"):  # that consolidation is not yet in Zarr 3's specification
         zarr.consolidate_metadata(path)
 
 
-def _place(array: zarr.Array, where: tuple[int, ...], values: np.ndarray) -> None:
-    corner: tuple[int | slice, ...] = (*where, *(slice(size) for size in values.shape))
-    array[corner] = values
+def _padded(name: str, shape: tuple[int, ...], reference: Reference) -> np.ndarray:
+    values = np.full(shape, np.nan)
+    if variable := reference.variables.get(name):
+        values[tuple(map(slice, variable.shape))] = variable.read()
+    return values
+
+
+def _write_slices(array: zarr.Array, name: str, chosen: Sequence[Reference], pair_layers: list[int]) -> None:
+    """A layer at a time, since all of a network's may not fit in memory."""
+    for row, reference in enumerate(chosen):
+        width = reference.attrs["width"]
+        for place, layer in enumerate(reference.pair_layers if name in reference.variables else ()):
+            (values,) = reference.read(name, slice(place, place + 1))
+            array[row, pair_layers.index(layer), :width, :width] = values

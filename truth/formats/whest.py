@@ -10,7 +10,7 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -19,9 +19,7 @@ import pyarrow.parquet as pq
 from sampling.errors import UserError
 from sampling.network import Network
 from truth.imported import Source
-
-if TYPE_CHECKING:
-    import xarray
+from truth.reference import Reference
 
 SPLIT = re.compile(r"[a-z][a-z0-9]*(-[a-z0-9]+)*")
 SHARD = re.compile(r"(.+)-\d{5}-of-\d{5}\.parquet")
@@ -142,7 +140,7 @@ def _count_rows(path: Path) -> int:
 @dataclass(frozen=True)
 class Row:
     weights: np.ndarray
-    truth: xarray.Dataset
+    truth: Reference
     origin: dict[str, Any]
     """The labels that it was imported with, if any."""
 
@@ -165,11 +163,11 @@ def write_split(folder: Path, split: str, rows: Iterable[Row], count: int, row_b
 
 
 def _table(row: Row, index: int) -> pa.Table:
-    stated, means = row.truth.attrs, row.truth["means"].values.astype(np.float32)
+    stated, means = row.truth.attrs, row.truth.read("means").astype(np.float32)
     # Weights that no seed gives still need an `mlp_seed`, which then seeds only the estimator.
     seed = row.origin.get("mlp_seed", stated.get("mlp_seed", int(stated["weights_sha256"][:15], 16)))
     noted = {name: stated[name] for name in ("n_samples", "calibrated")}
-    noted["layer_noise"] = np.mean(row.truth["means_se"].values ** 2, axis=1).tolist()
+    noted["layer_noise"] = np.mean(row.truth.read("means_se") ** 2, axis=1).tolist()
     columns = {
         "mlp_id": pa.array([index], pa.int32()),
         "mlp_name": pa.array([row.origin.get("mlp_name") or stated.get("mlp_name") or stated["name"]]),

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -23,13 +24,13 @@ def load_predictions(
     loaded = load_numpy(path)
     file = loaded if isinstance(loaded, dict) else {"means": loaded}
     try:
-        return [_run(file, target, len(targets), rules[target.sizes]) for target in targets]
+        places = zip(targets, _places(file, targets), strict=True)
+        return [_run(file, target, *place, rules[target.sizes]) for target, place in places]
     except UserError as error:
         raise UserError(f"cannot score {path}: {error}") from None
 
 
-def _run(file: dict[str, np.ndarray], target: Target, count: int, rules: Rules) -> Run:
-    row, rows = _place(file, target, count)
+def _run(file: dict[str, np.ndarray], target: Target, row: int | None, rows: int, rules: Rules) -> Run:
     given = file[target.name] if row is None else _row(file, "means", row, rows)
     if given.dtype.kind not in "fiu":
         raise UserError(f"the means of {target.name} have dtype {given.dtype}: give real numbers")
@@ -53,26 +54,31 @@ def _run(file: dict[str, np.ndarray], target: Target, count: int, rules: Rules) 
     return Run(means, flops)
 
 
-def _place(file: dict[str, np.ndarray], target: Target, count: int) -> tuple[int | None, int]:
-    """The target's row among the file's rows; None where it has an array of its own."""
-    if target.name in file:
-        return None, 1
+def _places(file: dict[str, np.ndarray], targets: Sequence[Target]) -> Iterator[tuple[int | None, int]]:
+    """Each target's row, and the number of rows; None where it has an array of its own."""
     key = "name" if "name" in file else "mlp_seed"
-    if "means" in file and key in file:
-        as_text = key == "name" or file[key].dtype.kind in "SU"
-        labels = np.ravel(file[key].astype(str) if as_text else file[key]).tolist()
-        wanted = target.name if key == "name" else str(target.seed) if as_text else target.seed
-        if file[key].dtype.kind == "f" and max(labels, default=0) > 2 ** np.finfo(file[key].dtype).nmant:
+    labels = np.ravel(file.get(key, ()))
+    as_text = key == "name" or labels.dtype.kind in "SU"
+    rounded = labels.dtype.kind == "f" and labels.max(initial=0) > 2 ** np.finfo(labels.dtype).nmant
+    rows = defaultdict(list)
+    for row, label in enumerate((labels.astype(str) if as_text else labels).tolist()):
+        rows[label].append(row)
+    for target in targets:
+        found = rows[target.name if key == "name" else str(target.seed) if as_text else target.seed]
+        if target.name in file:
+            yield None, 1
+        elif "means" in file and key not in file:
+            if len(targets) > 1:
+                raise UserError(f"it does not say which network each row is for: {FORMS}")
+            yield 0, 1
+        elif "means" in file and rounded:
             raise UserError("mlp_seed is a float, which has rounded its last digits: save the seeds as int64")
-        if labels.count(wanted) > 1:
+        elif "means" not in file or not found:
+            raise UserError(f"it has no means for {target.name}: {FORMS}; --networks and --shape score fewer")
+        elif len(found) > 1:
             raise UserError(f"it has {target.name} twice: keep one")
-        if wanted in labels:
-            return labels.index(wanted), len(labels)
-    elif "means" in file:
-        if count > 1:
-            raise UserError(f"it does not say which network each row is for: {FORMS}")
-        return 0, 1
-    raise UserError(f"it has no means for {target.name}: {FORMS}; --networks and --shape score fewer")
+        else:
+            yield found[0], len(labels)
 
 
 def _row(file: dict[str, np.ndarray], name: str, row: int, rows: int) -> np.ndarray:

@@ -122,24 +122,29 @@ def _from_source(source: Source) -> Target:
 
 
 def _from_store(references: References, shape: str | None) -> Iterator[Target]:
-    for name in references:
-        if shape not in (None, shape_name(references.store.record(name)["sizes"])):
-            continue
-        dataset, weights = references[name], references.store.latest(name, WEIGHTS)
-        facts = dataset.attrs
-        cumulants = (
-            dataset["pre_cumulants"][:2, -1, : facts["sizes"][-1]] if "pre_cumulants" in dataset else None
-        )
-        yield Target(
+    store = references.store
+
+    def read(name: str) -> Target | None:
+        if shape and (name not in references or shape != shape_name(store.record(name)["sizes"])):
+            return None
+        if (reference := references.find(name)) is None:
+            return None
+        facts, last = reference.attrs, None
+        if "pre_cumulants" in reference.variables:
+            last = saturation(*reference.read("pre_cumulants", slice(-1, None))[:2, 0, : facts["sizes"][-1]])
+        weights = None if "mlp_seed" in facts else store.latest(name, WEIGHTS)
+        return Target(
             name,
             tuple(facts["sizes"]),
             facts.get("mlp_seed"),
             facts.get("mlp_name", name),
-            dataset["means"].values,
-            dataset["means_se"].values ** 2,
+            reference.read("means"),
+            reference.read("means_se") ** 2,
             facts["calibrated"],
             facts.get("avg_variance"),
-            None if cumulants is None else saturation(*cumulants.values),
+            last,
             weights is not None and "bias0" in weights.arrays,
             partial(references.network, name),
         )
+
+    return filter(None, store.each(read, store.names()))
