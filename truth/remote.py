@@ -53,12 +53,22 @@ class ObjectStorage:
         self.location = location.rstrip("/")
         try:
             with self._errors():
-                self.objects = self._connect(retries=1)  # the first contact fails fast
+                self._hasty, self._patient = self._connect(retries=1), self._connect()
+            self._answering = False
             if self.get(MARKER) is None:
                 self.children("")  # which fails if there is no such bucket
         except OSError as error:
             raise UserError(f"{error}: {self.advice}") from None
-        self.objects = self._connect()
+
+    @property
+    def objects(self) -> Any:
+        """The first contact fails fast, and so does the clearing up after an outage has been sat out."""
+        if os.getpid() != _first_process():  # a fork lacks obstore's threads, and would wait for ever
+            raise UserError(
+                f"cannot use {self.location} in a fork of a process that has used a remote store: "
+                'use threads, or multiprocessing.get_context("spawn")'
+            )
+        return self._patient if self._answering else self._hasty
 
     def _connect(self, retries: int = 10_000, upload_bytes: int = 0) -> Any:
         """obstore's waits are random and often stay near 0.1 s, so only the time may limit the retries."""
@@ -82,17 +92,13 @@ class ObjectStorage:
     @contextmanager
     def _errors(self) -> Iterator[None]:
         """The library's errors, which run to many lines, as one short OSError."""
-        if os.getpid() != _first_process():  # a fork lacks obstore's threads, and would wait for ever
-            raise UserError(
-                f"cannot use {self.location} in a fork of a process that has used a remote store: "
-                'use threads, or multiprocessing.get_context("spawn")'
-            )
         try:
             yield
+            self._answering = True
         except UserError:
             raise
         except (BaseError, OSError, ValueError) as error:
-            text = str(error)
+            self._answering, text = False, str(error)
             found = re.search(r"<Code>(\w+)</Code>", text) or re.search(r'(?s).*message: "([^"]+)"', text)
             cause = found[1] if found else text.partition("\n")[0].rpartition(" - ")[2][:200]
             raise OSError(f"cannot use {self.location} ({cause})") from None
@@ -118,8 +124,9 @@ class ObjectStorage:
         # obstore counts the time of an upload as the server's silence, and these share one link.
         size = sum(map(len, files.values()))
         with self._errors(), ThreadPoolExecutor(self.threads) as pool:
-            quick = size < SLOWEST_UPLOAD * SILENCE_SECONDS / 2
-            objects = self.objects if quick else self._connect(upload_bytes=size)
+            objects = self.objects
+            if size > SLOWEST_UPLOAD * SILENCE_SECONDS / 2:
+                objects = self._connect(objects.retry_config["max_retries"], size)
             list(pool.map(partial(_put, objects), files, files.values()))
 
     def delete(self, path: str) -> None:

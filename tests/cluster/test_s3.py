@@ -125,6 +125,19 @@ def test_even_the_shortest_waits_between_retries_last_three_minutes():
     assert retry["retry_timeout"] == timedelta(minutes=3)
 
 
+def test_after_an_outage_has_been_sat_out_requests_fail_fast_until_one_succeeds(monkeypatch):
+    def away(*arguments, **options):
+        raise OSError("Connection refused")
+
+    storage = open_storage("s3://bucket/run")
+    with monkeypatch.context() as patch, pytest.raises(OSError, match="refused"):
+        patch.setattr(remote.obstore, "get", away)
+        storage.get("zarr.json")
+    assert storage.objects.retry_config["max_retries"] == 1
+    storage.get("zarr.json")
+    assert storage.objects.retry_config["max_retries"] > 1000
+
+
 def test_a_large_upload_is_given_time_for_a_slow_link(monkeypatch):
     """obstore's `read_timeout` runs from a request's start, however well the upload goes."""
     storage, allowed = open_storage("s3://bucket/run"), []
