@@ -104,7 +104,7 @@ class CpuDevice(Device):
         return CpuKernel(copy)
 
     def pairs(self, mixed: bool) -> CpuPairs:
-        return CpuPairs("int8" if mixed and "int8" in self.costs else "float32")
+        return CpuPairs("int8" if mixed and int8_is_fast_and_exact() else "float32")
 
 
 def _ndtri(uniform: np.ndarray) -> np.ndarray:

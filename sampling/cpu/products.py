@@ -12,6 +12,8 @@ from onnx import GraphProto, TensorProto, helper, numpy_helper
 DOT_PRODUCT_FEATURES = ("avx512vnni", "avxvnni", "dotprod")
 ZERO_CODE = 128
 
+onnxruntime.disable_telemetry_events()  # for a program that had imported it before this package
+
 
 class Product:
     """``out = rows @ weights``: uint8 rows by int8 weights into int32, or all in float32."""
@@ -68,6 +70,10 @@ def int8_is_fast_and_exact() -> bool:
     features = llvmlite.binding.get_host_cpu_features()
     if not any(features.get(name) for name in DOT_PRODUCT_FEATURES):
         return False
-    out = np.empty((16, 64), np.int32)
-    Product(np.full((64, 64), 127, np.int8))(np.full((16, 64), 255, np.uint8), out)
-    return bool((out == 64 * 127 * 255).all())
+    codes, weights, out = (
+        np.full((64, 64), 255, np.uint8),
+        np.full((64, 64), 127, np.int8),
+        np.empty((64, 64), np.int32),
+    )
+    Product(weights)(codes, out)
+    return bool((out == 64 * 127 * 255).all() and (cross_product(codes, weights) == 64 * 127 * 127).all())

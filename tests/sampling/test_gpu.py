@@ -7,6 +7,7 @@ import pytest
 
 from sampling import Network, Spec, UserError, devices, ladder, layout
 from sampling.cpu.device import CpuDevice
+from sampling.cpu.pairs import CpuPairs
 from sampling.devices import gpu_count, resolve
 from sampling.portable.designs import DESIGNS
 from sampling.sampler import Sampler
@@ -69,7 +70,7 @@ def test_in_float32_a_block_is_the_cpus_block(gpu, design):
 )
 def test_a_mixed_block_is_within_its_error_of_float32_on_the_same_points(gpu, rungs, spec):
     gpu.costs, cpu = LADDERS[rungs], CpuDevice()
-    cpu.costs = {"float32": 1.0}
+    cpu.costs, cpu.pairs = {"float32": 1.0}, lambda mixed: CpuPairs("float32")
     sampler = Sampler(NETWORK, spec, gpu)
     assert "+".join(rung.precision for rung in sampler.ladder) == rungs
     mixed, plain = (

@@ -3,12 +3,15 @@ import pytest
 
 from sampling import Network, Spec
 from sampling.cpu.pairs import CHUNK, CpuPairs
+from sampling.cpu.products import int8_is_fast_and_exact
 from sampling.moments import PAIR_ORDERS
 from sampling.sampler import Sampler
 from tests.baking import estimates, int8_device, total_of
 
 
 def rounded_sums(centred, rng):
+    if not int8_is_fast_and_exact():
+        pytest.skip("this processor has no int8 dot products")
     joint = np.zeros((4, centred.shape[1], centred.shape[1]))
     CpuPairs("int8").add(centred, 0.5, joint, rng)
     return joint
