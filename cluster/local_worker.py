@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import gc
 import os
 import sys
 import threading
@@ -20,6 +21,7 @@ def main(name: int, threads: int, preload: list[str]) -> None:
         os._exit(0)
 
     threading.Thread(target=follow_parent, daemon=True).start()
+    gc.disable()  # imports make many objects and no garbage
     from cluster.quiet import quieten_dask
 
     quieten_dask()
@@ -27,6 +29,8 @@ def main(name: int, threads: int, preload: list[str]) -> None:
 
     for module in preload:
         import_module(module)
+    gc.freeze()
+    gc.enable()
 
     async def work(address: str) -> None:
         loopback: dict[str, Any] = {
