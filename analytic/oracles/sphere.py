@@ -12,7 +12,15 @@ import numpy as np
 
 from analytic.channels import SLICES
 from analytic.portable.engine import mean_radius
-from sampling.moments import ACTIVE, NEURON_ORDERS, PAIR_ORDERS, PRE, cumulants, raw_moments
+from sampling.moments import (
+    ACTIVE,
+    NEURON_ORDERS,
+    PRE,
+    broadcast_pairs,
+    neuron_cumulants,
+    pair_terms,
+    raw_moments,
+)
 
 Values = Mapping[str, np.ndarray]
 """One layer's statistics, by channel. `pre_mean` is the mean of z."""
@@ -34,18 +42,16 @@ def rescaled(values: Values, factors: Sequence[float] | np.ndarray) -> Values:
         return result
     mean, variance, k3, k4 = (values[name] for name in CUMULANTS)
     # A table has rows for h as well as z. The rows of z stand in for both.
-    central = {"neuron": np.array([0 * mean, variance, k3, k4 + 3 * variance**2] * 2)[:, None]}
-    pair_layers = [0] if "cov" in values else []
-    if pair_layers:
+    central = np.array([0 * mean, variance, k3, k4 + 3 * variance**2] * 2)[:, None]
+    raw = raw_moments(np, central, mean[None]) * factors[np.array(NEURON_ORDERS[:ACTIVE]), None, None]
+    result |= dict(zip(CUMULANTS, neuron_cumulants(np, raw)[PRE, 0], strict=True))
+    if "cov" in values:
         cov, k21, k31, k22 = (values[name].astype(np.float64) for name in SLICES)
         fourth = [k31 + 3 * variance[:, None] * cov, k22 + np.outer(variance, variance) + 2 * cov**2]
-        central["pair"] = np.array([cov, k21, *fourth])[:, None]
-    raw = raw_moments(np, central, mean[None], pair_layers)
-    raw["neuron"] *= factors[np.array(NEURON_ORDERS[:ACTIVE]), None, None]
-    if pair_layers:
-        raw["pair"] *= factors[np.sum(PAIR_ORDERS, axis=1), None, None, None]
-    table = cumulants(np, raw, pair_layers)
-    result |= dict(zip(CUMULANTS, table["neuron"][PRE, 0], strict=True))
-    if pair_layers:
-        result |= dict(zip(SLICES, table["pair"][:, 0].astype(values["cov"].dtype), strict=True))
+        joint, margins = (
+            np.array([cov, k21, *fourth])[:, None],
+            np.array([mean[None], *central[PRE], *raw[PRE][:3]]),
+        )
+        slices = pair_terms(*broadcast_pairs(joint, margins), tuple(factors[2:]))[4:]
+        result |= {name: it[0].astype(values["cov"].dtype) for name, it in zip(SLICES, slices, strict=True)}
     return result
