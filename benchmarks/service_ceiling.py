@@ -38,6 +38,7 @@ from cluster.goal import Goal
 from cluster.jobs import Job
 from cluster.pipeline import Pipeline
 from cluster.quiet import quieten_dask
+from cluster.window import Window
 from sampling import Network, Spec
 from sampling.devices import open_device
 from sampling.layout import layout_of
@@ -145,7 +146,7 @@ def main(arguments):
 
         with crew_of(client) as crew, suppress(TimeoutError):
             began = time.perf_counter()
-            Pipeline(crew, store, jobs).run(report, threading.Event())
+            Pipeline(Window(crew), store, jobs).run(report, threading.Event())
         wall, samples, client_seconds, scheduler_seconds = (b - a for a, b in zip(*marks, strict=True))
         print(
             f"one core: {1 / sample_seconds:,.0f} samples/s\n"

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -25,11 +25,14 @@ if TYPE_CHECKING:
     from distributed import Client
 
     from cluster.crew import Crew
+    from cluster.ordering import InOrder
 
 GPU_THREADS = 3
 """Tasks at once on a GPU, so that one's host work hides behind another's kernels."""
-WORKER_WORK = 5e10
-"""The least work that pays for starting one more worker."""
+CLUSTER_WORK = 2.5e12
+"""The least work that pays for starting a local cluster: a few seconds of a core."""
+NETWORK_WORK, POINT_WORK = 3e10, 1.5e5
+"""What even the smallest network adds, which is mostly Python's and so gains little from threads."""
 
 
 @dataclass(frozen=True)
@@ -67,7 +70,8 @@ def bake(
     Both are totals, so the same call again does nothing and a larger one pays only for the rest.
     The settings default to ``stats="cumulants"``, ``design="kerdock"``, ``precision="mixed"`` and
     ``replicate=0``; `layers` get pair slices. Without `networks`, those in the store go on under
-    their stored settings. Without a `client` or `scheduler`, a local cluster runs for the call.
+    their stored settings. Without a `client` or `scheduler`, a local cluster runs for the call, or for
+    a few seconds' work, threads of this process.
     """
     goal = Goal(samples, mse)  # type: ignore[arg-type]
     check_cluster_options(client, scheduler, workers)
@@ -93,17 +97,20 @@ def bake(
     if not pending and not dry_run:
         opened.register_all(places)
     elif pending:
-        with _local_crew(pending, device, workers) if local else _crew(device, client, scheduler) as crew:
-            if dry_run:
+        crew = _local_crew(pending, device, workers) if local else _crew(device, client, scheduler)
+        if dry_run:
+            with crew as started:
                 from cluster.forecast import forecast
 
-                seconds = forecast(crew, pending)
-            else:
+                seconds = forecast(started, pending)
+        else:
+            here = local and workers is None and resolve(device) == "cpu" and _is_short(pending)
+            with _thread_window(pending) if here else _dask_window(crew) as window:
                 from cluster.pipeline import Pipeline
 
                 opened.register_all(places)
                 with deferred_interrupts() as stop, progress_bar("bake", "samples", progress) as report:
-                    Pipeline(crew, opened, pending).run(report, stop)
+                    Pipeline(window, opened, pending).run(report, stop)
     return [
         Baked(
             job.network.name,
@@ -114,6 +121,30 @@ def bake(
         )
         for job, start in zip(jobs, before, strict=True)
     ]
+
+
+def _is_short(jobs: Sequence[Job]) -> bool:
+    """Whether a local cluster is known not to pay."""
+
+    def work(job: Job) -> float:
+        pairs = 8 * job.network.width**2 * len(job.spec.pair_layers)
+        return NETWORK_WORK + (job.aim - job.samples) * (POINT_WORK + job.layout.point_work + pairs)
+
+    return jobs[0].goal.mse is None and sum(map(work, jobs)) < CLUSTER_WORK
+
+
+def _thread_window(jobs: Sequence[Job]) -> AbstractContextManager[InOrder[Any]]:
+    from cluster.in_process import thread_window
+
+    return thread_window(_cpu_workers(jobs))
+
+
+@contextmanager
+def _dask_window(crew: AbstractContextManager[Crew]) -> Iterator[InOrder[Any]]:
+    with crew as started:
+        from cluster.window import Window
+
+        yield Window(started)
 
 
 @contextmanager
@@ -149,6 +180,4 @@ def _cpu_workers(jobs: Sequence[Job]) -> int:
     room = min(usable_cores(), *(workers_that_fit(job.network, job.spec, local=True) for job in jobs))
     if jobs[0].goal.mse:
         return room
-    blocks = sum(job.target - job.blocks for job in jobs)
-    work = sum((job.target - job.blocks) * job.layout.block_work for job in jobs)
-    return min(room, blocks, 1 + int(work / WORKER_WORK))
+    return min(room, sum(job.target - job.blocks for job in jobs))

@@ -14,32 +14,21 @@ from distributed import Client
 from distributed.comm import CommClosedError
 
 from cluster import admission
+from cluster.ordering import Workers
 from sampling.errors import UserError
 
 SURVEY_SECONDS = 2.0
 
 
-class Crew:
+class Crew(Workers):
     def __init__(self, client: Client, device: str, local: bool) -> None:
-        self.client, self.device, self.address = client, device, client.scheduler.address
+        super().__init__(device)
+        self.client, self.address = client, client.scheduler.address
         self.build = None if local else admission.build()  # a local worker imports the client's own files
-        self.threads: dict[str, int] = {}
-        """The admitted workers that are there now."""
         self.refused: dict[str, str] = {}
-        """The others, each with the reason."""
-        self.kinds: dict[str, str] = {}
-        """Each admitted worker's kind of device."""
+        """The workers that are not admitted, each with the reason."""
         self._answers: dict[str, object] = {}
         self._lock = threading.Lock()
-
-    @property
-    def slots(self) -> int:
-        return max(1, sum(self.threads.values()))
-
-    @property
-    def kind(self) -> str:
-        """The kind of device to size tasks for."""
-        return "cuda" if set(self.kinds.values()) == {"cuda"} else "cpu"
 
     def survey(self) -> None:
         """Ask each new worker whether it fits, and again each that has given no answer."""

@@ -6,20 +6,16 @@ import threading
 import time
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import Future as Commit
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 
-from distributed import Future
-
 from cluster import tasks
-from cluster.crew import Crew
 from cluster.jobs import Job
 from cluster.memory import piece_bytes
+from cluster.ordering import POLL_SECONDS, InOrder
 from cluster.pacing import RESULT_BYTES, Pacer
-from cluster.window import Window
 from truth.store import Store
 from truth.total import Total
 
@@ -39,17 +35,16 @@ class _Task:
 
 
 class Pipeline:
-    def __init__(self, crew: Crew, store: Store, jobs: Sequence[Job]) -> None:
-        self.crew, self.store = crew, store
+    def __init__(self, window: InOrder[_Task], store: Store, jobs: Sequence[Job]) -> None:
+        self.window, self.crew, self.store = window, window.crew, store
         self.waiting = deque(jobs)
         self.active: list[Job] = []
-        self.window: Window[_Task] = Window(crew)
-        self.commits: deque[Commit[None]] = deque()
-        self.weights: dict[Job, Future] = {}
+        self.commits: deque[Future[None]] = deque()
+        self.weights: dict[Job, object] = {}
         self.done = sum(job.samples for job in jobs)
         self.aim = sum(job.aim for job in jobs)
         self.work_waiting = sum(_work_left(job) for job in jobs)
-        self.pacer = Pacer(crew.slots, crew.kind)
+        self.pacer = Pacer(self.crew.slots, self.crew.kind)
         large = any(piece_bytes(job.network, job.spec) > RESULT_BYTES for job in jobs)
         self.held = RUNNING if large else HELD
 
@@ -60,7 +55,7 @@ class Pipeline:
             try:
                 while (self.waiting or self.active) and not stop.is_set():
                     self._fill()
-                    self._collect(timeout=0.2)
+                    self._collect(POLL_SECONDS)
                     report(self.done, self.aim)
                     if time.monotonic() - last_commit > COMMIT_SECONDS:
                         self._await_commits(0)  # slow storage holds up the bake, rather than falling behind

@@ -7,8 +7,6 @@ import time
 from collections import OrderedDict
 from dataclasses import dataclass
 
-from distributed import get_worker
-
 from sampling.device import Device
 from sampling.devices import open_device, resolve
 from sampling.network import Network
@@ -34,28 +32,51 @@ class _Slot:
         self.sampler: Sampler | None = None
 
 
-_slots: OrderedDict[tuple[object, ...], _Slot] = OrderedDict()
-_lock = threading.Lock()
+class Bench:
+    """One worker's prepared networks: one for each of its threads, and one more."""
+
+    def __init__(self, address: str, name: object, threads: int) -> None:
+        self.address, self.name, self.threads = address, name, threads
+        self._slots: OrderedDict[tuple[object, ...], _Slot] = OrderedDict()
+        self._lock = threading.Lock()
+
+    def sampler(self, network: Network, identity: str, spec: Spec, device: str) -> Sampler:
+        with self._lock:
+            key = (identity, spec, device)
+            slot = self._slots.setdefault(key, _Slot())
+            self._slots.move_to_end(key)
+            while len(self._slots) > self.threads + 1:
+                self._slots.popitem(last=False)
+            opened = _device(device, self.name)
+        with slot.lock:
+            slot.sampler = slot.sampler or Sampler(network.unloaded(), spec, opened)
+            return slot.sampler
+
+
+_seat = threading.local()
+_benches: dict[str, Bench] = {}
+
+
+def seat_thread(bench: Bench) -> None:
+    """For a thread that is not one of a Dask worker's."""
+    _seat.bench = bench
+
+
+def _workers_bench() -> Bench:
+    from distributed import get_worker
+
+    worker = get_worker()
+    return _benches.setdefault(worker.address, Bench(worker.address, worker.name, worker.state.nthreads))
 
 
 def sample(network: Network, identity: str, spec: Spec, device: str, blocks: range, merge: bool) -> Result:
     """`identity` stands for the network's weights in the worker's cache."""
-    worker = get_worker()
-    with _lock:
-        key = (identity, spec, device)
-        slot = _slots.setdefault(key, _Slot())
-        _slots.move_to_end(key)
-        while len(_slots) > worker.state.nthreads + 1:
-            _slots.popitem(last=False)
-        opened = _device(device, worker.name)
-    with slot.lock:
-        sampler = slot.sampler = slot.sampler or Sampler(network.unloaded(), spec, opened)
+    bench = getattr(_seat, "bench", None) or _workers_bench()
+    sampler = bench.sampler(network, identity, spec, device)
     start = time.perf_counter()
     pieces = sampler.sums(blocks, merge)
-    kernels = "+".join(rung.precision for rung in sampler.ladder)
-    return Result(
-        pieces, sampler.sha256, time.perf_counter() - start, worker.address, opened.hardware, kernels
-    )
+    seconds, kernels = time.perf_counter() - start, "+".join(rung.precision for rung in sampler.ladder)
+    return Result(pieces, sampler.sha256, seconds, bench.address, sampler.device.hardware, kernels)
 
 
 def device_kind(name: str, worker_name: object) -> str:

@@ -1,4 +1,4 @@
-"""Tasks in flight, whose results come back in the order that they were pushed."""
+"""Tasks in flight on a Dask cluster, kept on the workers that are fit for them."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import count, islice, takewhile
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic
 from weakref import WeakKeyDictionary
 
 import cloudpickle
@@ -24,13 +24,11 @@ from distributed import Future, KilledWorker
 
 from cluster.admission import UnfitWorkerError, run_admitted
 from cluster.crew import Crew
-
-Tag = TypeVar("Tag")
+from cluster.ordering import POLL_SECONDS, InOrder, Tag
 
 ATTEMPTS = 4
 BATCH = 32
 """The most results to fetch at once."""
-POLL_SECONDS = 0.2
 NO_SIZE_WARNING = {"distributed.admin.large-graph-warning-threshold": "1TB"}
 """Data is submitted and not scattered, so that it is rebuilt if its worker is lost."""
 
@@ -51,34 +49,24 @@ def _is_ready(ticket: _Ticket[Any]) -> bool:
     return ticket.future.status == "finished"
 
 
-class Window(Generic[Tag]):
+class Window(InOrder[Tag]):
     """A task is only bytes and the standard library, so an unfit worker fails it and does not crash.
 
     Dask lets an idle worker steal a task that merely prefers others. So while any worker is refused,
     tasks are confined to the admitted ones, and a confined task's error is its own.
     """
 
+    crew: Crew
+    _tickets: deque[_Ticket[Tag]]
+
     def __init__(self, crew: Crew) -> None:
-        self.crew, self.client = crew, crew.client
-        self._tickets: deque[_Ticket[Tag]] = deque()
+        super().__init__(crew)
+        self.client = crew.client
         self._run, self._numbers = secrets.token_hex(8), count()
         self._sent: WeakKeyDictionary[Future, set[str]] = WeakKeyDictionary()
         """The workers that each shared value has been sent to."""
 
-    def __len__(self) -> int:
-        return len(self._tickets)
-
-    def room(self, running: int, held: int) -> int:
-        """How many more to push, for `running` unfinished tasks a slot and at most `held` in all.
-
-        Results that are out of order wait on their workers, so `held` bounds their memory, and also how far
-        fast workers can get ahead of a slow one.
-        """
-        unfinished = sum(not ticket.future.done() for ticket in self._tickets)
-        return max(0, min(running * self.crew.slots - unfinished, held * self.crew.slots - len(self)))
-
     def share(self, value: object) -> Future:
-        """Send a large argument once, for many tasks."""
         workers = list(self.crew.threads) if self.crew.refused else []
         with dask.config.set(NO_SIZE_WARNING):
             return self.client.submit(
@@ -126,7 +114,6 @@ class Window(Generic[Tag]):
         return None
 
     def pop(self, timeout: float = POLL_SECONDS) -> list[tuple[Tag, Any]]:
-        """The results that are next in order, if any come in time. A task's error is raised in its turn."""
         self.crew.check_scheduler()
         if timeout and self._tickets:
             if self._is_misplaced(self._tickets[0]):
@@ -180,6 +167,3 @@ class Window(Generic[Tag]):
         for ticket in self._tickets:
             if ticket.future.status == "error":
                 self._resubmit(ticket)
-
-    def discard(self, unwanted: Callable[[Tag], bool]) -> None:
-        self._tickets = deque(ticket for ticket in self._tickets if not unwanted(ticket.tag))

@@ -1,0 +1,78 @@
+"""Short bakes, which run on threads of the calling process."""
+
+import signal
+import subprocess
+import sys
+import threading
+
+import pytest
+from threadpoolctl import threadpool_info, threadpool_limits
+
+import cluster
+from cluster import baking, pipeline
+from sampling import Network, UserError
+from sampling.devices import resolve
+from tests.harness import assert_same_bits, committed, uneven_network
+
+pytestmark = pytest.mark.skipif(resolve("auto") != "cpu", reason="a GPU takes bakes of any size")
+
+
+@pytest.fixture
+def no_cluster(monkeypatch):
+    def refuse(*arguments, **options):
+        raise ConnectionRefusedError
+
+    monkeypatch.setattr(baking, "connect", refuse)
+
+
+def test_threads_give_the_bits_that_workers_give(tmp_path, workers, request):
+    options = {"networks": [Network.from_seed(1, 80, 3), uneven_network()], "samples": 4e5, "stats": "pairs"}
+    cluster.bake(tmp_path / "workers", client=workers, **options)
+    request.getfixturevalue("no_cluster")
+    cluster.bake(tmp_path / "threads", **options)
+    assert_same_bits(tmp_path / "workers", tmp_path / "threads")
+
+
+@pytest.mark.parametrize("options", [{"samples": 1e9}, {"mse": 1e-3}, {"samples": 1, "workers": 1}], ids=str)
+def test_a_long_or_open_ended_bake_or_one_with_workers_gets_a_cluster(tmp_path, no_cluster, options):
+    with pytest.raises(ConnectionRefusedError):
+        cluster.bake(tmp_path, [Network.from_seed(1, 16, 2)], **options)
+
+
+def test_the_caller_keeps_its_blas_threads_and_is_left_no_others(tmp_path, no_cluster):
+    with threadpool_limits(2, "blas"):
+        before = {library["filepath"]: library["num_threads"] for library in threadpool_info()}
+        cluster.bake(tmp_path, [Network.from_seed(1, 16, 2)], samples=1)
+        after = {library["filepath"]: library["num_threads"] for library in threadpool_info()}
+    assert before.items() <= after.items()
+    assert not [thread for thread in threading.enumerate() if thread.name.startswith("bake")]
+
+
+def test_ctrl_c_commits_what_is_finished(tmp_path, no_cluster, monkeypatch):
+    absorb = pipeline.Job.absorb
+
+    def absorb_and_signal(job, result):
+        absorb(job, result)
+        signal.raise_signal(signal.SIGINT)
+
+    monkeypatch.setattr(pipeline.Job, "absorb", absorb_and_signal)
+    monkeypatch.setattr(baking, "CLUSTER_WORK", 1e99)
+    with pytest.raises(KeyboardInterrupt):
+        cluster.bake(tmp_path, [Network.from_seed(1, 16, 2)], samples=1e12)
+    assert 0 < committed(tmp_path) < 1e12
+
+
+def test_a_tasks_error_is_raised_and_earlier_networks_are_kept(tmp_path, no_cluster):
+    networks = [Network.from_seed(1, 16, 2), Network.from_weights([[[1e20]], [[1e20]]])]
+    with pytest.raises(UserError, match="rescale"):
+        cluster.bake(tmp_path, networks, samples=1)
+    assert committed(tmp_path) > 0
+
+
+def test_a_short_bake_does_not_import_the_scheduler(tmp_path):
+    program = (
+        "import sys, cluster, sampling; cluster.bake('s', [sampling.Network.from_seed(1, 8, 2)], samples=1);"
+        "sys.exit('distributed' in sys.modules)"
+    )
+    subprocess.run([sys.executable, "-c", program], cwd=tmp_path, check=True)
+    assert committed(tmp_path / "s") > 0
