@@ -100,7 +100,8 @@ def test_a_script_without_a_main_guard_bakes_and_never_imports_torch(tmp_path):
     (tmp_path / "torch.py").write_text("raise SystemExit('torch was imported')")
     (tmp_path / "script.py").write_text(
         "import cluster, sampling\n"
-        "cluster.bake('run.zarr', [sampling.Network.from_seed(5, 16, 3)], samples=1, device='cpu', workers=1)\n"
+        "cluster.bake('run.zarr', [sampling.Network.from_seed(5, 16, 3)], samples=1, workers=1, "
+        "device='cpu')\n"
     )
     subprocess.run([sys.executable, "script.py"], cwd=tmp_path, check=True, timeout=120)
     assert list(truth.open(tmp_path / "run.zarr")) == ["16x3-5"]
