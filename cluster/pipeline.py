@@ -20,6 +20,9 @@ from truth.store import Store
 from truth.total import Total
 
 COMMIT_SECONDS = 30.0
+COMMIT_BYTES = 2**27
+"""Larger sums are committed less often in proportion, up to `SLOWEST` times, to spare the disk."""
+SLOWEST = 10
 QUEUED_COMMITS = 4
 RUNNING, HELD = 3, 8
 """For each slot: the unfinished tasks, and those together with results that wait for their turn."""
@@ -45,8 +48,9 @@ class Pipeline:
         self.aim = sum(job.aim for job in jobs)
         self.work_waiting = sum(_work_left(job) for job in jobs)
         self.pacer = Pacer(self.crew.slots, self.crew.kind)
-        large = any(piece_bytes(job.network, job.spec) > RESULT_BYTES for job in jobs)
-        self.held = RUNNING if large else HELD
+        largest = max(piece_bytes(job.network, job.spec) for job in jobs)
+        self.held = RUNNING if largest > RESULT_BYTES else HELD
+        self.commit_seconds = COMMIT_SECONDS * min(max(1, largest / COMMIT_BYTES), SLOWEST)
 
     def run(self, report: Report, stop: threading.Event) -> None:
         """Until every job is finished or `stop` is set. However it ends, what has been added is committed."""
@@ -57,7 +61,7 @@ class Pipeline:
                     self._fill()
                     self._collect(POLL_SECONDS)
                     report(self.done, self.aim)
-                    if time.monotonic() - last_commit > COMMIT_SECONDS:
+                    if time.monotonic() - last_commit > self.commit_seconds:
                         self._await_commits(0)  # slow storage holds up the bake, rather than falling behind
                         last_commit = time.monotonic()
                         for job in self.active:
