@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import faulthandler
+import gc
 import importlib.util
 import os
 import pickle
@@ -14,6 +15,7 @@ import traceback
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
+from itertools import count
 from pathlib import Path
 from typing import Any
 
@@ -29,6 +31,8 @@ from truth.scoring.scores import Run
 GRACE_SECONDS = 2.0
 MEMORY_BYTES = 8 * 2**30
 """WhestBench's limit. Here a submission also gets room for the network's weights."""
+COLLECT_EVERY = 8
+"""Requests. Each flopscope call leaves a cycle, which the engine hides from the collector's triggers."""
 
 FAULTS = (Exception, SystemExit, KeyboardInterrupt)
 
@@ -54,10 +58,13 @@ class Session:
         self.scratch = scratch
         self.network: Network | None = None
         self.estimator: Any = None
+        self.requests = count(1)
 
     def answer(self, request: Request) -> Run:
         import flopscope.numpy as fnp
 
+        if next(self.requests) % COLLECT_EVERY == 0:
+            gc.collect()
         if self.network is None or self.network.name != request.network.name:
             self.network = request.network
         try:

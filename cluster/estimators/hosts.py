@@ -74,7 +74,9 @@ class Host:
 
     def start(self) -> subprocess.Popen[bytes]:
         self.scratch = tempfile.mkdtemp(prefix="mlptruth-")
-        environment = os.environ | {"PYTHONPATH": os.pathsep.join(filter(None, sys.path))}
+        # flopscope's variables would change the bill, and differently on each worker.
+        environment = {name: value for name, value in os.environ.items() if not name.startswith("FLOPSCOPE_")}
+        environment["PYTHONPATH"] = os.pathsep.join(filter(None, sys.path))
         command = [sys.executable, "-P", "-c", LAUNCH, self.scratch]
         self.process = subprocess.Popen(
             command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, env=environment, start_new_session=True

@@ -1,3 +1,4 @@
+import gc
 import json
 import re
 import shlex
@@ -10,6 +11,8 @@ import pytest
 
 import cluster
 import truth
+from cluster.estimators import child
+from cluster.estimators.methods import Preset
 from sampling import Network, UserError
 from tests.harness import command, fill, gone, uneven_network, wait_for
 from truth import locations
@@ -352,3 +355,25 @@ def test_the_report_stands_alone_and_keeps_names_as_text(store, means, tmp_path,
     parser.feed(report.read_text())
     assert [tag for tag, _ in tags if tag in ("img", "script")] == ["img"] * 3
     assert all(own.get("src", own.get("href", "data:")).startswith("data:") for _, own in tags)
+
+
+def test_a_host_does_not_keep_the_garbage_of_every_run(tmp_path):
+    session, network = child.Session(tmp_path), Network.from_seed(1, 8, 2)
+
+    def garbage_after(runs):
+        for _ in range(runs):
+            session.answer(child.Request(Preset("covariance"), network, network.name, 10**9, 1000, seed=0))
+        return gc.collect()
+
+    garbage_after(1)
+    one = garbage_after(1)
+    assert 0 < garbage_after(2 * child.COLLECT_EVERY) <= one * child.COLLECT_EVERY
+
+
+def test_flopscopes_variables_do_not_reach_the_bill(store, monkeypatch):
+    def bill():
+        return cluster.score(store, ["covariance"], networks=1, workers=1).methods["covariance"].flops.value
+
+    official = bill()
+    monkeypatch.setenv("FLOPSCOPE_DISABLE_WEIGHTS", "1")
+    assert bill() == official
