@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import gc
+import os
 import sys
 import warnings
 from collections.abc import Sequence
@@ -80,6 +81,8 @@ def run(arguments: Sequence[str]) -> int:
 
 
 def main() -> None:
+    # An array's layers then pass zarr's codecs together, in little over half the time.
+    os.environ.setdefault("ZARR_CODEC_PIPELINE__BATCH_SIZE", "64")
     status = run(sys.argv[1:])
     gc.freeze()  # or the interpreter searches every library's objects for cycles as it exits
     sys.exit(status)

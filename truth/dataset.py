@@ -27,10 +27,10 @@ class _Layers(BackendArray):
 
 
 def dataset_of(reference: Reference) -> xarray.Dataset:
-    variables = {
-        name: xarray.Variable(DIMENSIONS[name], indexing.LazilyIndexedArray(_Layers(own)), own.attrs)
-        for name, own in reference.variables.items()
-    }
+    variables = {}
+    for name, own in reference.variables.items():
+        lazy = indexing.CopyOnWriteArray(indexing.LazilyIndexedArray(_Layers(own)))
+        variables[name] = xarray.Variable(DIMENSIONS[name], lazy, own.attrs)
     coordinates = {
         "layer": np.arange(reference.attrs["depth"]),
         "neuron": np.arange(reference.attrs["width"]),

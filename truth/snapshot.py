@@ -7,6 +7,7 @@ every file, and of every chunk's values so that one can be read alone. It is wri
 from __future__ import annotations
 
 import hashlib
+import os
 import time
 from collections.abc import Iterable
 from dataclasses import dataclass, field
@@ -40,7 +41,8 @@ class Snapshot:
     storage: Storage = field(repr=False)
     path: str
     attributes: dict[str, Any] = field(repr=False)
-    _opened: dict[str, Array] = field(default_factory=dict, repr=False, compare=False)
+    _opened: dict[tuple[str, int], Array] = field(default_factory=dict, repr=False, compare=False)
+    """By name and process: a fork must ask its storage again, which refuses what would hang."""
 
     @classmethod
     def open(cls, storage: Storage, path: str) -> Snapshot | None:
@@ -84,11 +86,11 @@ class Snapshot:
 
         axis, expected = _chunk_axis(name), self.arrays[name]["digests"][chunks]
         try:
-            if name not in self._opened:
-                self._opened[name] = zarr.open_array(
+            if (key := (name, os.getpid())) not in self._opened:
+                self._opened[key] = zarr.open_array(
                     self.storage.zarr(), path=f"{self.path}/{name}", mode="r", zarr_format=3
                 )
-            values = np.asarray(self._opened[name][(slice(None),) * axis + (chunks,)])
+            values = np.asarray(self._opened[key][(slice(None),) * axis + (chunks,)])
             if [_digest(chunk) for chunk in np.moveaxis(values, axis, 0)] == expected:
                 return values
             cause = "its values are not those that were committed"
