@@ -59,15 +59,14 @@ def profile():
     def clocked(function, label):
         def timed(*arguments):
             start = time.perf_counter()
-            function(*arguments)
+            result = function(*arguments)
             name = label(*arguments)
             spent[name] = spent.get(name, 0) + time.perf_counter() - start
+            return result
 
         return timed
 
-    products.Product.__call__ = clocked(
-        products.Product.__call__, lambda _, rows, out: f"{rows.dtype} products"
-    )
+    products.Product.__call__ = clocked(products.Product.__call__, lambda _, rows: f"{rows.dtype} products")
     device.rectify = clocked(device.rectify, lambda *_: "passes")
     for width, depth in ((1024, 16), (256, 32)):
         for stats in ("means", "cumulants"):

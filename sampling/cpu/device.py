@@ -18,8 +18,8 @@ from sampling.cpu.passes import centre, rectify
 from sampling.cpu.products import Product, int8_is_fast_and_exact
 from sampling.device import Device, Pass
 
-TILE_ELEMENTS = 2**21
-"""Activations that go through all layers together: enough to pay for loading each layer's weights."""
+TILE_POINTS, TILE_ELEMENTS = 2048, 2**19
+"""The least that goes through all layers together, to pay for loading each one's weights and its calls."""
 SLAB_ELEMENTS = 2**17
 """Elements of one product: few enough to still be in cache for the pass."""
 
@@ -43,7 +43,7 @@ class CpuKernel:
         self.widest = max(constants.shape[1] for constants in self.constants)
 
     def add(self, trip: Pass, powers: np.ndarray) -> None:
-        step = max(1, TILE_ELEMENTS // ((1 + trip.mirrored) * self.widest))
+        step = max(TILE_POINTS, TILE_ELEMENTS // self.widest) // (1 + trip.mirrored)
         for group, (start, stop) in enumerate(pairwise(trip.bounds)):
             first_layer = np.ascontiguousarray(trip.first_layer[start:stop])
             first_layer = first_layer.reshape(-1, first_layer.shape[2])
@@ -54,13 +54,12 @@ class CpuKernel:
         """The tile's weighted power sums, in the `shape` of one group's."""
         points = (1 + trip.mirrored) * len(tile)
         buffers = aligned((2, points * self.widest), np.uint8 if self.integer else np.float32)
-        slab = aligned((max(SLAB_ELEMENTS, self.widest),), np.int32 if self.integer else np.float32)
         sums, codes = np.zeros((len(self.constants), shape[1], shape[3])), buffers
         for layer, own in enumerate(self.constants):
             inputs, codes = codes, buffers[layer % 2, : points * self.codes[layer]].reshape(points, -1)
             watcher = trip.watchers.get(layer)
             centred = aligned((points, own.shape[1]), np.float32) if watcher else None
-            pieces = self._slabs(layer, inputs, slab) if layer else self._signs(tile, trip.mirrored)
+            pieces = self._slabs(layer, inputs) if layer else self._signs(tile, trip.mirrored)
             for rows, product, constants in pieces:
                 rectify(product, constants, codes[rows], trip.weight, sums[layer])
                 if centred is not None:
@@ -74,16 +73,13 @@ class CpuKernel:
         if mirrored:
             yield slice(len(tile), None), tile, self.negated
 
-    def _slabs(self, layer: int, inputs: np.ndarray, slab: np.ndarray) -> Iterator[Piece]:
+    def _slabs(self, layer: int, inputs: np.ndarray) -> Iterator[Piece]:
         multiply, constants = self.products[layer - 1], self.constants[layer]
-        columns = constants.shape[1]
-        step = len(slab) // columns
+        step = SLAB_ELEMENTS // constants.shape[1]
         step -= step % 12 if step > 12 else 0  # the products work on 6 or 12 rows at a time
         for start in range(0, len(inputs), step):
-            rows = slice(start, min(start + step, len(inputs)))
-            product = slab[: (rows.stop - start) * columns].reshape(-1, columns)
-            multiply(inputs[rows], product)
-            yield rows, product, constants
+            rows = slice(start, start + step)
+            yield rows, multiply(inputs[rows]), constants
 
 
 class CpuDevice(Device):

@@ -16,7 +16,7 @@ onnxruntime.disable_telemetry_events()  # for a program that had imported it bef
 
 
 class Product:
-    """``out = rows @ weights``: uint8 rows by int8 weights into int32, or all in float32."""
+    """``rows @ weights``: uint8 rows by int8 weights into int32, or all in float32."""
 
     def __init__(self, weights: np.ndarray) -> None:
         integer = weights.dtype == np.int8
@@ -30,11 +30,8 @@ class Product:
         )
         self.session = _session(graph)
 
-    def __call__(self, rows: np.ndarray, out: np.ndarray) -> None:
-        binding = self.session.io_binding()
-        binding.bind_cpu_input("rows", rows)
-        binding.bind_output("out", "cpu", 0, out.dtype, out.shape, out.ctypes.data)
-        self.session.run_with_iobinding(binding)
+    def __call__(self, rows: np.ndarray) -> np.ndarray:
+        return self.session.run(["out"], {"rows": rows})[0]
 
 
 def cross_product(left: np.ndarray, right: np.ndarray) -> np.ndarray:
@@ -70,10 +67,6 @@ def int8_is_fast_and_exact() -> bool:
     features = llvmlite.binding.get_host_cpu_features()
     if not any(features.get(name) for name in DOT_PRODUCT_FEATURES):
         return False
-    codes, weights, out = (
-        np.full((64, 64), 255, np.uint8),
-        np.full((64, 64), 127, np.int8),
-        np.empty((64, 64), np.int32),
-    )
-    Product(weights)(codes, out)
-    return bool((out == 64 * 127 * 255).all() and (cross_product(codes, weights) == 64 * 127 * 127).all())
+    codes, weights = np.full((64, 64), 255, np.uint8), np.full((64, 64), 127, np.int8)
+    exact = (Product(weights)(codes) == 64 * 127 * 255) & (cross_product(codes, weights) == 64 * 127 * 127)
+    return bool(exact.all())

@@ -13,12 +13,6 @@ from sampling.network import MAX_WIDTH
 integers = pytest.mark.skipif(not int8_is_fast_and_exact(), reason="this processor has no int8 dot products")
 
 
-def product_of(multiply, rows, columns, dtype):
-    out = np.empty((len(rows), columns), dtype)
-    multiply(rows, out)
-    return out
-
-
 @integers
 @pytest.mark.parametrize("points", [1, 5, 13, 300])
 def test_integer_products_are_exact_at_the_ends_of_their_ranges(points):
@@ -26,7 +20,7 @@ def test_integer_products_are_exact_at_the_ends_of_their_ranges(points):
     codes = rng.choice(np.array([0, 254, 255], np.uint8), (points, MAX_WIDTH))
     weights = rng.choice(np.array([-127, 126, 127], np.int8), (MAX_WIDTH, 48))
     expected = codes.astype(float) @ weights
-    np.testing.assert_array_equal(product_of(Product(weights), codes, 48, np.int32), expected)
+    np.testing.assert_array_equal(Product(weights)(codes), expected)
     left, right = codes[:, :32].copy(), weights[:points]
     np.testing.assert_array_equal(cross_product(left, right), (left.T.astype(float) - ZERO_CODE) @ right)
 
@@ -34,8 +28,7 @@ def test_integer_products_are_exact_at_the_ends_of_their_ranges(points):
 def test_float32_products_keep_all_their_bits():
     rng = np.random.default_rng(0)
     weights = rng.standard_normal((256, 256), np.float32)
-    found = product_of(Product(weights), np.eye(256, dtype=np.float32), 256, np.float32)
-    np.testing.assert_array_equal(found, weights)
+    np.testing.assert_array_equal(Product(weights)(np.eye(256, dtype=np.float32)), weights)
 
 
 def test_threads_may_share_a_product():
@@ -43,8 +36,8 @@ def test_threads_may_share_a_product():
     multiply = Product(rng.standard_normal((128, 64), np.float32))
     inputs = list(rng.standard_normal((200, 100, 128), np.float32))
     with ThreadPoolExecutor(4) as threads:
-        together = list(threads.map(lambda rows: product_of(multiply, rows, 64, np.float32), inputs))
-    np.testing.assert_array_equal(together, [product_of(multiply, rows, 64, np.float32) for rows in inputs])
+        together = list(threads.map(multiply, inputs))
+    np.testing.assert_array_equal(together, list(map(multiply, inputs)))
 
 
 def test_no_telemetry_is_kept(tmp_path):
