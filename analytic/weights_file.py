@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
+from json import JSONDecodeError
 from pathlib import Path
 
 import numpy as np
@@ -64,7 +65,7 @@ def _reading(location: Location, kind: str, command: str) -> Iterator[bytes]:
     try:
         yield path.read_bytes()
     except (ValueError, TypeError, LookupError, AttributeError) as error:
-        cause = error if type(error) is ValueError else "it is damaged"
+        cause = error if type(error) in (ValueError, JSONDecodeError) else "it is damaged"
         raise UserError(f"cannot use {path} ({cause}): make a new one with mlptruth {command}") from None
 
 

@@ -49,10 +49,12 @@ def import_truth(
     elif split is not None or path.suffix in (".parquet", ".json"):
         raise UserError(f"{source} is not the folder of a data set: give the one that holds metadata.json")
     else:
-        from truth.formats.npz import read_npz
+        from truth.formats.npz import read_npz, repeated
 
         sources = read_npz(path)
         count = len(sources)
+        if twice := repeated(sources):
+            warnings.warn(f"{source} has {twice}: all are kept, and the most precise is read", stacklevel=2)
 
     results: list[Imported] = []
     pending: deque[Source] = deque()

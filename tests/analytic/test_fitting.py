@@ -113,6 +113,12 @@ def test_a_file_that_does_not_fit_this_engine_is_refused(with_head, tmp_path, ch
         analytic.read_fit(path)
 
 
+def test_a_file_that_is_not_json_is_refused_with_the_place(tmp_path):
+    (tmp_path / "fit.json").write_text('{\n"format": oops}')
+    with pytest.raises(UserError, match="line 2 column 11"):
+        analytic.read_fit(tmp_path / "fit.json")
+
+
 @pytest.mark.parametrize("preset", ["default", "accurate", "corrected"])
 def test_the_shipped_fits_are_for_todays_settings_and_have_seen_no_official_network(preset):
     fitted = presets.load(preset)

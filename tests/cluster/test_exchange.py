@@ -146,6 +146,22 @@ def test_weights_that_the_seed_does_not_give_are_trusted_and_kept(tmp_path, offi
     assert rows(tmp_path / "out") == rows(source)
 
 
+@pytest.mark.parametrize(
+    ("spoil", "cause"),
+    [
+        (lambda table: table.set_column(2, "mlp_seed", [[1.0]]), "mlp_seed as double"),
+        (lambda table: table.set_column(2, "mlp_seed", [["1"]]), "mlp_seed as string"),
+        (lambda table: table.drop_columns("sampling_budget_breakdown"), "no column sampling_budget"),
+    ],
+)
+def test_a_data_set_whose_columns_were_changed_is_refused(tmp_path, capsys, spoil, cause):
+    fill(tmp_path / "store", Network.from_seed(1, 8, 2), stats="means")
+    truth.export(truth.open(tmp_path / "store"), tmp_path / "out", "whest")
+    (path,) = tmp_path.glob("out/data/*")
+    pq.write_table(spoil(pq.read_table(path)), path)
+    assert cause in command(capsys, "import", tmp_path / "out", tmp_path / "new").refusal
+
+
 def test_a_salt_never_reaches_the_store(tmp_path, official):
     assert SALT in (official / "salted/metadata.json").read_text()
     cluster.import_truth(official / "salted", tmp_path)

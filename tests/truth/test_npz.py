@@ -23,6 +23,7 @@ def read(tmp_path, **changes):
     [
         ({"n_samples": 1e3, "mlp_seed": [7.0, 8.0], "width": [4, 4]}, [0, 1, 2]),
         ({"mlp_seed": 8, "means": MEANS[1]}, [0, 1, 2]),
+        ({"mlp_seed": ["7.0", "8.0"]}, [0, 1, 2]),
         ({"mlp_seed": ["7", "8"], "layer": -1, "means": MEANS[:, 2]}, [2]),
         ({"mlp_seed": 8, "layer": 1, "means": MEANS[1, 1]}, [1]),
         ({"layer": [2, 0], "means": MEANS[:, [2, 0]]}, [0, 2]),
@@ -54,6 +55,7 @@ def test_errors_may_be_float16_and_one_for_each_layer(tmp_path):
         ({"means": MEANS[:, -1]}, "add `layer`"),
         ({"means": MEANS.swapaxes(1, 2)}, "shape"),
         ({"means": np.where(MEANS > 0.9, np.nan, MEANS)}, "NaN"),
+        ({"means": MEANS.astype(np.float16)}, "float16"),
         ({"means_se": -MEANS}, "negative"),
         ({"layer": 3, "means": MEANS[:, 0]}, "0 to 2"),
         ({"width": 10**6}, "out of range"),
@@ -63,6 +65,12 @@ def test_errors_may_be_float16_and_one_for_each_layer(tmp_path):
 def test_a_wrong_file_is_refused_with_the_cause(tmp_path, changes, cause):
     with pytest.raises(UserError, match=cause):
         read(tmp_path, **changes)
+
+
+def test_a_seed_that_is_there_twice_gives_a_warning(tmp_path):
+    read(tmp_path, mlp_seed=[7, 7], means_se=0.1, avg_variance=1.0, weights_sha256="0" * 64)
+    with pytest.warns(UserWarning, match="4x3-7 2 times"):
+        cluster.import_truth(tmp_path / "in.npz", tmp_path / "store")
 
 
 def test_means_of_another_network_give_a_warning(tmp_path):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Sequence
 from operator import methodcaller
 from pathlib import Path
@@ -71,6 +72,12 @@ def _sources(file: dict[str, np.ndarray]) -> list[Source]:
     return sources
 
 
+def repeated(sources: Sequence[Source]) -> str | None:
+    """The network that is there most often, in words, unless each is there once."""
+    ((name, times),) = Counter(source.network.name for source in sources).most_common(1)
+    return f"{name} {times} times" if times > 1 else None
+
+
 def _each(file: dict[str, np.ndarray], name: str, count: int) -> list[Any]:
     values = file[name].astype(str) if file[name].dtype.kind == "S" else file[name]
     if values.size not in (1, count):
@@ -82,9 +89,10 @@ def _whole(file: dict[str, np.ndarray], name: str, count: int | None = None) -> 
     values, dtype = _each(file, name, file[name].size if count is None else count), file[name].dtype
     if dtype.kind == "f" and name == "mlp_seed" and max(values, default=0) > 2 ** np.finfo(dtype).nmant:
         raise UserError(f"mlp_seed is {dtype}, which has rounded its last digits: save the seeds as int64")
-    if not all(str(value).removesuffix(".0").lstrip("-").isdecimal() for value in values):
+    digits = [str(value).removesuffix(".0") for value in values]
+    if not all(text.removeprefix("-").isdecimal() for text in digits):
         raise UserError(f"{name} must hold whole numbers")
-    return [int(value) for value in values]
+    return list(map(int, digits))
 
 
 def _layers(file: dict[str, np.ndarray], name: str, depth: int) -> list[int]:
@@ -99,6 +107,8 @@ def _shaped(file: dict[str, np.ndarray], name: str, shape: tuple[int, ...]) -> n
     array = file[name]
     if array.dtype.kind not in "fiu":
         raise UserError(f"{name} has dtype {array.dtype}: give real numbers")
+    if array.dtype == np.float16 and not name.endswith("_se"):
+        raise UserError(f"{name} is float16, whose rounding no error bar holds: save it again in float32")
     for kept in range(len(shape), -1 if name.endswith("_se") else len(shape) - 1, -1):
         if array.squeeze().shape == tuple(size for size in shape[:kept] if size != 1):
             return np.broadcast_to(array.reshape(shape[:kept] + (1,) * (len(shape) - kept)), shape)

@@ -66,13 +66,14 @@ class DataSet:
             raise UserError(f"{folder} was baked with no samples, so it holds no truth: bake it again")
         files = sorted((folder / "data").glob("*.parquet"))
         shards = {name: [f for f in files if SHARD.sub(r"\1", f.name) == name] for name in facts}
+        exported = metadata.get("backend") == "mlptruth"
         for name, paths in shards.items():
-            if (rows := sum(map(_count_rows, paths))) != counts[name]:
+            if (rows := sum(_count_rows(path, exported) for path in paths)) != counts[name]:
                 raise UserError(
                     f"{folder}/data has {rows} of the {counts[name]} networks of split {name}: "
                     "fetch the rest, or choose another with --split"
                 )
-        return cls(width, depth, shards, samples, sum(counts.values()), metadata.get("backend") == "mlptruth")
+        return cls(width, depth, shards, samples, sum(counts.values()), exported)
 
     def networks(self) -> Iterator[Network]:
         """Those that their seeds give hold no weights."""
@@ -129,11 +130,13 @@ def _reading(path: Path) -> Iterator[pq.ParquetFile]:
         raise UserError(f"{path} is damaged or is not Parquet ({error}): fetch it again") from None
 
 
-def _count_rows(path: Path) -> int:
+def _count_rows(path: Path, exported: bool) -> int:
     with _reading(path) as file:
-        needed = {"mlp_id", "mlp_seed", "weights", "all_layer_means", "avg_variance"}
+        needed = {"mlp_id", "mlp_seed", "weights", "all_layer_means", "avg_variance", *[BREAKDOWN] * exported}
         if missing := needed - set(file.schema_arrow.names):
             raise UserError(f"{path} has no column {min(missing)}: give a WhestBench data set")
+        if not (pa.types.is_integer(kind := file.schema_arrow.field("mlp_seed").type) or kind == pa.null()):
+            raise UserError(f"{path} has mlp_seed as {kind}, which may have lost digits: save it as int64")
         return file.metadata.num_rows
 
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 import shlex
-from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -15,7 +14,7 @@ import numpy as np
 
 from sampling.errors import UserError
 from sampling.network import Network
-from truth.formats.npz import read_npz
+from truth.formats.npz import read_npz, repeated
 from truth.imported import Source, contents_of_source, far_from_its_own
 from truth.locations import file_at
 from truth.neuron_states import saturation
@@ -91,9 +90,8 @@ def bake_command(location: str | os.PathLike[str], targets: Sequence[Target], go
 
 def _from_file(path: Path, shape: str | None) -> Iterator[Target]:
     sources = read_npz(path)
-    ((name, times),) = Counter(source.network.name for source in sources).most_common(1)
-    if times > 1:  # it would narrow the intervals, and could be both trained and tested on
-        raise UserError(f"{path} has {name} {times} times: keep one, or import the file into a store")
+    if twice := repeated(sources):  # it would narrow the intervals, and could be both trained and tested on
+        raise UserError(f"{path} has {twice}: keep one, or import the file into a store")
     for source in sources:
         if shape in (None, shape_name(source.network.sizes)):
             yield _from_source(source)
@@ -132,7 +130,13 @@ def _from_store(references: References, shape: str | None) -> Iterator[Target]:
         facts, last = reference.attrs, None
         if "pre_cumulants" in reference.variables:
             last = saturation(*reference.read("pre_cumulants", slice(-1, None))[:2, 0, : facts["sizes"][-1]])
-        weights = None if "mlp_seed" in facts else store.latest(name, WEIGHTS)
+        if "mlp_seed" in facts:  # which saves two requests
+            weights, network = (
+                None,
+                Network.from_seed(facts["mlp_seed"], facts["width"], facts["depth"]).unloaded,
+            )
+        else:
+            weights, network = store.latest(name, WEIGHTS), partial(references.network, name)
         return Target(
             name,
             tuple(facts["sizes"]),
@@ -144,7 +148,7 @@ def _from_store(references: References, shape: str | None) -> Iterator[Target]:
             facts.get("avg_variance"),
             last,
             weights is not None and "bias0" in weights.arrays,
-            partial(references.network, name),
+            network,
         )
 
     return filter(None, store.each(read, store.names()))
