@@ -1,29 +1,48 @@
-"""The cumulant engine, its corrector and training, oracle injection and error budgets."""
+"""The cumulant engine, its corrector and training, oracle injection and error budgets.
 
-from analytic.budgets.experiments import ClosureBudget, NoiseBudget, TruncationBudget, WindowBudget
-from analytic.oracles.errors import cross_error
-from analytic.oracles.injection import Injection, inject
-from analytic.oracles.replicates import replicates
-from analytic.portable.engine import Engine, Hooks
-from analytic.portable.presets import PRESETS
-from analytic.propagation import DampedWarning, LayerState, Propagation, propagate
-from analytic.weights_file import read_fit
+Public names are imported on first use, since running or packaging a preset needs only `analytic.portable`.
+"""
 
-__all__ = [
-    "PRESETS",
-    "ClosureBudget",
-    "DampedWarning",
-    "Engine",
-    "Hooks",
-    "Injection",
-    "LayerState",
-    "NoiseBudget",
-    "Propagation",
-    "TruncationBudget",
-    "WindowBudget",
-    "cross_error",
-    "inject",
-    "propagate",
-    "read_fit",
-    "replicates",
-]
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from analytic.budgets.experiments import ClosureBudget as ClosureBudget
+    from analytic.budgets.experiments import NoiseBudget as NoiseBudget
+    from analytic.budgets.experiments import TruncationBudget as TruncationBudget
+    from analytic.budgets.experiments import WindowBudget as WindowBudget
+    from analytic.oracles.errors import cross_error as cross_error
+    from analytic.oracles.injection import Injection as Injection
+    from analytic.oracles.injection import inject as inject
+    from analytic.oracles.replicates import replicates as replicates
+    from analytic.portable.engine import Engine as Engine
+    from analytic.portable.engine import Hooks as Hooks
+    from analytic.portable.presets import PRESETS as PRESETS
+    from analytic.propagation import DampedWarning as DampedWarning
+    from analytic.propagation import LayerState as LayerState
+    from analytic.propagation import Propagation as Propagation
+    from analytic.propagation import propagate as propagate
+    from analytic.weights_file import read_fit as read_fit
+
+_NAMES = {
+    "analytic.budgets.experiments": ["ClosureBudget", "NoiseBudget", "TruncationBudget", "WindowBudget"],
+    "analytic.oracles.errors": ["cross_error"],
+    "analytic.oracles.injection": ["Injection", "inject"],
+    "analytic.oracles.replicates": ["replicates"],
+    "analytic.portable.engine": ["Engine", "Hooks"],
+    "analytic.portable.presets": ["PRESETS"],
+    "analytic.propagation": ["DampedWarning", "LayerState", "Propagation", "propagate"],
+    "analytic.weights_file": ["read_fit"],
+}
+__all__ = [name for names in _NAMES.values() for name in names]
+
+
+def __getattr__(name: str) -> Any:
+    for module, names in _NAMES.items():
+        if name in names:
+            return getattr(import_module(module), name)
+    raise AttributeError(f"module 'analytic' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return [*globals(), *__all__]

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import numpy as np
 import xarray
 from xarray.backends import BackendArray
@@ -29,7 +31,7 @@ class _Layers(BackendArray):
 def dataset_of(reference: Reference) -> xarray.Dataset:
     variables = {}
     for name, own in reference.variables.items():
-        lazy = indexing.CopyOnWriteArray(indexing.LazilyIndexedArray(_Layers(own)))
+        lazy: Any = indexing.CopyOnWriteArray(indexing.LazilyIndexedArray(_Layers(own)))
         variables[name] = xarray.Variable(DIMENSIONS[name], lazy, own.attrs)
     coordinates = {
         "layer": np.arange(reference.attrs["depth"]),

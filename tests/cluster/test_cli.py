@@ -31,6 +31,21 @@ def test_verify_and_import_load_neither_dask_nor_xarray_for_a_small_job(tmp_path
         assert not {"dask", "xarray", "rich.progress", "scipy", "analytic"} & set(outcome.err.split())
 
 
+@pytest.mark.parametrize(
+    ("arguments", "unused"),
+    [
+        (["score", "../../store", "iid@1e5", "--workers", 1], {"xarray", "pandas", "dask", "analytic"}),
+        (["export", "../../store", "out.npz", "--format", "npz"], {"xarray", "pandas", "dask", "scipy"}),
+        (["package", "default", "out"], {"scipy", "zarr", "flopscope", "analytic.oracles"}),
+    ],
+)
+def test_a_command_loads_no_library_that_it_does_not_use(tmp_path, lab, arguments, unused):
+    fill(tmp_path / "store", Network.from_seed(1, 8, 2), stats="means")
+    outcome = lab.python("-c", LOADED, *arguments).outcome()
+    assert outcome.out
+    assert not unused & set(outcome.err.split())
+
+
 def test_help_cuts_no_summary_and_a_wrong_option_points_to_its_commands_help(capsys):
     assert "...\n" not in command(capsys, "--help").out.partition("Commands:")[2]
     assert "mlptruth bake --help" in command(capsys, "bake", "--sample", 1).refusal
