@@ -31,8 +31,8 @@ class _Layers(BackendArray):
 def dataset_of(reference: Reference) -> xarray.Dataset:
     variables = {}
     for name, own in reference.variables.items():
-        lazy: Any = indexing.CopyOnWriteArray(indexing.LazilyIndexedArray(_Layers(own)))
-        variables[name] = xarray.Variable(DIMENSIONS[name], lazy, own.attrs)
+        lazy: Any = indexing.LazilyIndexedArray(_Layers(own))
+        variables[name] = xarray.Variable(DIMENSIONS[name], indexing.CopyOnWriteArray(lazy), own.attrs)
     coordinates = {
         "layer": np.arange(reference.attrs["depth"]),
         "neuron": np.arange(reference.attrs["width"]),
