@@ -15,7 +15,6 @@ import traceback
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
-from itertools import count
 from pathlib import Path
 from typing import Any
 
@@ -31,8 +30,8 @@ from truth.scoring.scores import Run
 GRACE_SECONDS = 2.0
 MEMORY_BYTES = 8 * 2**30
 """WhestBench's limit. Here a submission also gets room for the network's weights."""
-COLLECT_EVERY = 8
-"""Requests. Each flopscope call leaves a cycle, which the engine hides from the collector's triggers."""
+COLLECT_CALLS = 30_000
+"""Each flopscope call leaves a cycle of 1 kB, which the engine hides from the collector's triggers."""
 
 FAULTS = (Exception, SystemExit, KeyboardInterrupt)
 
@@ -58,13 +57,14 @@ class Session:
         self.scratch = scratch
         self.network: Network | None = None
         self.estimator: Any = None
-        self.requests = count(1)
+        self.uncollected = 0
 
     def answer(self, request: Request) -> Run:
         import flopscope.numpy as fnp
 
-        if next(self.requests) % COLLECT_EVERY == 0:
+        if self.uncollected >= COLLECT_CALLS:
             gc.collect()
+            self.uncollected = 0
         if self.network is None or self.network.name != request.network.name:
             self.network = request.network
         try:
@@ -73,8 +73,7 @@ class Session:
             return Run(None, 0, 0.0, failure=_describe(error))
         return Run(None, 0) if request.seed is None else self._metered(predict, request)
 
-    @staticmethod
-    def _metered(predict: Predict, request: Request) -> Run:
+    def _metered(self, predict: Predict, request: Request) -> Run:
         import flopscope
         import flopscope.numpy as fnp
 
@@ -97,6 +96,8 @@ class Session:
             return Run(None, 0, request.seconds, failure=overtime(request))
         except FAULTS as error:
             return Run(None, 0, meter.wall_time_s or 0, failure=_describe(error))
+        finally:
+            self.uncollected += len(meter.op_log)
         if meter.wall_time_s > request.seconds:
             return Run(None, meter.flops_used, meter.wall_time_s, failure=overtime(request))
         if not np.isfinite(means).all():

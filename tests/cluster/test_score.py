@@ -1,4 +1,3 @@
-import gc
 import json
 import re
 import shlex
@@ -11,8 +10,6 @@ import pytest
 
 import cluster
 import truth
-from cluster.estimators import child
-from cluster.estimators.methods import Preset
 from sampling import Network, UserError
 from tests.harness import command, fill, gone, uneven_network, wait_for
 from truth import locations
@@ -38,6 +35,23 @@ def build(*arguments, real=whestbench.MLP):
 
 whestbench.MLP = build
 """
+GARBAGE = """
+import gc, pathlib
+from cluster.estimators import child
+
+session, network = child.Session(pathlib.Path()), child.Network.from_seed(1, 8, 2)
+
+def garbage_after(runs):
+    for _ in range(runs):
+        session.answer(child.Request(child.Preset("covariance"), network, network.name, 10**9, 1000, seed=0))
+    return gc.collect()
+
+garbage_after(1)
+print(garbage_after(1))
+child.COLLECT_CALLS = session.uncollected
+print(garbage_after(12))
+"""
+"""In a process of its own, where no other thread makes any."""
 
 
 @pytest.fixture(scope="module")
@@ -357,17 +371,9 @@ def test_the_report_stands_alone_and_keeps_names_as_text(store, means, tmp_path,
     assert all(own.get("src", own.get("href", "data:")).startswith("data:") for _, own in tags)
 
 
-def test_a_host_does_not_keep_the_garbage_of_every_run(tmp_path):
-    session, network = child.Session(tmp_path), Network.from_seed(1, 8, 2)
-
-    def garbage_after(runs):
-        for _ in range(runs):
-            session.answer(child.Request(Preset("covariance"), network, network.name, 10**9, 1000, seed=0))
-        return gc.collect()
-
-    garbage_after(1)
-    one = garbage_after(1)
-    assert 0 < garbage_after(2 * child.COLLECT_EVERY) <= one * child.COLLECT_EVERY
+def test_a_host_does_not_keep_the_garbage_of_every_run(lab):
+    one, twelve = map(int, lab.python("-c", GARBAGE).outcome().out.split())
+    assert 0 < twelve < 3 * one
 
 
 def test_flopscopes_variables_do_not_reach_the_bill(store, monkeypatch):
