@@ -52,7 +52,7 @@ class Network:
     def from_weights(
         cls, weights: Sequence[ArrayLike], biases: Sequence[ArrayLike] | None = None, name: str | None = None
     ) -> Network:
-        """A network from (in, out) matrices, rounded to float32, named ``WIDTHxDEPTH-wDIGEST`` by default."""
+        """A network from float32 copies of (in, out) matrices, named ``WIDTHxDEPTH-wDIGEST`` by default."""
         matrices = _float32(weights, "weights")
         _check_shape(max((max(w.shape, default=0) for w in matrices), default=1), len(matrices))
         for layer, matrix in enumerate(matrices):
@@ -125,7 +125,7 @@ def _check_shape(width: int, depth: int) -> None:
 
 def _float32(arrays: Sequence[ArrayLike], what: str) -> Arrays:
     with np.errstate(over="ignore"):
-        result = tuple(np.ascontiguousarray(array, dtype="<f4") for array in arrays)
+        result = tuple(np.array(np.asarray(array), "<f4", order="C", ndmin=1) for array in arrays)
     for layer, array in enumerate(result):
         if not np.isfinite(array).all():
             raise UserError(f"layer {layer}'s {what} hold NaN or overflow float32: give finite values")

@@ -5,6 +5,7 @@ from __future__ import annotations
 import hashlib
 from collections.abc import Iterable
 from dataclasses import dataclass
+from numbers import Integral
 
 import numpy as np
 
@@ -30,14 +31,15 @@ class Spec:
     replicate: int = 0
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "pair_layers", tuple(sorted({int(layer) for layer in self.pair_layers})))
+        object.__setattr__(self, "pair_layers", _layers(self.pair_layers))
         _check_choice("design", self.design, DESIGNS)
         _check_choice("precision", self.precision, PRECISIONS)
         _check_choice("stats", self.stats, STATS)
         if self.pair_layers and self.stats != "pairs":
             raise UserError("--layers picks the layers that get pair slices: add --stats pairs")
-        if not isinstance(self.replicate, int) or not 0 <= self.replicate < 10**9:
+        if not _is_whole(self.replicate) or not 0 <= self.replicate < 10**9:
             raise UserError(f"replicate {self.replicate!r} is out of range: use a whole number from 0")
+        object.__setattr__(self, "replicate", int(self.replicate))
 
     @property
     def key(self) -> str:
@@ -63,6 +65,17 @@ class Spec:
         entropy = int.from_bytes(hashlib.sha256(text.encode()).digest())
         key = (STREAMS.index(purpose), *divmod(index, 2**32))
         return np.random.default_rng(np.random.SeedSequence(entropy, spawn_key=key))
+
+
+def _is_whole(value: object) -> bool:
+    return isinstance(value, Integral) and not isinstance(value, bool)
+
+
+def _layers(given: Iterable[int] | int) -> tuple[int, ...]:
+    layers = list(given) if isinstance(given, Iterable) else [given]
+    if not all(map(_is_whole, layers)):
+        raise UserError(f"layers={given!r} is not a list of layers: give whole numbers, as in range(8, 16)")
+    return tuple(sorted(set(map(int, layers))))
 
 
 def _check_choice(what: str, value: str, choices: Iterable[str]) -> None:

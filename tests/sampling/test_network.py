@@ -56,3 +56,24 @@ def test_streams_differ_in_every_part_of_their_address():
         for index in (0, 1, 2**32, 2**32 + 1)
     ]
     assert len({spec.stream(*rest).integers(2**62) for spec, *rest in addresses}) == len(addresses)
+
+
+def test_a_network_keeps_its_weights_when_the_callers_arrays_change():
+    weights, bias = np.ones((2, 2), np.float32), np.ones(2, np.float32)
+    network = Network.from_weights([weights], [bias])
+    weights *= 2
+    bias *= 2
+    assert network.weights[0].max() == network.biases[0].max() == 1
+
+
+def test_a_spec_takes_whole_numbers_of_any_type_and_one_layer_alone():
+    given = Spec(stats="pairs", pair_layers=np.int64(2), replicate=np.int64(1))
+    assert json.dumps([given.pair_layers, given.replicate]) == "[[2], 1]"
+
+
+@pytest.mark.parametrize(
+    "slip", [{"pair_layers": "12"}, {"pair_layers": [1.5]}, {"replicate": True}], ids=str
+)
+def test_a_spec_refuses_what_only_looks_like_whole_numbers(slip):
+    with pytest.raises(UserError, match="whole number"):
+        Spec(stats="pairs", **slip)
