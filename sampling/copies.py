@@ -25,7 +25,12 @@ from sampling.portable.library import Array
 
 SCALE, OFFSET, FLOOR, LIFT, GAIN, SHIFT = range(6)
 REACH = 4.6
-"""Codes cover this many standard deviations around the mean, and the pilot's highest value."""
+"""Codes cover this many standard deviations around the mean."""
+HEADROOM = {False: 1.3, True: 1.6}
+"""And this many times as far as the pilot's highest value: for means, and for cumulants.
+
+What is clipped shows only in the correction's few points, so a heavy tail would spoil k4 and its error bars.
+"""
 DEAD = -2.5
 """The int8 copy leaves out neurons whose mean is this many standard deviations below zero."""
 
@@ -51,9 +56,9 @@ class Copy:
 
 
 def make_copy(
-    device: Device, pilot: Sequence[PilotLayer], precision: str, all_columns: bool, unsorted: Sequence[int]
+    device: Device, pilot: Sequence[PilotLayer], precision: str, cumulants: bool, unsorted: Sequence[int]
 ) -> Copy:
-    """With `all_columns`, neurons that are left out of the next product still get their statistics."""
+    """For `cumulants`, neurons that are left out of the next product still get their statistics."""
     layers: list[CopyLayer] = []
     step = mean_code = np.empty(0)
     for index, layer in enumerate(pilot):
@@ -62,7 +67,7 @@ def make_copy(
         if precision == "int8" and index not in unsorted:
             live = max(1, int(np.sum(layer.mean > DEAD * layer.deviation)))
             live += -live % device.multiple
-        columns = width if all_columns or index == 0 else live
+        columns = width if cumulants or index == 0 else live
         centre = np.maximum(layer.mean, 0)
         constants = np.zeros((6, width))
         constants[[SCALE, GAIN]] = 1
@@ -75,17 +80,17 @@ def make_copy(
                 carried = device.fetch(device.array(mean_code) @ device.array(weights))
                 constants[SCALE, :columns] = scale
                 constants[OFFSET, :columns] = (layer.mean - centre)[:columns] - scale * carried
-            step, zero = _code_range(layer, precision)
+            step, zero = _code_range(layer, precision, HEADROOM[cumulants])
             constants[GAIN], constants[SHIFT] = 1 / step, (centre - zero) / step
             step, mean_code = step[:live], ((layer.post_mean - zero) / step)[:live]
         layers.append(CopyLayer(weights, np.ascontiguousarray(constants[:, :columns], np.float32), live))
     return Copy(precision, layers)
 
 
-def _code_range(layer: PilotLayer, precision: str) -> tuple[np.ndarray, np.ndarray]:
+def _code_range(layer: PilotLayer, precision: str, headroom: float) -> tuple[np.ndarray, np.ndarray]:
     """Each neuron's step between codes, and the activation that code 0 stands for."""
     low = np.maximum(layer.mean - REACH * layer.deviation, 0)
-    high = np.maximum(layer.mean + REACH * layer.deviation, layer.highest)
+    high = layer.mean + np.maximum(REACH * layer.deviation, headroom * (layer.highest - layer.mean))
     step = np.maximum(np.maximum(high - low, REACH * layer.deviation), 1e-12) / 255
     return step, low + 128 * step if precision == "int8" else layer.post_mean
 

@@ -117,3 +117,13 @@ def test_a_zero_column_and_a_dead_layer_give_zeros():
     assert np.abs(values["neuron"][:8, 2]).max() < 1e-12
     assert np.all(np.abs(values["neuron"][0, 1]) <= 5 * errors["neuron"][0, 1])
     assert np.isfinite(errors["neuron"]).all()
+
+
+def test_heavy_tails_leave_the_int8_copys_k4_about_as_precise_as_float32s():
+    network = Network.from_seed(1, 32, 8)
+
+    def variance(precision):
+        totals = (total_of(network, Spec(precision=precision, replicate=k), 1, CpuDevice()) for k in range(9))
+        return np.median([estimates(total)[1]["neuron"][7, -1] ** 2 for total in totals], axis=0)
+
+    assert np.mean(variance("mixed") / variance("float32")) < 1.8
