@@ -17,7 +17,7 @@ import numpy as np
 
 from sampling.copies import FLOOR, LIFT, Copy, make_copy
 from sampling.device import Device, Kernel, Pass
-from sampling.layout import PASS_WORK
+from sampling.layout import PAIR_WORK, PASS_WORK
 from sampling.pilot import PilotLayer
 from sampling.portable.designs import Design
 from sampling.portable.library import Array
@@ -89,7 +89,7 @@ def _effort(ladder: Sequence[_Candidate], variance: float) -> float:
 def _cost(device: Device, copy: Copy, spec: Spec) -> float:
     products = sum(2 * before.codes * after.columns for before, after in pairwise(copy.layers))
     passes = PASS_WORK * sum(layer.columns for layer in copy.layers)
-    pairs = sum(8 * copy.layers[layer].columns ** 2 for layer in spec.pair_layers)
+    pairs = sum(PAIR_WORK * copy.layers[layer].columns ** 2 for layer in spec.pair_layers)
     pair_cost = device.costs[device.pairs(spec.precision == "mixed").precision]
     return products * device.costs[copy.precision] + passes + pairs * pair_cost
 

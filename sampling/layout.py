@@ -25,6 +25,10 @@ MIN_DEGREES = 32
 """The degrees of freedom that even the shortest bake has for its error bars."""
 COARSE_GROUPS = 4
 GPU_SPAN_POINTS = 2**20
+GPU_SPAN_PAIRS = 10 * 2**20
+"""The most pairs of neurons that a span's blocks sum together: a gigabyte."""
+PAIR_WORK = 8
+"""Of one point for one pair: four multiplications and additions."""
 
 
 @dataclass(frozen=True)
@@ -33,6 +37,9 @@ class Layout:
     round_batches: int
     round_blocks: int
     point_work: float
+    """Of the forward pass."""
+    pairs: int
+    """The pairs of neurons that get slices, over all layers."""
 
     @property
     def correlated(self) -> bool:
@@ -52,7 +59,8 @@ class Layout:
         """How many blocks a device computes at once. A GPU needs about a million points to be busy."""
         if device_kind == "cpu":
             return 1
-        blocks = max(1, round(GPU_SPAN_POINTS * self.round_blocks / self.samples(self.round_blocks)))
+        busy = round(GPU_SPAN_POINTS * self.round_blocks / self.samples(self.round_blocks))
+        blocks = max(1, min(busy, GPU_SPAN_PAIRS // max(1, self.pairs)))
         return (
             blocks if 2 * blocks <= self.round_blocks else self.whole_rounds(max(blocks, self.round_blocks))
         )
@@ -87,9 +95,10 @@ def layout_of(sizes: tuple[int, ...], spec: Spec) -> Layout:
     rows = BATCH_POINTS // 2 if kind.mirrored else BATCH_POINTS
     design = kind(inputs, max(rows, 2 * inputs) if spec.design == "whitened" else rows)
     point_work = float(sum((2 * before + PASS_WORK) * after for before, after in pairwise(sizes)))
-    block_work = BLOCK_WORK * (4 if spec.pair_layers else 1)  # pair sums are dear to send
+    pairs = len(spec.pair_layers) * max(sizes[1:]) ** 2
+    block_work = BLOCK_WORK * (4 if pairs else 1)  # pair sums are dear to send
     batches = max(COARSE_GROUPS, int(min(block_work / point_work, BLOCK_POINTS) / design.points))
     if design.batches == 1:
-        return Layout(design, batches, 1, point_work)
+        return Layout(design, batches, 1, point_work, pairs)
     blocks = min(math.ceil(design.batches / batches), design.batches // COARSE_GROUPS)
-    return Layout(design, design.batches, blocks, point_work)
+    return Layout(design, design.batches, blocks, point_work, pairs)

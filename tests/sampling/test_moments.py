@@ -45,3 +45,9 @@ def test_any_request_is_met_by_blocks_that_tile_the_batches(width, depth, design
     assert sum(len(layout.groups(block)) - 1 for block in range(layout.min_blocks)) >= MIN_DEGREES
     batches = [batch for block in (blocks - 1, blocks) for group in layout.groups(block) for batch in group]
     assert batches == list(range(layout.first_batch(blocks - 1), layout.first_batch(blocks + 1)))
+
+
+@pytest.mark.parametrize(("width", "layers"), [(1024, 1), (1024, 2), (1024, 16), (256, 8), (4096, 1)])
+def test_a_gpu_sums_few_enough_blocks_of_slices_at_once(width, layers):
+    layout = layout_of((width,) * 17, Spec(stats="pairs", pair_layers=range(layers)))
+    assert layout.span("cuda") == 1 or 96 * layout.span("cuda") * layers * width**2 <= 2**31
