@@ -2,9 +2,6 @@
 
 The loop vectoriser gives up on a loop with nine running sums, or keeps them in memory. These are plain
 LLVM vector operations, which it lowers to whatever the processor has. Nothing checks bounds.
-
-numba renews a cached function only when its own file changes: after an edit here or to the pair formulas in
-`sampling.moments`, touch `passes.py` and `pairs.py`.
 """
 
 from __future__ import annotations

@@ -13,6 +13,7 @@ from numba.extending import register_jitable
 
 from sampling import moments
 from sampling.cpu.allocation import aligned
+from sampling.cpu.compiling import compiled
 from sampling.cpu.lanes import LANES, load, maximum, splat, store
 from sampling.cpu.products import ZERO_CODE, cross_product
 from sampling.moments import PAIR_ORDERS, pair_terms
@@ -64,7 +65,7 @@ class CpuPairs(Pairs):
         return tally
 
 
-@njit(nogil=True, cache=True)
+@compiled
 def _round(centred: np.ndarray, offsets: np.ndarray, lefts: np.ndarray, rights: np.ndarray) -> np.ndarray:
     """Codes for the powers 1, 2, 3 of the left side and 1, 2 of the right. Returns each column's scale."""
     points, columns = centred.shape
@@ -89,7 +90,7 @@ def _round(centred: np.ndarray, offsets: np.ndarray, lefts: np.ndarray, rights: 
     return top[0].astype(np.float64)
 
 
-@njit(nogil=True, cache=True)
+@compiled
 def _add_scaled(joint: np.ndarray, product: np.ndarray, down: np.ndarray, across: np.ndarray) -> None:
     width = min(len(joint), len(product))
     for i in range(width):
@@ -97,7 +98,7 @@ def _add_scaled(joint: np.ndarray, product: np.ndarray, down: np.ndarray, across
             joint[i, j] += product[i, j] * down[i] * across[j]
 
 
-@njit(nogil=True, cache=True)
+@compiled
 def _tally_group(
     joint: np.ndarray,
     margins: np.ndarray,

@@ -3,16 +3,16 @@
 from __future__ import annotations
 
 import numpy as np
-from numba import njit
 
 from sampling.copies import FLOOR, GAIN, LIFT, OFFSET, SCALE, SHIFT
+from sampling.cpu.compiling import compiled
 from sampling.cpu.lanes import LANES, accumulate, count_above, load, maximum, splat, store
 
 RUN = 32
 """Rows summed in float32 before they go into float64. Long float32 sums of equal terms are biased."""
 
 
-@njit(nogil=True, cache=True)
+@compiled
 def rectify(
     product: np.ndarray, constants: np.ndarray, codes: np.ndarray, weight: float, powers: np.ndarray
 ) -> None:
@@ -45,7 +45,7 @@ def rectify(
                 accumulate(powers, k, j, sums[k], weight)
 
 
-@njit(nogil=True, cache=True)
+@compiled
 def centre(product: np.ndarray, constants: np.ndarray, centred: np.ndarray) -> None:
     """Write the centred pre-activations, whose powers `rectify` sums."""
     for i in range(product.shape[0]):
