@@ -43,7 +43,7 @@ def run(options):
         own, seconds = peaks.pop(client.pid), time.perf_counter() - start
         samples = client.stdout.read().split("Baked ")[1].split()[0]
         print(
-            f"{options}: {samples} samples, {seconds:.1f} s, MB: client {own}, worker {max(peaks.values())}",
+            f"{options}: {samples} samples, {seconds:.1f} s, MB: client {own}, worker {max(peaks.values(), default=0)}",
             flush=True,
         )
 

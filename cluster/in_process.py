@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import contextmanager
@@ -11,6 +12,9 @@ from threadpoolctl import threadpool_limits
 
 from cluster.ordering import POLL_SECONDS, InOrder, Tag, Workers
 from cluster.tasks import Bench, seat_thread
+
+_turn = threading.Lock()
+"""One bake at a time, since the limit on BLAS is the whole process's."""
 
 
 class _Ticket(NamedTuple):
@@ -41,7 +45,11 @@ def thread_window(threads: int) -> Iterator[InOrder[Any]]:
     """The kernels release the interpreter's lock. The caller's BLAS gets its own threads back at the end."""
     crew, bench = Workers("cpu"), Bench("this process", 0, threads)
     crew.threads[bench.address] = threads
-    with threadpool_limits(1, "blas"), ThreadPoolExecutor(threads, "bake", seat_thread, (bench,)) as pool:
+    with (
+        _turn,
+        threadpool_limits(1, "blas"),
+        ThreadPoolExecutor(threads, "bake", seat_thread, (bench,)) as pool,
+    ):
         try:
             yield _ThreadWindow(crew, pool)
         finally:

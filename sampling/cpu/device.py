@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import platform
 from collections.abc import Iterator
+from contextlib import AbstractContextManager
 from itertools import pairwise
 
 import llvmlite.binding
 import numpy as np
-from threadpoolctl import threadpool_limits
+from threadpoolctl import ThreadpoolController
 
 from sampling.copies import OFFSET, SCALE, SHIFT, Copy
 from sampling.cpu.allocation import aligned, reuse_freed_memory
@@ -83,7 +84,7 @@ class CpuKernel:
 
 
 class CpuDevice(Device):
-    """Making one limits the process's BLAS to one thread, so that bits do not depend on the core count."""
+    """Using one limits the process's BLAS to one thread, so that bits do not depend on the core count."""
 
     kind = "cpu"
     multiple = LANES
@@ -91,13 +92,17 @@ class CpuDevice(Device):
 
     def __init__(self) -> None:
         super().__init__(np, _ndtri)
-        threadpool_limits(1, "blas")
+        self._blas = ThreadpoolController().select(user_api="blas")
         reuse_freed_memory()
         self.hardware = f"{platform.machine()} {llvmlite.binding.get_host_cpu_name()}"
         self.costs = {"int8": 1.0, "float32": 3.8} if int8_is_fast_and_exact() else {"float32": 3.8}
 
     def kernel(self, copy: Copy) -> CpuKernel:
         return CpuKernel(copy)
+
+    def working(self) -> AbstractContextManager[object]:
+        self._blas.limit(limits=1)  # and it stays so, since other threads may be working
+        return super().working()
 
     def pairs(self, mixed: bool) -> CpuPairs:
         return CpuPairs("int8" if mixed and int8_is_fast_and_exact() else "float32")

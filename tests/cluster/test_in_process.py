@@ -9,7 +9,7 @@ import pytest
 from threadpoolctl import threadpool_info, threadpool_limits
 
 import cluster
-from cluster import baking, pipeline
+from cluster import pipeline, placement
 from sampling import Network, UserError
 from sampling.devices import resolve
 from tests.harness import assert_same_bits, committed, uneven_network
@@ -22,7 +22,7 @@ def no_cluster(monkeypatch):
     def refuse(*arguments, **options):
         raise ConnectionRefusedError
 
-    monkeypatch.setattr(baking, "connect", refuse)
+    monkeypatch.setattr(placement, "connect", refuse)
 
 
 def test_threads_give_the_bits_that_workers_give(tmp_path, workers, request):
@@ -56,7 +56,7 @@ def test_ctrl_c_commits_what_is_finished(tmp_path, no_cluster, monkeypatch):
         signal.raise_signal(signal.SIGINT)
 
     monkeypatch.setattr(pipeline.Job, "absorb", absorb_and_signal)
-    monkeypatch.setattr(baking, "CLUSTER_WORK", 1e99)
+    monkeypatch.setattr(placement, "CLUSTER_WORK", 1e99)
     with pytest.raises(KeyboardInterrupt):
         cluster.bake(tmp_path, [Network.from_seed(1, 16, 2)], samples=1e12)
     assert 0 < committed(tmp_path) < 1e12
@@ -76,3 +76,24 @@ def test_a_short_bake_does_not_import_the_scheduler(tmp_path):
     )
     subprocess.run([sys.executable, "-c", program], cwd=tmp_path, check=True)
     assert committed(tmp_path / "s") > 0
+
+
+def test_bakes_from_two_threads_take_turns(tmp_path, no_cluster, monkeypatch):
+    run, second_is_in, threads = pipeline.Pipeline.run, threading.Event(), []
+
+    def bake(name):
+        cluster.bake(tmp_path / name, [Network.from_seed(1, 16, 2)], samples=1)
+
+    def run_and_start_another(self, *arguments):
+        if threads:
+            second_is_in.set()
+        else:
+            threads.append(threading.Thread(target=bake, args=["second"]))
+            threads[0].start()
+            assert not second_is_in.wait(0.5)
+        run(self, *arguments)
+
+    monkeypatch.setattr(pipeline.Pipeline, "run", run_and_start_another)
+    bake("first")
+    threads[0].join()
+    assert_same_bits(tmp_path / "first", tmp_path / "second")
