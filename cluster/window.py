@@ -26,7 +26,8 @@ from cluster.admission import UnfitWorkerError, run_admitted
 from cluster.crew import Crew
 from cluster.ordering import POLL_SECONDS, InOrder, Tag
 
-ATTEMPTS = 4
+DEATHS, KILLED = 16, 4
+"""How many workers one task may outlive, and how many it has when Dask gives up on it."""
 BATCH = 32
 """The most results to fetch at once."""
 NO_SIZE_WARNING = {"distributed.admin.large-graph-warning-threshold": "1TB"}
@@ -42,7 +43,12 @@ class _Ticket(Generic[Tag]):
     future: Future = field(init=False)
     confined: Sequence[str] = ()
     """The admitted workers that alone may run it; none if any worker may."""
-    attempts: int = 1
+    deaths: int = 0
+
+    def outlive(self, workers: int) -> None:
+        self.deaths += workers
+        if self.deaths >= DEATHS:
+            raise ChildProcessError("workers keep dying on one task: give each more memory, or use fewer")
 
 
 def _is_ready(ticket: _Ticket[Any]) -> bool:
@@ -117,6 +123,7 @@ class Window(InOrder[Tag]):
         self.crew.check_scheduler()
         if timeout and self._tickets:
             if self._is_misplaced(self._tickets[0]):
+                self._tickets[0].outlive(1)  # Dask counts afresh for each submission
                 for ticket in filter(self._is_misplaced, self._tickets):
                     self._resubmit(ticket)
             with suppress(TimeoutError):
@@ -159,9 +166,7 @@ class Window(InOrder[Tag]):
             time.sleep(timeout)
             return
         if isinstance(error, KilledWorker):
-            if head.attempts == ATTEMPTS:
-                raise ChildProcessError("workers keep dying on one task: give each more memory, or use fewer")
-            head.attempts += 1
+            head.outlive(KILLED)
         elif head.confined or not (self.crew.refused or isinstance(error, UnfitWorkerError | ImportError)):
             raise error
         for ticket in self._tickets:

@@ -165,3 +165,16 @@ def test_another_fit_of_a_preset_is_another_build(tmp_path, monkeypatch):
 def test_a_cluster_in_place_of_its_client_is_refused(workers, tmp_path):
     with pytest.raises(UserError, match=r"Client\(cluster\)"):
         cluster.bake(tmp_path, [Network.from_seed(1, 16, 2)], samples=1, client=workers.cluster)
+
+
+def test_a_task_that_outlives_one_worker_after_another_is_given_up(crew):
+    admit_only(crew, "tcp://127.0.0.1:1")  # these are only names
+    (window := Window(crew)).push(None, address)
+
+    def replace_workers():
+        for port in range(2, 20):
+            admit_only(crew, f"tcp://127.0.0.1:{port}")
+            window.pop(0.001)
+
+    with pytest.raises(ChildProcessError, match="keep dying"):
+        replace_workers()
