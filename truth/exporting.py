@@ -38,8 +38,8 @@ def export(
     out: str | os.PathLike[str],
     format: str,
     *,
-    only: Sequence[str] = (),
-    variables: Sequence[str] = (),
+    only: str | Sequence[str] = (),
+    variables: str | Sequence[str] = (),
     split: str | None = None,
     mapper: Map = serially,
 ) -> Exported:
@@ -52,6 +52,7 @@ def export(
         raise UserError(f"unknown format {format!r}: use one of {', '.join(FORMATS)}")
     if (split and format != "whest") or (variables and format == "whest"):
         raise UserError("--split goes with --format whest, and --variables with zarr and npz: leave it out")
+    only, variables = ([given] if isinstance(given, str) else given for given in (only, variables))
     with appearing(out) as path:
         chosen = _chosen(references, only)
         held = [name for name in DIMENSIONS if any(name in reference.variables for reference in chosen)]

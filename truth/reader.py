@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from sampling.errors import UserError
 from sampling.network import Network
+from sampling.spec import Spec
 from truth.imported import far_from_its_own
 from truth.reference import Reference
 from truth.snapshot import Snapshot
@@ -34,6 +35,7 @@ class References(Mapping[str, "xarray.Dataset"]):
         if unknown := set(picks) - set(PICKS):
             raise UserError(f"cannot pick by {min(unknown)!r}: use {', '.join(PICKS)}")
         self.store, self.picks = store, {name: value for name, value in picks.items() if value is not None}
+        Spec(**{name: value for name, value in self.picks.items() if name != "key"})  # refuses a misspelling
 
     def pick(self, **picks: Any) -> References:
         """Only the specs with this `design`, `precision`, `stats`, `replicate` or `key`."""

@@ -14,7 +14,7 @@ from typing import Any, TypeVar
 from sampling.errors import UserError
 from sampling.network import Network
 from sampling.spec import Spec
-from truth.history import History
+from truth.history import SNAPSHOT_NAME, History
 from truth.locations import is_importable
 from truth.nodes import MARKER, DamagedError, encode_node, marker_path, read_node
 from truth.serial import in_threads
@@ -22,7 +22,7 @@ from truth.snapshot import Contents, Snapshot
 from truth.storage import Storage, open_storage
 
 NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,199}")
-KEY = re.compile(r"[a-z0-9]+(-[a-z0-9]+)+")
+KEY = re.compile(r"imported-[0-9a-f]+|[a-z]+(-[a-z0-9]+)+-r\d+")
 SEEDED_NAME = re.compile(r"(\d+)x(\d+)-(\d+)")
 WEIGHTS = "weights"
 
@@ -57,7 +57,11 @@ class Store:
     def _exists(self) -> bool:
         """False for an empty place; anything else that is not a store is refused."""
         with suppress(DamagedError):
-            if read_node(self.storage, "") is not None:
+            if (root := read_node(self.storage, "")) is not None:
+                if root.keys() & {"sizes", "spec", "arrays"}:
+                    raise UserError(
+                        f"{self.storage.location} is a part of a store: give the store's own path"
+                    )
                 return True
         names = [name for name in self.storage.children("") if name[0] != "." and name != "lost+found"]
         if not names:
@@ -65,7 +69,8 @@ class Store:
         # A store with a damaged root is still known by its markers. The root's may also have just appeared.
         networks = sorted(filter(self.is_name, names))[:8]
         for group in ("", *networks, *(f"{name}/{key}" for name in networks for key in self.keys(name)[:2])):
-            if b'"attributes":{"mlptruth":' in (self.storage.get(marker_path(group)) or b""):
+            marker = self.storage.get(marker_path(group)) or b""
+            if b'"attributes":{"mlptruth":' in marker and (b'"sizes"' in marker) == (group in networks):
                 return True
         raise UserError(
             f"{self.storage.location} holds other files and is not an mlptruth store: use another path"
@@ -89,7 +94,8 @@ class Store:
         """A group's attributes. Its marker is written first, so contents without one mean damage."""
         node = read_node(self.storage, group)
         if node is None and any(
-            name == WEIGHTS or KEY.fullmatch(name) for name in self.storage.children(group)
+            name == WEIGHTS or KEY.fullmatch(name) or SNAPSHOT_NAME.fullmatch(name)
+            for name in self.storage.children(group)
         ):
             node = read_node(self.storage, group)
             if node is None:
@@ -99,7 +105,7 @@ class Store:
     def record(self, name: str) -> dict[str, Any]:
         """A network's `sizes` and `mlp_seed`, and `weights_sha256` if its weights are stored."""
         record = self.node(name) if self.is_name(name) else None
-        if record is None:
+        if record is None or "sizes" not in record:  # which another store inside this one lacks
             raise KeyError(name)
         return record
 

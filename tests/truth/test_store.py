@@ -214,3 +214,30 @@ def test_verify_finds_the_truth_of_other_weights_and_a_biased_first_layer(tmp_pa
     first, second = truth.verify(tmp_path)
     assert "off its closed form" in first.problems[0]
     assert "other weights" in second.problems[0]
+
+
+@pytest.mark.parametrize("opener", [Store.open, Store.for_writing])
+def test_neither_the_folder_above_a_store_nor_one_inside_it_is_a_store(tmp_path, opener):
+    fill(tmp_path / "run.zarr", Network.from_seed(1, 4, 2))
+    with pytest.raises(UserError, match="not an mlptruth store"):
+        opener(tmp_path)
+    with pytest.raises(UserError, match="a part of a store"):
+        opener(tmp_path / "run.zarr/4x2-1")
+
+
+def test_a_store_inside_another_is_not_one_of_its_networks(tmp_path):
+    outer = fill(tmp_path, Network.from_seed(1, 4, 2))
+    fill(tmp_path / "more", Network.from_seed(2, 4, 2))
+    assert [row["name"] for row in summarise(outer)] == list(truth.open(tmp_path)) == ["4x2-1"]
+    assert not problems_of(tmp_path)
+
+
+def test_a_misspelt_pick_is_refused_and_one_pattern_may_stand_alone(tmp_path):
+    fill(tmp_path / "run.zarr", Network.from_seed(1, 4, 2))
+    fill(tmp_path / "run.zarr", Network.from_seed(2, 4, 2))
+    with pytest.raises(UserError, match="kerdok"):
+        truth.open(tmp_path / "run.zarr", design="kerdok")
+    truth.export(
+        truth.open(tmp_path / "run.zarr"), tmp_path / "out.npz", "npz", only="4x2-1*", variables="means"
+    )
+    assert np.load(tmp_path / "out.npz")["mlp_seed"].tolist() == [1]
