@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import gc
 import os
+import signal
 import sys
 import warnings
 from collections.abc import Sequence
@@ -84,5 +85,12 @@ def main() -> None:
     # An array's layers then pass zarr's codecs together, in little over half the time.
     os.environ.setdefault("ZARR_CODEC_PIPELINE__BATCH_SIZE", "64")
     status = run(sys.argv[1:])
+
+    def leave(*_: object) -> None:
+        """The exit waits for threads, and one of them may be waiting for a server."""
+        sys.stdout.flush()
+        os._exit(status)
+
+    signal.signal(signal.SIGINT, leave)
     gc.freeze()  # or the interpreter searches every library's objects for cycles as it exits
     sys.exit(status)

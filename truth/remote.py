@@ -6,12 +6,13 @@ import json
 import os
 import re
 import secrets
-from collections.abc import Iterator, Mapping
-from concurrent.futures import ThreadPoolExecutor
+import threading
+from collections.abc import Callable, Iterator, Mapping
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from datetime import timedelta
 from functools import cache, partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import obstore
 from obstore.exceptions import BaseError
@@ -24,6 +25,8 @@ from truth.storage import INDEX
 if TYPE_CHECKING:
     from zarr.abc.store import Store
 
+Result = TypeVar("Result")
+
 CREDENTIALS = (
     ("AWS_ACCESS_KEY_ID",),
     ("AWS_WEB_IDENTITY_TOKEN_FILE", "AWS_ROLE_ARN"),
@@ -34,6 +37,8 @@ CREDENTIALS = (
 SENT = ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN", "AWS_REGION", "AWS_DEFAULT_REGION")
 SILENCE_SECONDS = 60.0
 """After so long without a byte from the server, a request is given up and tried again."""
+HASTY_SECONDS = 10.0
+"""The same, until the server has been heard from."""
 SLOWEST_UPLOAD = 50_000
 """Bytes a second."""
 PART_BYTES = 2**26
@@ -53,7 +58,10 @@ class ObjectStorage:
         self.location = location.rstrip("/")
         try:
             with self._errors():
-                self._hasty, self._patient = self._connect(retries=1), self._connect()
+                self._hasty, self._patient = (
+                    self._connect(1, HASTY_SECONDS),
+                    self._connect(10_000, SILENCE_SECONDS),
+                )
             self._answering = False
             if self.get(MARKER) is None:
                 self.children("")  # which fails if there is no such bucket
@@ -70,11 +78,10 @@ class ObjectStorage:
             )
         return self._patient if self._answering else self._hasty
 
-    def _connect(self, retries: int = 10_000, upload_bytes: int = 0) -> Any:
+    def _connect(self, retries: int, silence: float) -> Any:
         """obstore's waits are random and often stay near 0.1 s, so only the time may limit the retries."""
-        silence = timedelta(seconds=SILENCE_SECONDS + upload_bytes / SLOWEST_UPLOAD)
         return self._store(
-            {"read_timeout": silence, "timeout": timedelta(days=1)},
+            {"read_timeout": timedelta(seconds=silence), "timeout": timedelta(days=1)},
             {"max_retries": retries, "retry_timeout": self.outage},
         )
 
@@ -106,17 +113,17 @@ class ObjectStorage:
     def get(self, path: str, span: range | None = None) -> bytes | None:
         options: Any = {"range": (span.start, span.stop)} if span else None
         with self._errors(), suppress(FileNotFoundError):
-            return bytes(obstore.get(self.objects, path, options=options).bytes())
+            return _interruptibly(lambda: bytes(obstore.get(self.objects, path, options=options).bytes()))
         return None
 
     def size(self, path: str) -> int | None:
         with self._errors(), suppress(FileNotFoundError):
-            return obstore.head(self.objects, path)["size"]
+            return _interruptibly(lambda: obstore.head(self.objects, path))["size"]
         return None
 
     def children(self, path: str) -> list[str]:
         with self._errors():
-            listing = obstore.list_with_delimiter(self.objects, path or None)
+            listing = _interruptibly(lambda: obstore.list_with_delimiter(self.objects, path or None))
         paths = [*listing["common_prefixes"], *(item["path"] for item in listing["objects"])]
         return [child.rpartition("/")[2] for child in paths if child != path]
 
@@ -126,7 +133,9 @@ class ObjectStorage:
         with self._errors(), ThreadPoolExecutor(self.threads) as pool:
             objects = self.objects
             if size > SLOWEST_UPLOAD * SILENCE_SECONDS / 2:
-                objects = self._connect(objects.retry_config["max_retries"], size)
+                objects = self._connect(
+                    objects.retry_config["max_retries"], SILENCE_SECONDS + size / SLOWEST_UPLOAD
+                )
             list(pool.map(partial(_put, objects), files, files.values()))
 
     def delete(self, path: str) -> None:
@@ -182,6 +191,22 @@ def _s3_config() -> Any:
     signed |= os.environ.get("AWS_EC2_METADATA_DISABLED", "").lower() == "false"
     config = {"skip_signature": not signed, "disable_bulk_delete": True}  # which not every provider has
     return config | ({"endpoint": endpoint} if endpoint else {})
+
+
+def _interruptibly(request: Callable[[], Result]) -> Result:
+    """obstore is deaf to Ctrl-C while it waits, so the main thread has another wait for it."""
+    if threading.current_thread() is not threading.main_thread():
+        return request()
+    answer: Future[Result] = Future()
+
+    def ask() -> None:
+        try:
+            answer.set_result(request())
+        except BaseException as error:
+            answer.set_exception(error)
+
+    threading.Thread(target=ask, daemon=True).start()
+    return answer.result()
 
 
 def _put(objects: Any, path: str, data: bytes) -> None:

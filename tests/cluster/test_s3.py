@@ -2,6 +2,7 @@
 
 import os
 import signal
+import socket
 import urllib.request
 from datetime import timedelta
 
@@ -161,3 +162,13 @@ def test_a_forked_process_is_refused_and_does_not_hang():
         finally:
             os._exit(1)
     assert os.waitpid(child, 0)[1] == 0
+
+
+def test_ctrl_c_ends_the_wait_for_a_silent_server(lab):
+    program = "import truth.remote, cluster.cli; truth.remote.HASTY_SECONDS = 1e6; cluster.cli.main()"
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        server.settimeout(PATIENCE)
+        client = lab.python("-c", program, "info", f"http://127.0.0.1:{server.getsockname()[1]}")
+        with server.accept()[0]:
+            client.popen.send_signal(signal.SIGINT)
+            assert client.outcome().status == 130
