@@ -25,6 +25,8 @@ NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,199}")
 KEY = re.compile(r"imported-[0-9a-f]+|[a-z]+(-[a-z0-9]+)+-r\d+")
 SEEDED_NAME = re.compile(r"(\d+)x(\d+)-(\d+)")
 WEIGHTS = "weights"
+PART = re.compile(f"{WEIGHTS}|{KEY.pattern}|{SNAPSHOT_NAME.pattern}")
+"""What the folders of a network and of a spec hold."""
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -93,10 +95,7 @@ class Store:
     def node(self, group: str) -> dict[str, Any] | None:
         """A group's attributes. Its marker is written first, so contents without one mean damage."""
         node = read_node(self.storage, group)
-        if node is None and any(
-            name == WEIGHTS or KEY.fullmatch(name) or SNAPSHOT_NAME.fullmatch(name)
-            for name in self.storage.children(group)
-        ):
+        if node is None and any(map(PART.fullmatch if group else self.is_name, self.storage.children(group))):
             node = read_node(self.storage, group)
             if node is None:
                 raise DamagedError.at(self.storage, marker_path(group), "missing")
