@@ -20,6 +20,7 @@ CASES = {
         "--seeds 200 --width 64 --depth 4 --samples 1e7",
         "--seeds 200 --width 300 --depth 7 --samples 4e6",
         "--seeds 200 --samples 1e5 --stats pairs",
+        "--seeds 200 --width 256 --samples 1e6 --layers 8-15",
     ],
     "memory": [
         "--seeds 200 --samples 1e6",
@@ -42,8 +43,9 @@ def run(options):
             time.sleep(0.05)
         own, seconds = peaks.pop(client.pid), time.perf_counter() - start
         samples = client.stdout.read().split("Baked ")[1].split()[0]
+        worker = max(peaks.values(), default="none")
         print(
-            f"{options}: {samples} samples, {seconds:.1f} s, MB: client {own}, worker {max(peaks.values(), default=0)}",
+            f"{options}: {samples} samples, {seconds:.1f} s, MB: client {own}, worker {worker}",
             flush=True,
         )
 
