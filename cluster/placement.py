@@ -25,7 +25,7 @@ GPU_THREADS = 3
 """Tasks at once on a GPU, so that one's host work hides behind another's kernels."""
 CLUSTER_WORK = 2.5e12
 """The least work that pays for starting a local cluster: a few seconds of a core."""
-NETWORK_WORK, POINT_WORK = 3e10, 1.5e5
+NETWORK_WORK, POINT_WORK = 3e10, 4e5
 """What even the smallest network adds, which is mostly Python's and so gains little from threads."""
 
 
