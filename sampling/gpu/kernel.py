@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 from itertools import pairwise
+from typing import NamedTuple
 
 import torch
 import triton
@@ -36,6 +37,27 @@ class Tiling:
 RECTIFY = Tiling(64, 128, 0, 4, 1)
 
 
+class _Finish(NamedTuple):
+    """The arguments that both programs take for the pass after a product, in their order."""
+
+    constants: torch.Tensor
+    codes: torch.Tensor
+    sums: torch.Tensor
+    kept: torch.Tensor | None
+    columns: int
+    coded: int
+    points: int
+    padded: int
+    rows: int
+    ragged: bool
+    tile_neurons: int
+    tile_points: int
+
+    @property
+    def grid(self) -> tuple[int]:
+        return (len(self.sums) * (self.columns // self.tile_neurons),)
+
+
 class GpuKernel:
     def __init__(self, device: Device, copy: Copy, tiling: Tiling) -> None:
         self.device, self.tiling = device, tiling
@@ -61,49 +83,15 @@ class GpuKernel:
             codes = source.new_empty((batches * padded, coded or 1), dtype=self.dtype)
             sums = constants.new_empty((batches * tiles, rows, columns))
             kept = constants.new_empty((batches, padded, columns)) if layer in trip.watchers else None
-            shared = (
-                constants,
-                codes,
-                sums,
-                kept,
-                columns,
-                coded,
-                points,
-                padded,
-                rows,
-                points != padded,
-                tiling.neurons,
-                tiling.points,
-            )
-            grid = (batches * tiles * (columns // tiling.neurons),)
+            shape = (columns, coded, points, padded, rows, points != padded, tiling.neurons, tiling.points)
+            finish = _Finish(constants, codes, sums, kept, *shape)
             if layer and self.fused:
-                weights, step = self.weights[layer - 1], tiling.step_bytes // codes.element_size()
-                operands = (weights, source)
-                if tiling.tma:
-                    operands = (
-                        TensorDescriptor.from_tensor(weights, [tiling.neurons, step]),
-                        TensorDescriptor.from_tensor(source, [tiling.points, step]),
-                    )
-                fused_layer[grid](
-                    *operands,
-                    weights.shape[1],
-                    *shared,
-                    step,
-                    tiling.tma,
-                    num_warps=tiling.warps,
-                    num_stages=tiling.stages,
-                )
+                _multiply_and_finish(self.weights[layer - 1], source, finish, tiling)
             else:
-                product = (
-                    (source @ self.weights[layer - 1]).view(batches, padded, columns) if layer else source
-                )
-                rectify[grid](
-                    product,
-                    product.stride(0),
-                    *shared,
-                    int(trip.mirrored and not layer),
-                    num_warps=tiling.warps,
-                )
+                if layer:
+                    source = (source @ self.weights[layer - 1]).view(batches, padded, columns)
+                mirrored = int(trip.mirrored and not layer)
+                rectify[finish.grid](source, source.stride(0), *finish, mirrored, num_warps=tiling.warps)
             gather_sums[groups, rows, columns // MULTIPLE](
                 sums,
                 bounds,
@@ -119,3 +107,16 @@ class GpuKernel:
             if kept is not None:
                 for group, (start, stop) in enumerate(pairwise(trip.bounds)):
                     trip.watchers[layer](group, kept[start:stop, :points].reshape(-1, columns))
+
+
+def _multiply_and_finish(
+    weights: torch.Tensor, inputs: torch.Tensor, finish: _Finish, tiling: Tiling
+) -> None:
+    operands, step = (weights, inputs), tiling.step_bytes // inputs.element_size()
+    if tiling.tma:
+        operands = (
+            TensorDescriptor.from_tensor(weights, [tiling.neurons, step]),
+            TensorDescriptor.from_tensor(inputs, [tiling.points, step]),
+        )
+    launch = {"num_warps": tiling.warps, "num_stages": tiling.stages}
+    fused_layer[finish.grid](*operands, weights.shape[1], *finish, step, tiling.tma, **launch)
