@@ -1,55 +1,56 @@
-"""The seconds of each command as a whole process, on a small store and on one with ten times the networks.
+"""The seconds and peak memory of each command as a whole process, with one worker.
 
-    python benchmarks/commands.py
+    python benchmarks/commands.py FOLDER [INPUT...] [--only TEXT...]
 
-It prints a Markdown table. The networks are 96x6, with the shortest bake.
+It prints a Markdown table. See `inputs.py` for FOLDER and the inputs.
 """
 
-import resource
-import shlex
+import os
 import subprocess
-import sys
 import tempfile
 import time
 
-SHAPE = "--width 96 --depth 6"
-SIZES = (6, 60)
+from inputs import command_line, print_table, two_digits
+
+SMALL = {"small"}
+BAKED = {"small", "large", "deep", "many"}
+LOCAL = BAKED | {"corpus"}
+ALL = LOCAL | {"served"}
+ONE = "--workers 1"
 COMMANDS = {
-    "--help": "--help",
-    "bake": f"bake run.zarr --networks {{count}} {SHAPE} --samples 1",
-    "bake, with nothing to do": "bake run.zarr --samples 1",
-    "bake --dry-run": "bake run.zarr --samples 1e8 --dry-run",
-    "": "bake run.zarr --samples 1 --replicate 1",
-    "info": "info run.zarr",
-    "verify": "verify run.zarr",
-    "export --format npz": "export run.zarr out.npz --format npz",
-    "export --format whest": "export run.zarr dataset --format whest",
-    "import, of that data set": "import dataset copy.zarr",
-    "score, of kerdock": "score run.zarr kerdock",
-    "inject --channels k3": "inject run.zarr --preset k3-simple --channels k3",
-    "budget window": f"budget window --preset k3-simple --networks {{count}} {SHAPE}",
-    "train, for one epoch": "train run.zarr corrector --preset k3-simple --epochs 1 --ensemble 1",
-    "package": "package default submission",
+    "`--help`": ("--help", SMALL),
+    "`bake`, with nothing to do": ("bake {store} --samples 1", BAKED),
+    "`bake --dry-run`": (f"bake {{store}} --samples 1e8 --dry-run {ONE}", BAKED),
+    "`info`": ("info {store}", ALL - {"corpus"}),
+    "`verify`": (f"verify {{store}} {ONE}", BAKED),
+    "`export --format npz`": ("export {store} out.npz --format npz", ALL),
+    "`export --format zarr`": ("export {store} out.zarr --format zarr", ALL),
+    "`export --format whest`": (f"export {{store}} ../{{name}}.whest --format whest {ONE}", BAKED),
+    "`import`, of that data set": (f"import ../{{name}}.whest copy.zarr {ONE}", BAKED),
+    "`import`, of an `.npz`": (f"import {{folder}}/truth.npz copy.zarr {ONE}", LOCAL),
+    "`score`, of predictions": (f"score {{store}} {{folder}}/guess.npz {ONE}", ALL),
+    "the same with `--report`": (f"score {{store}} {{folder}}/guess.npz --report r.html {ONE}", BAKED),
+    "`score`, of `kerdock`": (f"score {{store}} kerdock {ONE}", BAKED),
+    "`score`, of `default`": (f"score {{store}} default {ONE}", BAKED - {"many"}),
+    "`inject --channels k3`": (f"inject {{store}} --channels k3 {ONE}", BAKED),
+    "`budget window`": (f"budget window {{options}} {ONE}", BAKED),
+    "`train`, for one epoch": (f"train {{store}} out --epochs 1 --ensemble 1 {ONE}", {"small", "many"}),
+    "`sweep`, for one epoch": (f"sweep {{store}} --epochs 1 {ONE}", SMALL),
+    "`fit`, for two steps": ("fit {store} fit.json --steps 2", {"small", "many"}),
+    "`package`": ("package default submission", SMALL),
 }
-"""A command without a label only prepares the next ones."""
 
 
-def timed(arguments, folder):
-    def clocks():
-        return time.perf_counter(), sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
+def cell(arguments, given, store, folder):
+    """The memory is that of the largest process, with the children that it waited for."""
+    words = arguments.format(store=store, folder=folder, name=folder.name, options=given.options)
+    with tempfile.TemporaryDirectory(dir=scratch) as place:
+        start = time.perf_counter()
+        process = subprocess.Popen(command_line(words), cwd=place, stdout=subprocess.DEVNULL)
+        _, process.returncode, usage = os.wait4(process.pid, 0)
+        seconds = time.perf_counter() - start
+    return "failed" if process.returncode else f"{two_digits(seconds)} ({usage.ru_maxrss / 1024:,.0f})"
 
-    before = clocks()
-    command = [sys.executable, "-m", "cluster", *shlex.split(arguments)]
-    subprocess.run(command, cwd=folder, check=True, stdout=subprocess.DEVNULL)
-    return "{:.2f} ({:.1f})".format(*(now - then for now, then in zip(clocks(), before, strict=True)))
 
-
-sizes = [int(word) for word in sys.argv[1:]] or SIZES
-print("| Seconds (and CPU-seconds) |", *(f"{count} networks |" for count in sizes))
-print("|---" * (len(sizes) + 1) + "|")
-with tempfile.TemporaryDirectory() as root:
-    folders = {count: tempfile.mkdtemp(dir=root) for count in sizes}
-    for label, arguments in COMMANDS.items():
-        cells = [f"{timed(arguments.format(count=count), folder)} |" for count, folder in folders.items()]
-        if label:
-            print(f"| {label} |", *cells, flush=True)
+with tempfile.TemporaryDirectory() as scratch:
+    print_table("Seconds (and MB)", COMMANDS, cell, __doc__)
