@@ -60,7 +60,8 @@ class Plan:
         """For `rows` pairs of points, where layers 2 and up have so many live neurons."""
         first, second = self.sizes[1:3]
         shapes = [(rows, first, second), *((2 * rows, *pair) for pair in pairwise([second, *widths]))]
-        others = rows * (2 * first + 11 * second + 4 * sum(widths))
+        restored = sum(widths[pruning.CARRY - 1 :: pruning.CARRY])
+        others = rows * (2 * first + 11 * second + 4 * sum(widths) + 2 * restored)
         return _products_price(shapes, self.levels, self.call_price) + others
 
     def expected_price(self) -> int:

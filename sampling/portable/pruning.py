@@ -6,7 +6,8 @@ In the last layer relu(z) = z + relu(-z), and z's mean follows from the layer be
 always-on neuron a rarely firing one too.
 
 A dropped neuron's mean is a bias b of the next layer. Since relu(z + b) = max(z, -b) + b, activations are
-kept without their b, which joins the next bias in turn and costs nothing for each point.
+kept without their b, which joins the next bias in turn and costs nothing for each point. It grows
+exponentially on the way, so it is added back now and then, before its rounding matters.
 """
 
 from __future__ import annotations
@@ -24,6 +25,8 @@ TAIL_SLOPE = 2.8
 PRIOR_POINTS = 1024
 """A few firings say little, so a neuron is also credited with exp(slope x saturation) on this many points."""
 SPREAD_POINTS = 256
+CARRY = 32
+"""The most layers that a bias is carried through."""
 
 
 @dataclass(frozen=True)
@@ -77,7 +80,7 @@ def pilot(xp: Namespace, multiply: Products, activations: Array, weights: Sequen
 def choose_cuts(xp: Namespace, tallies: Sequence[Tally], share: float, multiple: int) -> list[Cut]:
     """The live neurons for a piece at `share` = f^2. Their number is a `multiple`, or the whole layer."""
     cuts, kept, offset = [], None, xp.zeros(tallies[0].weights.shape[0])
-    for tally in tallies:
+    for layer, tally in enumerate(tallies, 1):
         worth = (tally.mean + tally.prior / tally.points) * tally.deviation
         above = int(xp.lib.count_nonzero(worth > tally.variance * BAR * share / len(tallies)))
         count = min(max(1, math.ceil(above / multiple)) * multiple, worth.shape[0])
@@ -85,7 +88,7 @@ def choose_cuts(xp: Namespace, tallies: Sequence[Tally], share: float, multiple:
         places = xp.argsort(order)
         rows = tally.weights if kept is None else xp.take(tally.weights, kept)
         kept, live, bias = order[:count], places < count, offset @ tally.weights
-        offset = xp.lib.where(live, bias, tally.mean)
+        offset = xp.lib.where(live, bias if layer % CARRY else 0.0, tally.mean)
         cuts.append(Cut(xp.take(rows, kept, 1), -xp.take(bias, kept), live, places * live))
     return cuts
 
@@ -94,10 +97,12 @@ def add_piece(
     xp: Namespace, multiply: Products, activations: Array, tallies: Sequence[Tally], cuts: Sequence[Cut]
 ) -> list[Tally]:
     updated, points = [], activations.shape[0]
-    for tally, cut in zip(tallies, cuts, strict=True):
+    for layer, (tally, cut) in enumerate(zip(tallies, cuts, strict=True), 1):
         activations = multiply(activations, cut.weights)
         xp.lib.maximum(activations, cut.floor, out=activations)
         mean = xp.take(xp.lib.mean(activations, axis=0) - cut.floor, cut.places)
+        if not layer % CARRY:
+            activations = activations - cut.floor
         added = xp.rounded(cut.live) * points
         seen = tally.points + added
         updated.append(replace(tally, mean=tally.mean + (mean - tally.mean) * added / seen, points=seen))

@@ -145,3 +145,10 @@ def test_best_sampler_takes_a_whole_design_where_the_budget_allows_and_the_floor
     budget = 272 * 10**9
     assert best.plan_for([256] * 33, budget // 10, budget).schedule.points == 256 * 258
     assert best.plan_for([1024] * 17, 2**41 // 10, 2**41).expected_price() < 0.11 * 2**41
+
+
+def test_best_sampler_keeps_its_accuracy_through_hundreds_of_layers():
+    weights = Network.from_seed(1, 64, 200).weights
+    expected, variances = (rows[-1] for rows in plain_means(weights, 4000))
+    means, _ = run(BEST, weights, 10**10)
+    assert np.sum((means[-1] - expected) ** 2) < 5**2 * 2 * variances.sum()
