@@ -16,8 +16,8 @@ import numpy as np
 
 import cluster
 import truth
-from cluster.baking import GPU_THREADS
 from cluster.connect import connect
+from cluster.placement import GPU_THREADS
 from sampling import Network
 from sampling.devices import gpu_count, resolve
 
