@@ -18,6 +18,7 @@ import numpy as np
 from sampling.copies import FLOOR, LIFT, Copy, make_copy
 from sampling.device import Device, Kernel, Pass
 from sampling.layout import PAIR_WORK, PASS_WORK
+from sampling.pairs import Pairs
 from sampling.pilot import PilotLayer
 from sampling.portable.designs import Design
 from sampling.portable.library import Array
@@ -45,7 +46,12 @@ class _Candidate:
 
 
 def build_ladder(
-    device: Device, pilot: Sequence[PilotLayer], spec: Spec, design: Design, rng: np.random.Generator
+    device: Device,
+    pairs: Pairs,
+    pilot: Sequence[PilotLayer],
+    spec: Spec,
+    design: Design,
+    rng: np.random.Generator,
 ) -> list[Rung]:
     """The ladder that a trial on fresh points finds cheapest. For tiny networks that is float32 alone."""
     first = pilot[0].weights
@@ -55,7 +61,7 @@ def build_ladder(
         copy = make_copy(device, pilot, precision, spec.stats != "means", spec.pair_layers)
         kernel = device.kernel(copy)
         output = _last_layer(device, kernel, copy, trial, len(pilot[-1].mean))
-        candidates.append(_Candidate(precision, kernel, _cost(device, copy, spec), output))
+        candidates.append(_Candidate(precision, kernel, _cost(device, pairs, copy, spec), output))
 
     variance = float(pilot[-1].post_variance.sum()) / DESIGN_GAIN.get(spec.design, 1.0) + 1e-30
     ladders = [candidates[start:] for start in reversed(range(len(candidates)))]
@@ -86,12 +92,11 @@ def _effort(ladder: Sequence[_Candidate], variance: float) -> float:
     return sum(math.sqrt(v * rung.cost) for v, rung in terms)
 
 
-def _cost(device: Device, copy: Copy, spec: Spec) -> float:
+def _cost(device: Device, pairs: Pairs, copy: Copy, spec: Spec) -> float:
     products = sum(2 * before.codes * after.columns for before, after in pairwise(copy.layers))
     passes = PASS_WORK * sum(layer.columns for layer in copy.layers)
-    pairs = sum(PAIR_WORK * copy.layers[layer].columns ** 2 for layer in spec.pair_layers)
-    pair_cost = device.costs[device.pairs(spec.precision == "mixed").precision]
-    return products * device.costs[copy.precision] + passes + pairs * pair_cost
+    slices = sum(PAIR_WORK * copy.layers[layer].columns ** 2 for layer in spec.pair_layers)
+    return products * device.costs[copy.precision] + passes + slices * device.costs[pairs.precision]
 
 
 def _last_layer(device: Device, kernel: Kernel, copy: Copy, first_layer: Array, width: int) -> np.ndarray:

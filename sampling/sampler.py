@@ -35,7 +35,8 @@ class Sampler:
         self._last, self._pairs = threading.local(), device.pairs(spec.precision == "mixed")
         with device.working():
             pilot = run_pilot(network, device, spec.stream(self.sha256, "pilot"), spec.pair_layers)
-            self.ladder = build_ladder(device, pilot, spec, design, spec.stream(self.sha256, "trial"))
+            trial = spec.stream(self.sha256, "trial")
+            self.ladder = build_ladder(device, self._pairs, pilot, spec, design, trial)
             self._arrangement = Arrangement(
                 device, pilot, spec, lambda p: 1 if self._chi else design.radial(p)
             )

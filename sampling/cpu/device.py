@@ -49,13 +49,13 @@ class CpuKernel:
             first_layer = np.ascontiguousarray(trip.first_layer[start:stop])
             first_layer = first_layer.reshape(-1, first_layer.shape[2])
             for top in range(0, len(first_layer), step):
-                powers[group] += self._forward(first_layer[top : top + step], trip, group, powers.shape)
+                self._forward(first_layer[top : top + step], trip, group, powers[group])
 
-    def _forward(self, tile: np.ndarray, trip: Pass, group: int, shape: tuple[int, ...]) -> np.ndarray:
-        """The tile's weighted power sums, in the `shape` of one group's."""
+    def _forward(self, tile: np.ndarray, trip: Pass, group: int, powers: np.ndarray) -> None:
+        """Add the tile's weighted power sums to its group's `powers`."""
         points = (1 + trip.mirrored) * len(tile)
         buffers = aligned((2, points * self.widest), np.uint8 if self.integer else np.float32)
-        sums, codes = np.zeros((len(self.constants), shape[1], shape[3])), buffers
+        sums, codes = np.zeros((len(self.constants), powers.shape[0], powers.shape[2])), buffers
         for layer, own in enumerate(self.constants):
             inputs, codes = codes, buffers[layer % 2, : points * self.codes[layer]].reshape(points, -1)
             watcher = trip.watchers.get(layer)
@@ -67,7 +67,7 @@ class CpuKernel:
                     centre(product, constants, centred[rows])
             if watcher:
                 watcher(group, centred)
-        return sums.swapaxes(0, 1)
+        powers += sums.swapaxes(0, 1)
 
     def _signs(self, tile: np.ndarray, mirrored: bool) -> Iterator[Piece]:
         yield slice(len(tile)), tile, self.constants[0]
