@@ -51,13 +51,16 @@ class References(Mapping[str, "xarray.Dataset"]):
                     found.append(snapshot)
         return sorted(found, key=_imprecision)
 
+    def _held(self, name: object) -> list[Snapshot]:
+        """None for what cannot be a network's name."""
+        return self.snapshots(name) if isinstance(name, str) and self.store.is_name(name) else []
+
     def network(self, name: str) -> Network:
         return self.store.network(name)
 
     def find(self, name: str) -> Reference | None:
         """What ``self[name]`` holds, without xarray."""
-        snapshots = self.snapshots(name) if isinstance(name, str) and self.store.is_name(name) else []
-        if not snapshots:
+        if not (snapshots := self._held(name)):
             return None
         if _doubtful(snapshots[0]):
             warnings.warn(f"{far_from_its_own(name)}, or bake it", stacklevel=3)
@@ -74,7 +77,7 @@ class References(Mapping[str, "xarray.Dataset"]):
         return dataset_of(reference)
 
     def __contains__(self, name: object) -> bool:
-        return isinstance(name, str) and self.store.is_name(name) and bool(self.snapshots(name))
+        return bool(self._held(name))
 
     def __iter__(self) -> Iterator[str]:
         names = self.store.names()

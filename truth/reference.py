@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from truth.snapshot import Snapshot
-from truth.variables import DIMENSIONS, ORDERED, PAIR
+from truth.variables import DIMENSIONS, PAIR, chunk_axis
 
 COPIED = (
     "n_samples",
@@ -35,7 +35,7 @@ class Variable:
     @property
     def axis(self) -> int:
         """That of the layers."""
-        return 1 if DIMENSIONS[self.name] == ORDERED else 0
+        return chunk_axis(self.name)
 
     @property
     def shape(self) -> tuple[int, ...]:

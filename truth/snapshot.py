@@ -18,7 +18,7 @@ import numpy as np
 from sampling.errors import UserError
 from truth.nodes import DamagedError, encode_node, marker_path, read_node
 from truth.storage import Storage
-from truth.variables import DIMENSIONS, ORDERED
+from truth.variables import DIMENSIONS, chunk_axis
 
 if TYPE_CHECKING:
     from zarr import Array
@@ -54,7 +54,7 @@ class Snapshot:
         described = {}
         files: dict[str, bytes] = {}
         for name, array in contents.arrays.items():
-            digests = [_digest(chunk) for chunk in np.moveaxis(array, _chunk_axis(name), 0)]
+            digests = [_digest(chunk) for chunk in np.moveaxis(array, chunk_axis(name), 0)]
             encoded = _encode(name, array)
             described[name] = {
                 "shape": list(array.shape),
@@ -84,7 +84,7 @@ class Snapshot:
         """An array, or a run of its chunks (for a variable, its layers)."""
         import zarr
 
-        axis, expected = _chunk_axis(name), self.arrays[name]["digests"][chunks]
+        axis, expected = chunk_axis(name), self.arrays[name]["digests"][chunks]
         try:
             if (key := (name, os.getpid())) not in self._opened:
                 self._opened[key] = zarr.open_array(
@@ -120,10 +120,6 @@ class Snapshot:
             raise found[0]
 
 
-def _chunk_axis(name: str) -> int:
-    return 1 if DIMENSIONS.get(name) == ORDERED else 0
-
-
 def _digest(data: np.ndarray | bytes) -> str:
     return hashlib.sha256(data if isinstance(data, bytes) else np.ascontiguousarray(data).data).hexdigest()[
         :16
@@ -136,7 +132,7 @@ def _encode(name: str, array: np.ndarray) -> dict[str, bytes]:
     from zarr.codecs import Crc32cCodec
 
     files: dict[str, Any] = {}
-    axis = _chunk_axis(name)
+    axis = chunk_axis(name)
     zarr.create_array(
         zarr.storage.MemoryStore(files),
         shape=array.shape,
