@@ -6,6 +6,7 @@ import threading
 import time
 from collections import OrderedDict
 from dataclasses import dataclass
+from weakref import WeakKeyDictionary
 
 from sampling.device import Device
 from sampling.devices import open_device, resolve
@@ -54,7 +55,8 @@ class Bench:
 
 
 _seat = threading.local()
-_benches: dict[str, Bench] = {}
+_benches: WeakKeyDictionary[object, Bench] = WeakKeyDictionary()
+"""By Dask worker, so that one that has closed in this process lets go of its networks."""
 
 
 def seat_thread(bench: Bench) -> None:
@@ -66,7 +68,7 @@ def _workers_bench() -> Bench:
     from distributed import get_worker
 
     worker = get_worker()
-    return _benches.setdefault(worker.address, Bench(worker.address, worker.name, worker.state.nthreads))
+    return _benches.setdefault(worker, Bench(worker.address, worker.name, worker.state.nthreads))
 
 
 def sample(network: Network, identity: str, spec: Spec, device: str, blocks: range, merge: bool) -> Result:
