@@ -2,17 +2,20 @@
 
 from __future__ import annotations
 
+import ipaddress
 import json
 import os
 import re
 import secrets
 import threading
+import time
 from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from datetime import timedelta
 from functools import cache, partial
 from typing import TYPE_CHECKING, Any, TypeVar
+from urllib.parse import urlsplit
 
 import obstore
 from obstore.exceptions import BaseError
@@ -43,6 +46,9 @@ SLOWEST_UPLOAD = 50_000
 """Bytes a second."""
 PART_BYTES = 2**26
 """S3 takes at most 10,000 parts."""
+TRANSIENT = re.compile(r"<Code>(RequestTimeout\w*|IncompleteBody|BadDigest|OperationAborted)</Code>")
+"""S3's answers to a request that stalled or was mangled on its way. obstore retries no such 4xx status."""
+RETRY_SECONDS = 0.5
 _first_process = cache(os.getpid)
 
 
@@ -56,6 +62,7 @@ class ObjectStorage:
 
     def __init__(self, location: str) -> None:
         self.location = location.rstrip("/")
+        self._proxy: str | None = None
         try:
             with self._errors():
                 self._hasty, self._patient = (
@@ -92,9 +99,33 @@ class ObjectStorage:
         config = _s3_config()
         if config.get("endpoint", "").startswith("http://"):
             options |= {"allow_http": True}
+        options |= self._route(config.get("endpoint", "https://s3.amazonaws.com"))
         return S3Store(
             bucket, prefix=prefix or None, config=config, client_options=options, retry_config=retry
         )
+
+    def _route(self, address: str) -> dict[str, str]:
+        """Options that keep a request to this machine away from the environment's proxy."""
+        parts = urlsplit(address)
+        if _is_this_machine(host := parts.hostname or ""):
+            # obstore heeds exclusions only for a proxy that it is given, which is then never used.
+            return {"proxy_url": f"{parts.scheme}://{parts.netloc}", "proxy_excludes": host}
+        names = (f"{parts.scheme}_proxy", f"{parts.scheme.upper()}_PROXY", "all_proxy", "ALL_PROXY")
+        self._proxy = next(filter(os.environ.get, names), None)
+        return {}
+
+    def _retried(self, request: Callable[..., Result], *arguments: Any) -> Result:
+        deadline = time.monotonic() + self.outage.total_seconds()
+        while True:
+            try:
+                return request(*arguments)
+            except BaseError as error:
+                if not TRANSIENT.search(str(error)) or time.monotonic() > deadline:
+                    raise
+            time.sleep(RETRY_SECONDS)
+
+    def _ask(self, request: Callable[[], Result]) -> Result:
+        return _interruptibly(partial(self._retried, request))
 
     @contextmanager
     def _errors(self) -> Iterator[None]:
@@ -108,22 +139,23 @@ class ObjectStorage:
             self._answering, text = False, str(error)
             found = re.search(r"<Code>(\w+)</Code>", text) or re.search(r'(?s).*message: "([^"]+)"', text)
             cause = found[1] if found else text.partition("\n")[0].rpartition(" - ")[2][:200]
+            cause += f"; {self._proxy} is set, so the proxy may be at fault" if self._proxy else ""
             raise OSError(f"cannot use {self.location} ({cause})") from None
 
     def get(self, path: str, span: range | None = None) -> bytes | None:
         options: Any = {"range": (span.start, span.stop)} if span else None
         with self._errors(), suppress(FileNotFoundError):
-            return _interruptibly(lambda: bytes(obstore.get(self.objects, path, options=options).bytes()))
+            return self._ask(lambda: bytes(obstore.get(self.objects, path, options=options).bytes()))
         return None
 
     def size(self, path: str) -> int | None:
         with self._errors(), suppress(FileNotFoundError):
-            return _interruptibly(lambda: obstore.head(self.objects, path))["size"]
+            return self._ask(lambda: obstore.head(self.objects, path))["size"]
         return None
 
     def children(self, path: str) -> list[str]:
         with self._errors():
-            listing = _interruptibly(lambda: obstore.list_with_delimiter(self.objects, path or None))
+            listing = self._ask(lambda: obstore.list_with_delimiter(self.objects, path or None))
         paths = [*listing["common_prefixes"], *(item["path"] for item in listing["objects"])]
         return [child.rpartition("/")[2] for child in paths if child != path]
 
@@ -136,12 +168,12 @@ class ObjectStorage:
                 objects = self._connect(
                     objects.retry_config["max_retries"], SILENCE_SECONDS + size / SLOWEST_UPLOAD
                 )
-            list(pool.map(partial(_put, objects), files, files.values()))
+            list(pool.map(partial(self._retried, _put, objects), files, files.values()))
 
     def delete(self, path: str) -> None:
         with self._errors(), ThreadPoolExecutor(self.threads) as pool:
-            inside = [item["path"] for item in obstore.list(self.objects, path).collect()]
-            list(pool.map(partial(_delete, self.objects), [*inside, path]))
+            inside = [item["path"] for item in self._ask(lambda: obstore.list(self.objects, path).collect())]
+            list(pool.map(partial(self._retried, _delete, self.objects), [*inside, path]))
 
     def check_writable(self) -> None:
         probe = f".{secrets.token_hex(4)}.partial"
@@ -165,7 +197,8 @@ class ServedStorage(ObjectStorage):
     outage = timedelta(seconds=5)
 
     def _store(self, options: Any, retry: Any) -> Any:
-        return HTTPStore(self.location, client_options=options | {"allow_http": True}, retry_config=retry)
+        options |= {"allow_http": True} | self._route(self.location)
+        return HTTPStore(self.location, client_options=options, retry_config=retry)
 
     def children(self, path: str) -> list[str]:
         try:
@@ -175,6 +208,12 @@ class ServedStorage(ObjectStorage):
 
     def check_writable(self) -> None:
         raise UserError(f"{self.location} is read-only: write to a folder or an s3:// address")
+
+
+def _is_this_machine(host: str) -> bool:
+    with suppress(ValueError):
+        return (address := ipaddress.ip_address(host)).is_loopback or address.is_unspecified
+    return host.rstrip(".").rpartition(".")[2] == "localhost"
 
 
 def _s3_config() -> Any:

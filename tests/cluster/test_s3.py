@@ -3,8 +3,14 @@
 import os
 import signal
 import socket
+import threading
+import time
 import urllib.request
+from contextlib import closing, suppress
 from datetime import timedelta
+from http.client import HTTPConnection
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from itertools import repeat
 
 import pytest
 
@@ -120,33 +126,112 @@ def test_half_a_credential_does_not_ask_for_the_machines_role(monkeypatch, endpo
     assert remote._s3_config()["skip_signature"]
 
 
-def test_even_the_shortest_waits_between_retries_last_three_minutes():
-    retry = open_storage("s3://bucket/run").objects.retry_config
-    assert retry["max_retries"] * retry["backoff"]["init_backoff"] >= retry["retry_timeout"]
-    assert retry["retry_timeout"] == timedelta(minutes=3)
+@pytest.fixture
+def relay(endpoint, monkeypatch):
+    """A server before moto. It gives each of its `faults`, a status and S3's code, to one request."""
+
+    class Relay(BaseHTTPRequestHandler):
+        def answer(self):
+            body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
+            server.requests += 1
+            time.sleep(server.delay)
+            if fault := next(server.faults, None):
+                status, headers, data = fault[0], {}, f"<Error><Code>{fault[1]}</Code></Error>".encode()
+            else:
+                with closing(HTTPConnection(endpoint.removeprefix("http://"))) as moto:
+                    moto.request(self.command, self.path, body, dict(self.headers))
+                    status, headers, data = (it := moto.getresponse()).status, dict(it.headers), it.read()
+            with suppress(ConnectionError):
+                self.send_response(status)
+                for name, value in (headers | {"Content-Length": len(data)}).items():
+                    self.send_header(name, value)
+                self.end_headers()
+                self.wfile.write(data)
+
+        do_GET = do_PUT = do_DELETE = answer
+
+        def log_message(self, *arguments):
+            pass
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Relay) as server:
+        server.faults, server.delay, server.requests = iter(()), 0, 0
+        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
+        monkeypatch.setenv("AWS_ENDPOINT_URL", f"http://127.0.0.1:{server.server_port}")
+        yield server
+        server.shutdown()
 
 
-def test_after_an_outage_has_been_sat_out_requests_fail_fast_until_one_succeeds(monkeypatch):
-    def away(*arguments, **options):
-        raise OSError("Connection refused")
+@pytest.mark.parametrize("code", ["RequestTimeout", "IncompleteBody"])
+def test_a_request_that_s3_found_stalled_is_sent_again(relay, monkeypatch, code):
+    monkeypatch.setattr(remote, "RETRY_SECONDS", 0)
+    storage = open_storage(f"s3://bucket/{code}")
+    for request, answer in [
+        (lambda: storage.put({"a": b"whole"}), None),
+        (lambda: storage.get("a"), b"whole"),
+        (lambda: storage.children(""), ["a"]),
+        (lambda: storage.delete("a"), None),
+    ]:
+        relay.faults = repeat((400, code), 3)
+        assert (request(), list(relay.faults)) == (answer, [])
 
+
+def test_a_request_that_is_wrong_is_sent_once(relay):
     storage = open_storage("s3://bucket/run")
-    with monkeypatch.context() as patch, pytest.raises(OSError, match="refused"):
-        patch.setattr(remote.obstore, "get", away)
+    relay.faults, relay.requests = repeat((400, "InvalidArgument")), 0
+    with pytest.raises(OSError, match="InvalidArgument"):
+        storage.put({"a": b""})
+    assert relay.requests == 1
+
+
+@pytest.mark.parametrize("fault", [(503, "SlowDown"), (400, "RequestTimeout")], ids=str)
+def test_a_failing_request_is_tried_for_as_long_as_an_outage_may_last(relay, monkeypatch, fault):
+    monkeypatch.setattr(remote.ObjectStorage, "outage", timedelta(seconds=1.5))
+    storage, start = open_storage("s3://bucket/run"), time.monotonic()
+    relay.faults = repeat(fault)
+    with pytest.raises(OSError, match=fault[1]):
         storage.get("zarr.json")
-    assert storage.objects.retry_config["max_retries"] == 1
-    storage.get("zarr.json")
-    assert storage.objects.retry_config["max_retries"] > 1000
+    assert time.monotonic() - start > 1.5
 
 
-def test_a_large_upload_is_given_time_for_a_slow_link(monkeypatch):
+def test_after_an_outage_requests_fail_fast_until_one_succeeds(relay):
+    storage, busy = open_storage("s3://bucket/run"), (503, "SlowDown")
+    relay.faults = iter([(403, "AccessDenied"), busy, busy, None, busy, busy])
+    for cause in ("AccessDenied", "SlowDown"):
+        with pytest.raises(OSError, match=cause):
+            storage.get("zarr.json")
+    assert [storage.get("zarr.json") for _ in range(2)] == [None, None]
+    assert not list(relay.faults)
+
+
+def test_a_large_upload_is_given_time_for_a_slow_link(relay, monkeypatch):
     """obstore's `read_timeout` runs from a request's start, however well the upload goes."""
-    storage, allowed = open_storage("s3://bucket/run"), []
-    monkeypatch.setattr(
-        remote, "_put", lambda objects, *file: allowed.append(objects.client_options["read_timeout"])
-    )
-    storage.put({str(index): bytes(10**7) for index in range(10)})
-    assert set(allowed) == {"34m 20s"}  # a minute, and 100 MB at 50 kB a second
+    monkeypatch.setattr(remote, "SILENCE_SECONDS", 0.1)
+    monkeypatch.setattr(remote.ObjectStorage, "outage", timedelta(0))
+    storage, relay.delay = open_storage("s3://bucket/slow"), 0.5
+    storage.put({"large": bytes(5 * 10**6)})
+    with pytest.raises(OSError, match="cannot use"):
+        storage.get("large")
+
+
+@pytest.mark.parametrize("variable", ["http_proxy", "HTTP_PROXY", "ALL_PROXY"])
+@pytest.mark.parametrize("host", ["127.0.0.1", "localhost"])
+def test_this_machine_is_reached_without_the_proxy(relay, endpoint, monkeypatch, variable, host):
+    relay.faults, direct = repeat((502, "Proxy")), endpoint.replace("127.0.0.1", host)
+    for name in ("no_proxy", "NO_PROXY"):
+        monkeypatch.delenv(name, raising=False)
+    monkeypatch.setenv(variable, os.environ["AWS_ENDPOINT_URL"])
+    monkeypatch.setenv("AWS_ENDPOINT_URL", direct)
+    open_storage("s3://bucket/direct").put({"a": b"a"})
+    with suppress(UserError):  # moto is no store
+        open_storage(f"{direct}/bucket/direct")
+    assert relay.requests == 0
+
+
+def test_another_machine_is_reached_through_the_proxy_and_a_failure_names_it(relay, monkeypatch, capsys):
+    relay.faults = repeat((407, "Proxy"))
+    monkeypatch.setenv("http_proxy", os.environ["AWS_ENDPOINT_URL"])
+    assert "http_proxy is set" in command(capsys, "info", "http://store.invalid").refusal
+    assert relay.requests
 
 
 @pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
