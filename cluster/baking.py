@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable
+import warnings
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -75,23 +76,33 @@ def bake(
     )
     jobs = [Job.survey(opened, network, spec, goal, repair=not dry_run) for network, spec in requests]
     before = [job.samples for job in jobs]
-    pending = [job for job in jobs if not job.finished]
     seconds: dict[Job, float] = {}
+    refused: list[Job] = []
     places = [(network, spec.key, spec) for network, spec in requests]
+    pending = [job for job in jobs if not job.finished]
     if not pending and not dry_run:
         opened.register_all(places)
     elif pending and dry_run:
         with placement.crew(pending) as crew:
             from cluster.forecast import forecast
 
-            seconds = forecast(crew, pending)
+            refused = _without_refused(
+                lambda left: seconds.update(forecast(crew, left)), jobs, networks is None
+            )
     elif pending:
         with placement.window(pending) as window:
             from cluster.pipeline import Pipeline
 
-            opened.register_all(places)
-            with deferred_interrupts() as stop, progress_bar("bake", "samples", progress) as report:
-                Pipeline(window, opened, pending).run(report, stop)
+            with (
+                opened.registered(places),
+                deferred_interrupts() as stop,
+                progress_bar("bake", "samples", progress) as report,
+            ):
+                refused = _without_refused(
+                    lambda left: Pipeline(window, opened, left).run(report, stop), jobs, networks is None
+                )
+                for job in refused:
+                    opened.withdraw(job.network.name, job.spec.key, keep_weights=True)
     return [
         Baked(
             job.network.name,
@@ -101,4 +112,22 @@ def bake(
             seconds.get(job, 0.0) if dry_run else None,
         )
         for job, start in zip(jobs, before, strict=True)
+        if job not in refused
     ]
+
+
+def _without_refused(run: Callable[[list[Job]], None], jobs: list[Job], stored: bool) -> list[Job]:
+    """The jobs that were left out: a `stored` network that cannot be sampled does not stop the others."""
+    from cluster.tasks import RefusedNetworkError
+
+    refused: list[Job] = []
+    while left := [job for job in jobs if not job.finished and job not in refused]:
+        try:
+            run(left)
+            break
+        except RefusedNetworkError as error:
+            refused += [job for job in left if job.network.name == error.args[1]]
+            if not stored or len(refused) == len(jobs):
+                raise
+            warnings.warn(f"{error}. Going on without it.", stacklevel=3)
+    return refused

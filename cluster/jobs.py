@@ -35,6 +35,7 @@ class Job:
     blocks: int = 0
     committed: int = 0
     submitted: int = 0
+    registered: bool = False
 
     @classmethod
     def survey(cls, store: Store, network: Network, spec: Spec, goal: Goal, repair: bool) -> Job:
@@ -103,6 +104,9 @@ class Job:
     def commit(self, store: Store, total: Total) -> None:
         """Write `total`, which is this job's own from a moment ago."""
         provenance = self.provenance | {"goal": asdict(self.goal), "versions": _versions()}
+        if not self.registered:  # again, since a writer that was refused may have withdrawn it
+            store.register(self.network, self.spec.key, self.spec)
+            self.registered = True
         store.commit(self.network.name, self.spec.key, contents_of(total, self.network, provenance))
 
 

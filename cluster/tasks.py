@@ -9,7 +9,8 @@ from dataclasses import dataclass
 from weakref import WeakKeyDictionary
 
 from sampling.device import Device
-from sampling.devices import open_device, resolve
+from sampling.devices import gpu_ordinal, open_device, resolve
+from sampling.errors import UserError
 from sampling.network import Network
 from sampling.sampler import Sampler
 from sampling.spec import Spec
@@ -25,6 +26,13 @@ class Result:
     worker: str
     hardware: str
     kernels: str
+
+
+class RefusedNetworkError(UserError):
+    """The network cannot be sampled. Its arguments are the message and the network's name."""
+
+    def __str__(self) -> str:
+        return self.args[0]
 
 
 class _Slot:
@@ -50,7 +58,10 @@ class Bench:
                 self._slots.popitem(last=False)
             opened = _device(device, self.name)
         with slot.lock:
-            slot.sampler = slot.sampler or Sampler(network.unloaded(), spec, opened)
+            try:
+                slot.sampler = slot.sampler or Sampler(network.unloaded(), spec, opened)
+            except UserError as error:
+                raise RefusedNetworkError(str(error), network.name) from None
             return slot.sampler
 
 
@@ -76,7 +87,10 @@ def sample(network: Network, identity: str, spec: Spec, device: str, blocks: ran
     bench = getattr(_seat, "bench", None) or _workers_bench()
     sampler = bench.sampler(network, identity, spec, device)
     start = time.perf_counter()
-    pieces = sampler.sums(blocks, merge)
+    try:
+        pieces = sampler.sums(blocks, merge)
+    except FloatingPointError as error:
+        raise RefusedNetworkError(f"{network.name}'s {error}: rescale it", network.name) from None
     seconds, kernels = time.perf_counter() - start, "+".join(rung.precision for rung in sampler.ladder)
     return Result(pieces, sampler.sha256, seconds, bench.address, sampler.device.hardware, kernels)
 
@@ -87,5 +101,5 @@ def device_kind(name: str, worker_name: object) -> str:
 
 
 def _device(name: str, worker_name: object) -> Device:
-    """A local cluster numbers its workers, and each takes that GPU. Others take the first they see."""
-    return open_device(name, worker_name if isinstance(worker_name, int) else 0)
+    """Numbered workers take a GPU each. Others take the first that they see."""
+    return open_device(name, gpu_ordinal(worker_name) if isinstance(worker_name, int) else 0)

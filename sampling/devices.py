@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import os
 import warnings
 from functools import cache
 from importlib.metadata import version
@@ -10,6 +11,7 @@ from importlib.util import find_spec
 from typing import TYPE_CHECKING
 
 from sampling.errors import UserError
+from sampling.machine import ensure_cache
 
 if TYPE_CHECKING:
     from sampling.device import Device
@@ -26,6 +28,17 @@ def gpu_count() -> int:
     except OSError:
         return 0
     return count.value if driver.cuInit(0) == 0 and driver.cuDeviceGetCount(ctypes.byref(count)) == 0 else 0
+
+
+def gpu_ordinal(number: int) -> int:
+    """Which of the GPUs that it sees is for the worker of this number.
+
+    The cards are dealt in sorted order, since dask-cuda shows each worker the same ones in another order.
+    """
+    cards = [card.strip() for card in os.environ.get("CUDA_VISIBLE_DEVICES", "").split(",")]
+    if cards == [""]:
+        return number
+    return cards.index(sorted(cards, key=lambda card: (len(card), card))[number % len(cards)])
 
 
 def resolve(name: str) -> str:
@@ -53,6 +66,7 @@ def resolve(name: str) -> str:
 def open_device(name: str, ordinal: int = 0) -> Device:
     """With ``auto``, a GPU that fails its self-check gives way to the CPU."""
     if resolve(name) == "cuda":
+        ensure_cache("TRITON_CACHE_DIR", f"{os.environ.get('TRITON_HOME', '~')}/.triton/cache")
         from sampling.gpu.device import open_gpu
 
         try:

@@ -7,7 +7,7 @@ import re
 import shlex
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass
 from typing import Any, TypeVar
 
@@ -19,7 +19,7 @@ from truth.locations import is_importable
 from truth.nodes import MARKER, DamagedError, encode_node, marker_path, read_node
 from truth.serial import in_threads
 from truth.snapshot import Contents, Snapshot
-from truth.storage import Storage, open_storage
+from truth.storage import LocalStorage, Storage, open_storage
 
 NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,199}")
 KEY = re.compile(r"imported-[0-9a-f]+|[a-z]+(-[a-z0-9]+)+-r\d+")
@@ -173,6 +173,32 @@ class Store:
             if network.seed is None:
                 self._keep_weights(network)
         self._ensure({f"{it.name}/{key}": {"spec": asdict(spec)} if spec else {} for it, key, spec in places})
+
+    @contextmanager
+    def registered(self, places: Sequence[tuple[Network, str, Spec | None]]) -> Iterator[None]:
+        """`register_all`. After a refusal, what it added is withdrawn unless it has been given samples."""
+        existed, names = self._exists(), set(self.names())
+        folder = self.storage.root if isinstance(self.storage, LocalStorage) else None
+        root = "" if folder and not folder.exists() else MARKER
+        new = [
+            (it.name, key) for it, key, _ in places if it.name not in names or key not in self.keys(it.name)
+        ]
+        self.register_all(places)
+        try:
+            yield
+        except UserError:
+            for name, key in new:
+                self.withdraw(name, key, keep_weights=name in names)
+            if not existed and not self.names():
+                self.storage.delete(root)
+            raise
+
+    def withdraw(self, name: str, key: str, keep_weights: bool) -> None:
+        """Remove a spec that has no samples, and its network if that has no other."""
+        if self.storage.children(f"{name}/{key}") == [MARKER]:
+            self.storage.delete(f"{name}/{key}")
+        if not self.keys(name) and not (keep_weights and WEIGHTS in self.storage.children(name)):
+            self.storage.delete(name)
 
     def _keep_weights(self, network: Network) -> None:
         self._ensure({f"{network.name}/{WEIGHTS}": {}})
