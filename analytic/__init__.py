@@ -4,6 +4,7 @@ Public names are imported on first use, since running or packaging a preset need
 """
 
 from importlib import import_module
+from runpy import run_path
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
@@ -23,6 +24,8 @@ if TYPE_CHECKING:
     from analytic.propagation import Propagation as Propagation
     from analytic.propagation import propagate as propagate
     from analytic.weights_file import read_fit as read_fit
+
+run_path(f"{__path__[0]}/../sampling/shadowing.py")["require"]("sampling", "truth")
 
 _NAMES = {
     "analytic.budgets.experiments": ["ClosureBudget", "NoiseBudget", "TruncationBudget", "WindowBudget"],

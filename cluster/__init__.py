@@ -4,6 +4,7 @@ Public names are imported on first use, so that a command pays only for what it 
 """
 
 from importlib import import_module
+from runpy import run_path
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
@@ -15,6 +16,9 @@ if TYPE_CHECKING:
     from cluster.learning.sweeping import sweep as sweep
     from cluster.learning.training import train as train
     from cluster.scoring import score as score
+
+_require = run_path(f"{__path__[0]}/../sampling/shadowing.py")["require"]
+_require("sampling", "truth")
 
 _HOMES = {
     "bake": "cluster.baking",
@@ -32,4 +36,6 @@ __all__ = list(_HOMES)
 def __getattr__(name: str) -> Any:
     if name not in _HOMES:
         raise AttributeError(f"module 'cluster' has no attribute {name!r}")
+    if name not in ("bake", "import_truth"):
+        _require("analytic")
     return getattr(import_module(_HOMES[name]), name)

@@ -8,8 +8,9 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
-from cluster.local import local_cluster, usable_cores
+from cluster.local import local_cluster
 from sampling.errors import UserError
+from sampling.machine import usable_cores
 
 if TYPE_CHECKING:
     from distributed import Client

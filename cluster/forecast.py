@@ -20,7 +20,6 @@ HEAVY_WORK = 1e13
 
 def forecast(crew: Crew, jobs: Sequence[Job]) -> dict[Job, float]:
     """Each job's seconds. One trial serves each shape and spec, and sets a new error goal's `target`."""
-    speed = sum(1 if crew.kinds.get(worker) == "cuda" else count for worker, count in crew.threads.items())
     trials: dict[tuple[tuple[int, ...], Spec], tuple[Total, float]] = {}
     seconds = {}
     for job in jobs:
@@ -30,6 +29,7 @@ def forecast(crew: Crew, jobs: Sequence[Job]) -> dict[Job, float]:
         total, pace = trials[shape]
         if job.goal.mse is not None and job.blocks < job.layout.min_blocks:
             job.target = job.layout.blocks_for(total.layout.samples(job.goal.blocks(total)))
+        speed = sum(1 if crew.kinds.get(worker) == "cuda" else n for worker, n in crew.threads.items())
         blocks = job.target - job.blocks
         seconds[job] = blocks * job.layout.block_work * pace / max(1, min(speed, blocks * len(jobs)))
     return seconds

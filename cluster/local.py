@@ -12,11 +12,13 @@ import subprocess
 import sys
 import threading
 import time
+import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from typing import TYPE_CHECKING
 
 from cluster.interrupts import deferred_interrupts
+from sampling.machine import temporary_folder
 
 if TYPE_CHECKING:
     from distributed import Client
@@ -24,14 +26,9 @@ if TYPE_CHECKING:
 RESTARTS = 8
 """How often in a row a worker may die young."""
 YOUNG_SECONDS = 60
+STRAGGLER_SECONDS, SILENT_SECONDS = 20, 120
+"""How long the workers are waited for once one has joined, and before it is said that none has."""
 THREAD_VARIABLES = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
-
-
-def usable_cores() -> int:
-    """The cores that this process may use, allowing for affinity and cgroup limits."""
-    from dask.system import CPU_COUNT
-
-    return CPU_COUNT
 
 
 class _WorkerProcess:
@@ -76,21 +73,24 @@ def local_cluster(workers: int, threads: int = 1, preload: Sequence[str] = ()) -
     with ExitStack() as stack:
         # A KeyboardInterrupt that is raised inside an import can be lost, or turn into another error.
         with deferred_interrupts() as stop:
-            processes = []
+            # Dask's usual scratch folder is shared between users, and may not be writable.
+            processes, scratch = [], stack.enter_context(temporary_folder())
             for name in range(workers):
-                processes.append(_WorkerProcess([str(name), str(threads), *preload]))
+                processes.append(_WorkerProcess([str(name), str(threads), scratch, *preload]))
                 stack.callback(processes[-1].stop)
-            client = _client_of(processes, stack, stop)
+            client = _client_of(processes, scratch, stack, stop)
         yield client
 
 
-def _client_of(processes: Sequence[_WorkerProcess], stack: ExitStack, stop: threading.Event) -> Client:
+def _client_of(
+    processes: Sequence[_WorkerProcess], scratch: str, stack: ExitStack, stop: threading.Event
+) -> Client:
     """Start a scheduler, which `stack` will close. Wait until the workers join or `stop` is set."""
     from distributed import Client, LocalCluster
 
     from cluster.quiet import quieten_dask
 
-    stack.enter_context(quieten_dask())
+    stack.enter_context(quieten_dask(scratch))
     options = {"dashboard": False, "dashboard_address": "127.0.0.1:0"}
     cluster = stack.enter_context(
         LocalCluster(n_workers=0, host="127.0.0.1", scheduler_kwargs=options, silence_logs=logging.CRITICAL)
@@ -105,8 +105,15 @@ def _client_of(processes: Sequence[_WorkerProcess], stack: ExitStack, stop: thre
     for process in processes:
         threading.Thread(target=serve, args=[process], daemon=True).start()
         stack.callback(process.stop)
-    while len(cluster.scheduler.workers) < len(processes) and not stop.is_set():
+    joined, deadline = cluster.scheduler.workers, time.monotonic() + SILENT_SECONDS
+    while len(joined) < len(processes) and time.monotonic() < deadline and not stop.is_set():
         time.sleep(0.02)  # a signal's handler sets `stop`, and would deadlock inside `stop.wait`
+        deadline = min(deadline, time.monotonic() + STRAGGLER_SECONDS) if joined else deadline
         if client.status != "running":
             raise ChildProcessError("a local worker keeps failing as it starts: see its output above")
+    names = {worker.name for worker in list(joined.values())}
+    for name, process in enumerate(processes):
+        if name not in names and not stop.is_set():
+            late = f"local worker {name} (process {process.process.pid}) has not started"
+            warnings.warn(f"{late}: it gets no work until it does", stacklevel=1)
     return client

@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import gc
 import os
+import shutil
 import sys
 import threading
 from importlib import import_module
@@ -12,19 +13,20 @@ from queue import SimpleQueue
 from typing import Any
 
 
-def main(name: int, threads: int, preload: list[str]) -> None:
+def main(name: int, threads: int, scratch: str, preload: list[str]) -> None:
     addresses: SimpleQueue[str] = SimpleQueue()
 
     def follow_parent() -> None:
         while line := os.read(0, 1024):
             addresses.put(line.decode().strip())
+        shutil.rmtree(scratch, ignore_errors=True)  # the client was killed
         os._exit(0)
 
     threading.Thread(target=follow_parent, daemon=True).start()
     gc.disable()  # imports make many objects and no garbage
     from cluster.quiet import quieten_dask
 
-    quieten_dask()
+    quieten_dask(scratch)
     from distributed import Worker
 
     for module in preload:
@@ -45,4 +47,4 @@ def main(name: int, threads: int, preload: list[str]) -> None:
 
 
 if __name__ == "__main__":
-    main(int(sys.argv[1]), int(sys.argv[2]), sys.argv[3:])
+    main(int(sys.argv[1]), int(sys.argv[2]), sys.argv[3], sys.argv[4:])

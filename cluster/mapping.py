@@ -14,8 +14,8 @@ from typing import TYPE_CHECKING, TypeVar
 import psutil
 
 from cluster.connect import check_cluster_options, connect
-from cluster.local import usable_cores
 from cluster.progress import progress_bar
+from sampling.machine import free_memory, usable_cores
 
 if TYPE_CHECKING:
     from distributed import Client
@@ -77,7 +77,7 @@ class Mapper:
             yield from _on_cluster(client, function, items, local=workers is not None)
 
     def _room(self) -> int:
-        return max(1, min(usable_cores(), psutil.virtual_memory().available // max(1, self.item_bytes)))
+        return max(1, min(usable_cores(), free_memory() // max(1, self.item_bytes)))
 
 
 def _until_cluster_pays(
@@ -94,7 +94,7 @@ def _until_cluster_pays(
         wall, busy = time.perf_counter() - start, _busy_seconds() - busy
         yield result
         typical = index > 0 or wall > START_SECONDS  # a first call may be compiling
-        if typical and left * wall > START_SECONDS:  # only now, since counting the cores imports Dask
+        if typical and left * wall > START_SECONDS:
             workers = min(room(), left)
             # A function that already keeps every core busy gains nothing.
             if workers > 1 and left * (wall - busy / workers) > START_SECONDS:

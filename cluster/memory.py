@@ -6,6 +6,7 @@ from itertools import pairwise
 
 from sampling.errors import UserError
 from sampling.layout import layout_of
+from sampling.machine import memory_limit
 from sampling.moments import neuron_rows
 from sampling.network import Network
 from sampling.spec import Spec
@@ -29,14 +30,12 @@ def worker_bytes(network: Network, spec: Spec) -> int:
 
 def workers_that_fit(network: Network, spec: Spec, local: bool) -> int:
     """How many workers this machine has room for beside the client. If none, or no client, it refuses."""
-    import psutil
-
-    memory = psutil.virtual_memory().total
+    memory = memory_limit()
     client, worker = 12 * piece_bytes(network, spec), worker_bytes(network, spec)
     if client + worker * local > memory:
-        remedy = "fewer --layers" if len(spec.pair_layers) > 1 else "a smaller shape or a larger machine"
+        remedy = "fewer --layers" if len(spec.pair_layers) > 1 else "a smaller shape or more memory"
         raise UserError(
-            f"{network.name} with --stats {spec.stats} needs about {(client + worker * local) / GB:,.0f} GB "
-            f"of memory and this machine has {memory / GB:,.0f}: use {remedy}"
+            f"{network.name} with --stats {spec.stats} needs about {(client + worker * local) / GB:,.1f} GB "
+            f"of memory and this machine or job has {memory / GB:,.1f}: use {remedy}"
         )
     return max(1, (memory - client) // worker)

@@ -9,11 +9,11 @@ from typing import TYPE_CHECKING, Any
 
 from cluster.connect import check_cluster_options, connect
 from cluster.jobs import Job
-from cluster.local import usable_cores
 from cluster.memory import workers_that_fit
 from sampling.devices import DEVICES, gpu_count, resolve
 from sampling.errors import UserError
 from sampling.layout import PAIR_WORK
+from sampling.machine import usable_cores
 
 if TYPE_CHECKING:
     from distributed import Client

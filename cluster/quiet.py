@@ -16,6 +16,6 @@ SETTINGS = {
 }
 
 
-def quieten_dask() -> dask.config.set:
+def quieten_dask(scratch: str | None = None) -> dask.config.set:
     """Apply the settings; as a context manager, until it ends."""
-    return dask.config.set(SETTINGS)
+    return dask.config.set(SETTINGS | {"temporary-directory": scratch})

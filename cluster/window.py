@@ -1,8 +1,7 @@
-"""Tasks in flight on a Dask cluster, kept on the workers that are fit for them."""
+"""Tasks in flight on a Dask cluster, kept on the workers that are fit for them and that go on working."""
 
 from __future__ import annotations
 
-import asyncio
 import operator
 import pickle
 import secrets
@@ -15,7 +14,6 @@ from dataclasses import dataclass, field
 from functools import partial
 from itertools import count, islice, takewhile
 from typing import Any, Generic
-from weakref import WeakKeyDictionary
 
 import cloudpickle
 import dask
@@ -23,24 +21,40 @@ from dask.task_spec import Task
 from distributed import Future, KilledWorker
 
 from cluster.admission import UnfitWorkerError, run_admitted
-from cluster.crew import Crew
+from cluster.crew import SURVEY_SECONDS, Crew
 from cluster.ordering import POLL_SECONDS, InOrder, Tag
 
 DEATHS, KILLED = 16, 4
 """How many workers one task may outlive, and how many it has when Dask gives up on it."""
 BATCH = 32
 """The most results to fetch at once."""
+OVERDUE_SECONDS, OVERDUE_FACTOR, UNTIMED_SECONDS = 30.0, 3, 200.0
+"""The next task in order is overdue once it has been waited for this long, and this many times as long
+as recent ones took. Until one has finished, they are taken to be slow."""
 NO_SIZE_WARNING = {"distributed.admin.large-graph-warning-threshold": "1TB"}
 """Data is submitted and not scattered, so that it is rebuilt if its worker is lost."""
+
+
+@dataclass
+class _Shared:
+    value: object
+    future: Future | None = None
+    sent: set[str] = field(default_factory=set)
+    """The workers that it has been sent to."""
 
 
 @dataclass
 class _Ticket(Generic[Tag]):
     tag: Tag
     payload: bytes
-    shared: tuple[Future, ...]
+    shared: tuple[_Shared, ...]
     priority: int
     future: Future = field(init=False)
+    inputs: Sequence[Future] = ()
+    earlier: list[Future] = field(default_factory=list)
+    """Attempts on workers that stalled. Those may be only slow, so whichever finishes first counts."""
+    submitted: float | None = None
+    """When, until it is seen to have finished."""
     confined: Sequence[str] = ()
     """The admitted workers that alone may run it; none if any worker may."""
     deaths: int = 0
@@ -49,10 +63,6 @@ class _Ticket(Generic[Tag]):
         self.deaths += workers
         if self.deaths >= DEATHS:
             raise ChildProcessError("workers keep dying on one task: give each more memory, or use fewer")
-
-
-def _is_ready(ticket: _Ticket[Any]) -> bool:
-    return ticket.future.status == "finished"
 
 
 class Window(InOrder[Tag]):
@@ -69,59 +79,70 @@ class Window(InOrder[Tag]):
         super().__init__(crew)
         self.client = crew.client
         self._run, self._numbers = secrets.token_hex(8), count()
-        self._sent: WeakKeyDictionary[Future, set[str]] = WeakKeyDictionary()
-        """The workers that each shared value has been sent to."""
+        self._seconds: deque[float] = deque(maxlen=BATCH)
+        """What recent tasks took, with their wait for a thread."""
+        self._waiting_since = time.monotonic()
 
-    def share(self, value: object) -> Future:
-        workers = list(self.crew.threads) if self.crew.refused else []
-        with dask.config.set(NO_SIZE_WARNING):
-            return self.client.submit(
-                bytes,
-                cloudpickle.dumps(value),
-                pure=False,
-                workers=workers or None,
-                allow_other_workers=bool(workers),
-            )
+    def share(self, value: object) -> _Shared:
+        return _Shared(value)
 
-    def push(self, tag: Tag, call: Callable[..., object], *shared: Future, near: str | None = None) -> None:
+    def push(self, tag: Tag, call: Callable[..., object], *shared: _Shared, near: str | None = None) -> None:
         """`near` is the worker that should run it, if that is free."""
         payload = pickle.dumps(
             partial(run_admitted, self.crew.build, self.crew.device, cloudpickle.dumps(call))
         )
+        if not self._tickets:
+            self._waiting_since = time.monotonic()
         self._tickets.append(ticket := _Ticket(tag, payload, shared, -next(self._numbers)))
-        self._submit(ticket, bool(self.crew.refused), near)
+        self._submit(ticket, bool(self.crew.refused or self.crew.stalled), near)
 
     def _resubmit(self, ticket: _Ticket[Tag]) -> None:
         ticket.future.release()  # which also ends a fetch that still waits for it
         self._submit(ticket, confine=True)
 
     def _submit(self, ticket: _Ticket[Tag], confine: bool, near: str | None = None) -> None:
+        ticket.inputs = [self._input(value) for value in ticket.shared]
         admitted, near = self.crew.threads, near or self._lacking(ticket.shared)
         workers = [near] if near and near in admitted else list(admitted) if confine else []
-        ticket.confined = workers if confine else ()
+        ticket.confined, ticket.submitted = workers if confine else (), time.monotonic()
         with dask.config.set(NO_SIZE_WARNING):
             ticket.future = self.client.submit(
                 operator.call,
                 Task(None, pickle.loads, ticket.payload),
-                *ticket.shared,
+                *ticket.inputs,
                 key=("mlptruth", self._run, next(self._numbers)),
                 priority=ticket.priority,
                 workers=workers or None,
                 allow_other_workers=bool(workers) and not confine,
             )
 
-    def _lacking(self, shared: tuple[Future, ...]) -> str | None:
+    def _input(self, shared: _Shared) -> Future:
+        """Sent afresh if a stalled worker has it, since the others would wait for that one's copy."""
+        if shared.future is None or shared.future.key in self.crew.stranded:
+            workers = list(self.crew.threads) if self.crew.refused or self.crew.stalled else []
+            with dask.config.set(NO_SIZE_WARNING):
+                shared.future = self.client.submit(
+                    bytes,
+                    cloudpickle.dumps(shared.value),
+                    pure=False,
+                    workers=workers or None,
+                    allow_other_workers=bool(workers),
+                )
+            shared.sent.clear()
+        return shared.future
+
+    def _lacking(self, shared: tuple[_Shared, ...]) -> str | None:
         """Dask puts a task only where its data is, so each worker is first named for one of them."""
         for value in shared:
-            sent = self._sent.setdefault(value, set())
-            if new := next((worker for worker in self.crew.threads if worker not in sent), None):
-                sent.add(new)
+            if new := next((worker for worker in self.crew.threads if worker not in value.sent), None):
+                value.sent.add(new)
                 return new
         return None
 
     def pop(self, timeout: float = POLL_SECONDS) -> list[tuple[Tag, Any]]:
         self.crew.check_scheduler()
         if timeout and self._tickets:
+            self._rescue()
             if self._is_misplaced(self._tickets[0]):
                 self._tickets[0].outlive(1)  # Dask counts afresh for each submission
                 for ticket in filter(self._is_misplaced, self._tickets):
@@ -130,8 +151,50 @@ class Window(InOrder[Tag]):
                 self._tickets[0].future.exception(timeout)
             if self._tickets[0].future.status in ("error", "cancelled"):
                 self._retry(timeout)
-        ready = list(takewhile(_is_ready, islice(self._tickets, BATCH)))
-        return [(self._tickets.popleft().tag, result) for result in self._fetch(ready)]
+        for ticket in self._tickets:
+            if ticket.submitted and ticket.future.done():
+                self._seconds.append(time.monotonic() - ticket.submitted)
+                ticket.submitted = None
+        if results := self._fetch(list(takewhile(self._is_ready, islice(self._tickets, BATCH)))):
+            self._waiting_since = time.monotonic()
+        elif timeout and self._tickets:
+            self._check_overdue(self._tickets[0])
+            if self._tickets[0].future.key in self.crew.stranded:
+                time.sleep(timeout)
+        return [(self._tickets.popleft().tag, result) for result in results]
+
+    def _is_ready(self, ticket: _Ticket[Tag]) -> bool:
+        """Whether an attempt's result can be fetched. That attempt becomes the ticket's own."""
+        for future in (ticket.future, *ticket.earlier):
+            if future.status == "finished" and future.key not in self.crew.stranded:
+                if future is not ticket.future:
+                    ticket.future, ticket.earlier = future, []
+                return True
+        return False
+
+    def _rescue(self) -> None:
+        """Do again elsewhere what stalled workers have, and what waits for their data."""
+        if not (stranded := self.crew.stranded) or not self.crew.threads:
+            return
+        for ticket in self._tickets:
+            if not self._is_ready(ticket) and any(
+                it.key in stranded for it in (ticket.future, *ticket.inputs)
+            ):
+                ticket.earlier.append(ticket.future)
+                self._submit(ticket, confine=True)
+                self._waiting_since = time.monotonic()
+
+    def _check_overdue(self, head: _Ticket[Tag]) -> None:
+        """A worker may answer and yet be stuck. Its task is repeated only by one that has nothing to do."""
+        patience = max(OVERDUE_SECONDS, OVERDUE_FACTOR * max(self._seconds, default=UNTIMED_SECONDS))
+        if time.monotonic() - self._waiting_since < patience * 2 ** len(head.earlier):
+            return
+        self._waiting_since += SURVEY_SECONDS
+        with suppress(TimeoutError):
+            processing = self.crew.ask_scheduler("processing")
+            if any(not processing.get(worker, True) for worker in self.crew.threads):
+                late = (worker for worker, keys in processing.items() if head.future.key in keys)
+                self.crew.overdue |= dict.fromkeys(late, head.future)
 
     def _is_misplaced(self, ticket: _Ticket[Tag]) -> bool:
         """Whether a refused worker may have it, or most of those that may run it have left."""
@@ -146,14 +209,18 @@ class Window(InOrder[Tag]):
         """None of them if one is lost meanwhile: `gather` would wait, however long, until it was redone."""
         if not ready:
             return []
-        gathering = self.client.gather([ticket.future for ticket in ready], asynchronous=True)
-        loop: Any = self.client.loop
-        fetched = asyncio.run_coroutine_threadsafe(gathering, loop.asyncio_loop)
+        attempts = [ticket.future for ticket in ready]
+
+        def lost() -> bool:
+            return any(it.status != "finished" or it.key in self.crew.stranded for it in attempts)
+
+        fetched = self.crew.start(self.client.gather(attempts, asynchronous=True))
         while not wait([fetched], POLL_SECONDS).done:
             self.crew.check_scheduler()
-            if not all(_is_ready(ticket) and not self._is_misplaced(ticket) for ticket in ready):
+            if lost() or any(map(self._is_misplaced, ready)):
+                fetched.cancel()  # Dask allows a client only five at once
                 return []
-        return [] if fetched.exception() and not all(map(_is_ready, ready)) else fetched.result()
+        return [] if fetched.exception() and lost() else fetched.result()
 
     def _retry(self, timeout: float) -> None:
         """Give failed tasks to admitted workers, if the fault may have been their workers'."""
@@ -167,7 +234,7 @@ class Window(InOrder[Tag]):
             return
         if isinstance(error, KilledWorker):
             head.outlive(KILLED)
-        elif head.confined or not (self.crew.refused or isinstance(error, UnfitWorkerError | ImportError)):
+        elif head.confined or not (self.crew.in_doubt or isinstance(error, UnfitWorkerError | ImportError)):
             raise error
         for ticket in self._tickets:
             if ticket.future.status == "error":

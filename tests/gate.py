@@ -4,6 +4,7 @@ So a test meets a bake at a known point, with a task in flight, on a machine of 
 """
 
 import math
+import os
 import time
 from dataclasses import dataclass
 from functools import partial
@@ -38,6 +39,7 @@ def main():
     from truth import history
 
     pipeline.COMMIT_SECONDS = crew.SURVEY_SECONDS = 0.1
+    crew.SILENT_SURVEYS = int(os.environ.get("SILENT_SURVEYS", 10**9))
     history.GRACE_SECONDS, progress.LOG_SECONDS = GRACE_SECONDS, math.inf
     gate, numbers, push = Gate(Path.cwd()), count(), Window.push
 

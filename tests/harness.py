@@ -192,8 +192,8 @@ class Lab:
     def python(self, *arguments, **options):
         return self.start(Process, *arguments, **options)
 
-    def gated_bake(self, store, *options):
-        return self.start(GatedBake, store, *options)
+    def gated_bake(self, store, *options, **settings):
+        return self.start(GatedBake, store, *options, **settings)
 
     def mlptruth(self, *arguments, **options):
         return self.python("-c", MAIN, *arguments, **options)

@@ -1,5 +1,10 @@
 """What a reference is: its store, its cumulants with error bars, import, export and scoring."""
 
+# ruff: noqa: E402
+from runpy import run_path
+
+run_path(f"{__path__[0]}/../sampling/shadowing.py")["require"]("sampling")
+
 from sampling.spec import Spec
 from truth.exporting import export
 from truth.formats.weights import read_weights

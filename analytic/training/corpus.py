@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, fields, replace
@@ -14,6 +13,7 @@ from torch import Tensor
 from analytic.portable.corrector import CLIP, Scaling, standardise, strangeness
 from analytic.portable.features import INPUTS, Features, link
 from analytic.training.examples import Example
+from sampling.machine import usable_cores
 from sampling.portable.namespace import TorchNamespace
 from truth.scoring.targets import Target
 
@@ -77,7 +77,7 @@ def load_corpus(targets: Sequence[Target], examples: Sequence[Example], device: 
             scaled = link(xp.array(matrix), sigma[layer, index], 1 / sigma[layer + 1, index])
             links[layer, index] = scaled.clamp(-_HALF_LIMIT, _HALF_LIMIT)
 
-    with ThreadPoolExecutor(os.cpu_count()) as pool:  # drawing the weights is the slow part
+    with ThreadPoolExecutor(usable_cores()) as pool:  # drawing the weights is the slow part
         list(pool.map(fill, range(len(targets))))
 
     labelled, noise = ~truth[..., 0].isnan(), noise.mean(-1).nan_to_num(0.0)

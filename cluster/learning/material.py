@@ -103,12 +103,12 @@ def _check_shapes(targets: list[Target]) -> None:
 
 
 def _check_memory(sizes: tuple[int, ...], count: int, device: str) -> None:
-    import psutil
     import torch
 
     from analytic.training.corpus import bytes_needed
+    from sampling.machine import free_memory
 
-    free = torch.cuda.mem_get_info()[0] if device == "cuda" else psutil.virtual_memory().available
+    free = torch.cuda.mem_get_info()[0] if device == "cuda" else free_memory()
     if (needed := bytes_needed(sizes, count)) > 0.9 * free:
         raise UserError(
             f"{count} networks need {needed / 1e9:.1f} GB on the {device}, which has {free / 1e9:.1f} free: "

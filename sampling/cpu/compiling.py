@@ -5,9 +5,11 @@ from __future__ import annotations
 import hashlib
 import inspect
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 from numba import njit
+from numba.core.caching import FunctionCache
 
 from sampling import copies, moments
 from sampling.cpu import lanes
@@ -15,7 +17,22 @@ from sampling.cpu import lanes
 _INLINED = hashlib.sha256("".join(map(inspect.getsource, (copies, lanes, moments))).encode()).hexdigest()[:8]
 
 
+class _OptionalCache(FunctionCache):
+    """A full disk or another user's files cost only the time to compile."""
+
+    def load_overload(self, *arguments: Any) -> Any:
+        with suppress(OSError):
+            return super().load_overload(*arguments)
+
+    def save_overload(self, *arguments: Any) -> None:
+        with suppress(OSError):
+            super().save_overload(*arguments)
+
+
 def compiled(function: Callable[..., Any]) -> Callable[..., Any]:
     """Cached under a name that holds a digest of the other modules whose code it may take in."""
     function.__qualname__ += f"_{_INLINED}"
-    return njit(nogil=True, cache=True)(function)
+    kernel = njit(nogil=True)(function)
+    with suppress(RuntimeError):  # numba has found no folder that it can write
+        kernel._cache = _OptionalCache(function)
+    return kernel

@@ -1,5 +1,6 @@
 """Tasks on workers that are refused, leave or give no answer."""
 
+import asyncio
 import os
 import shutil
 from functools import partial
@@ -127,20 +128,20 @@ def test_a_dry_run_outlives_a_failure_on_an_unfit_worker(workers, tmp_path, monk
     assert (tmp_path / "failed").exists()
 
 
-def test_a_worker_that_stays_without_answering_is_refused_until_it_answers():
-    answers = iter([OSError("Timed out trying to connect")] * 2 + ["cpu"])
-    client = SimpleNamespace(
-        scheduler=SimpleNamespace(address="scheduler"),
-        nthreads=lambda: {"far": 2},
-        run=lambda *arguments, **options: {"far": next(answers)},
-    )
-    crew = Crew(client, "cpu", local=False)
-    crew.survey()
-    assert (crew.threads, crew.refused) == ({}, {})
-    crew.survey()
-    assert "let the scheduler connect" in crew.refused["far"]
-    crew.survey()
-    assert (crew.threads, crew.refused) == ({"far": 2}, {})
+def test_a_worker_that_stays_without_answering_is_refused_until_it_answers(workers, monkeypatch):
+    async def never(*arguments, **options):
+        await asyncio.Event().wait()
+
+    crew = Crew(workers, "cpu", local=False)
+    with monkeypatch.context() as patch:
+        patch.setattr(workers, "run", never)
+        patch.setattr("cluster.crew.CALL_SECONDS", 0.5)
+        crew.survey()
+        assert (crew.threads, crew.refused) == ({}, {})
+        crew.survey()
+        assert ["no answer; let the scheduler connect" in why for why in crew.refused.values()] == [True] * 2
+    wait_for(lambda: crew.survey() or len(crew.threads) == 2)
+    assert not crew.refused
 
 
 def test_a_broken_gpu_library_makes_a_worker_unfit(monkeypatch):
