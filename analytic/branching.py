@@ -12,7 +12,8 @@ import scipy.special
 
 from analytic.frames import to_network
 from analytic.portable.engine import Engine, Hooks, Layer, run
-from analytic.portable.presets import Learned, engine_for
+from analytic.portable.learned import Learned
+from analytic.portable.presets import engine_for
 from analytic.weights_file import preset_of
 from sampling import Network, UserError
 from sampling.portable.namespace import Namespace, NumpyNamespace
@@ -65,8 +66,6 @@ def name_of(preset: Preset) -> str:
 
 
 def engine_of(preset: LoadedPreset, sizes: Sequence[int], precision: str = "float32") -> Engine:
-    if isinstance(preset, Engine):
-        return preset
     try:
         return engine_for(NumpyNamespace(np, scipy.special, precision), preset, sizes)
     except ValueError as error:

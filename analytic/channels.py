@@ -19,7 +19,7 @@ def channels_of(settings: Settings) -> tuple[str, ...]:
     """Those that the preset carries by themselves: a k31 that is folded into k21 is not among them."""
     if not settings.third_order:
         return ("mean", "variance", "cov")
-    separate = settings.higher_terms and not settings.folds
+    separate = settings.second_order_pairs and not settings.folds
     return tuple(name for name in CHANNELS if name != "k31" or separate)
 
 

@@ -13,18 +13,22 @@ import scipy.special
 from numpy.typing import ArrayLike
 
 from analytic.frames import to_network
-from analytic.portable.engine import Engine, Hooks, Layer, run
-from analytic.portable.fitted import Fitted
-from analytic.portable.presets import engine_for, sizes_of
+from analytic.portable.engine import Engine, Hooks, Layer, run, sizes_of
+from analytic.portable.guard import LOST, size_of_terms
+from analytic.portable.learned import Learned
+from analytic.portable.presets import engine_for
 from analytic.portable.taps import TAPS
 from analytic.weights_file import preset_of
 from sampling import UserError
 from sampling.network import MAX_DEPTH, MAX_WIDTH
 from sampling.portable.namespace import Namespace, NumpyNamespace
 
+_LEAST_VARIANCE = 1e-8
+"""Below this, the floors that keep the engine's quotients finite would move its means."""
+
 
 class DampedWarning(UserWarning):
-    """The network is too deep for its width, so the result is nearer to covariance propagation's."""
+    """The network is too deep for its width, so the result is no better than covariance propagation's."""
 
 
 @dataclass(frozen=True)
@@ -52,7 +56,7 @@ class Propagation:
 
 def propagate(
     weights: Sequence[ArrayLike],
-    preset: str | os.PathLike[str] | Fitted | Engine = "default",
+    preset: str | os.PathLike[str] | Learned | Engine = "default",
     *,
     states: bool = False,
     hooks: Hooks | None = None,
@@ -72,16 +76,18 @@ def propagate(
     xp = xp or NumpyNamespace(np, scipy.special, "float32" if single else "float64")
     sizes = sizes_of(matrices)
     try:
-        chosen = preset if isinstance(preset, Engine | Fitted) else preset_of(preset)
-        engine = chosen if isinstance(chosen, Engine) else engine_for(xp, chosen, sizes)
+        chosen = preset if isinstance(preset, Engine | Learned) else preset_of(preset)
+        engine = engine_for(xp, chosen, sizes)
     except ValueError as error:
         raise UserError(str(error)) from None
     means, trust, found = np.full((len(matrices), max(sizes[1:])), np.nan), [], []
+    lost = False
     with np.errstate(all="ignore"):
         layers = run(xp, [xp.array(matrix) for matrix in matrices], engine, hooks=hooks, taps=states)
         for index, layer in enumerate(layers):
             row = np.asarray(layer.means(xp), np.float64) * layer.pre.frame.scale
-            _check_finite(row, layer, index, engine)
+            _check_usable(xp, row, layer, engine)
+            lost = lost or _has_lost(xp, layer, engine)
             means[index, : len(row)] = row
             trust.append(layer.trust)
             if states:
@@ -90,6 +96,13 @@ def propagate(
         warnings.warn(
             f"the higher cumulants stop being small at layer {np.argmax(np.less(trust, 1))}, so they were "
             "damped toward covariance propagation: expect its accuracy, and bake this network for better",
+            DampedWarning,
+            stacklevel=2,
+        )
+    if lost:
+        warnings.warn(
+            "the higher cumulants stop being small on this network, and this preset does not damp them, "
+            "so its means can be far off: use the preset default or accurate",
             DampedWarning,
             stacklevel=2,
         )
@@ -120,13 +133,26 @@ def _checked(weights: Sequence[ArrayLike]) -> list[np.ndarray]:
     return matrices
 
 
-def _check_finite(means: np.ndarray, layer: Layer, index: int, engine: Engine) -> None:
+def _has_lost(xp: Namespace, layer: Layer, engine: Engine) -> bool:
+    """Whether an engine that is not damped has gone where one that is would give up."""
+    if engine.settings.damped or not engine.settings.third_order or not layer.pre.frame.layer:
+        return False
+    return size_of_terms(xp, layer.pre, layer.post) >= LOST
+
+
+def _check_usable(xp: Namespace, means: np.ndarray, layer: Layer, engine: Engine) -> None:
+    index = layer.pre.frame.layer
+    if not engine.settings.rescaled and 0 < float(xp.lib.max(layer.pre.variance)) < _LEAST_VARIANCE:
+        raise UserError(
+            f"the activations of layer {index} are too small for this preset, which needs He-scaled "
+            "weights: use the preset default or accurate"
+        )
     if np.isfinite(means).all():
         return
-    if engine.settings.guarded:
+    if engine.settings.damped:
         raise UserError(f"the activations overflow at layer {index}: scale the weights down")
     raise UserError(
-        f"this preset's expansion diverges at layer {index} (it needs He-scaled weights and a depth "
+        f"this preset's expansion diverges at layer {index} (it needs dense, He-scaled weights and a depth "
         "under about a quarter of the width): use the preset default or accurate"
     )
 

@@ -2,21 +2,20 @@
 
 from __future__ import annotations
 
+import json
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager
-from json import JSONDecodeError
+from dataclasses import astuple
 from pathlib import Path
 
 import numpy as np
 
+from analytic.migration import migrated
 from analytic.portable import presets
-from analytic.portable.corrector import cell_shapes
-from analytic.portable.engine import run
+from analytic.portable.constants import FittedConstants
+from analytic.portable.corrector import Corrector, cell_shapes
+from analytic.portable.engine import Engine, run
 from analytic.portable.features import INPUTS
-from analytic.portable.fitted import Fitted
-from analytic.portable.presets import Learned
-from analytic.portable.trained import Trained
+from analytic.portable.learned import Learned
 from sampling import UserError
 from sampling.portable.namespace import NumpyNamespace
 
@@ -38,61 +37,73 @@ def preset_of(text: Location) -> str | Learned:
 
 
 def read_learned(location: Location) -> Learned:
-    with _reading(location, "corrector or fit", "train or fit") as data:
-        learned = presets.parse(data)
-        return _checked_fit(learned) if isinstance(learned, Fitted) else _checked_corrector(learned)
+    return _read(location, "corrector or fit", "train or fit")
 
 
-def read_corrector(location: Location, any_engine: bool = False) -> Trained:
+def read_corrector(location: Location, any_engine: bool = False) -> Learned:
     """From the file, or the folder that `mlptruth train` wrote it to. `any_engine` is for retraining it."""
-    with _reading(location, "corrector", "train") as data:
-        return _checked_corrector(Trained.parse(data), any_engine)
+    learned = _read(location, "corrector", "train", any_engine)
+    if learned.engine.corrector is None:
+        raise UserError(f"{location} is not a corrector's weights: give the OUT of a finished mlptruth train")
+    return learned
 
 
-def read_fit(location: Location) -> Fitted:
+def read_fit(location: Location) -> Learned:
     """What `mlptruth fit` wrote."""
-    with _reading(location, "fit", "fit") as data:
-        return _checked_fit(Fitted.parse(data))
+    learned = _read(location, "fit", "fit")
+    if learned.engine.corrector is not None or not isinstance(learned.engine.constants, FittedConstants):
+        raise UserError(f"{location} is not a fit: give the OUT of a finished mlptruth fit")
+    return learned
 
 
-@contextmanager
-def _reading(location: Location, kind: str, command: str) -> Iterator[bytes]:
+def _read(location: Location, kind: str, command: str, any_engine: bool = False) -> Learned:
     """A preset's name stands for its shipped file."""
-    path = presets.path_of(str(location)) if location in presets.PRESETS else Path(location).expanduser()
+    if isinstance(location, str) and location in presets.PRESETS:
+        return presets.load(location)
+    path = Path(location).expanduser()
     path = path / FILE if path.is_dir() else path
     if not path.is_file() or path.stat().st_size > MAX_BYTES:
         raise UserError(f"{location} is not a trained {kind}: give the OUT of a finished mlptruth {command}")
     try:
-        yield path.read_bytes()
-    except (ValueError, TypeError, LookupError, AttributeError) as error:
-        cause = error if type(error) in (ValueError, JSONDecodeError) else "it is damaged"
+        learned = Learned.of(migrated(json.loads(path.read_bytes()), any_engine))
+        _require(isinstance(learned.seen, list) and isinstance(learned.preset, str))
+        _check(learned.engine)
+    except (ValueError, TypeError, LookupError, AttributeError, ArithmeticError, RecursionError) as error:
+        cause = error if type(error) in (ValueError, json.JSONDecodeError) else "it is damaged"
         raise UserError(f"cannot use {path} ({cause}): make a new one with mlptruth {command}") from None
+    return learned
 
 
-def _checked_corrector(trained: Trained, any_engine: bool = False) -> Trained:
-    if not any_engine:
-        trained.check(presets.fingerprint(trained.preset))
-    column = (len(INPUTS), 1)
-    shapes = {"center": column, "inverse_spread": column, "scale": (), "limit": ()}
-    shapes |= cell_shapes(len(trained.cell["head"][0]))
-    arrays = {
-        name: np.array(values, np.float32) for name, values in {**trained.scaling, **trained.cell}.items()
-    }
-    found = {name: array.shape for name, array in arrays.items() if np.isfinite(array).all()}
-    if found != shapes or not all(isinstance(x, list) for x in (trained.sizes, trained.seen)):
+def _require(condition: object) -> None:
+    if not condition:
         raise ValueError("it is damaged")
-    return trained
 
 
-def _checked_fit(fitted: Fitted) -> Fitted:
+def _check(engine: Engine) -> None:
     """Every table is tried on a tiny network."""
     import scipy.special
 
-    xp, tables = NumpyNamespace(np, scipy.special), [*fitted.changes.values(), fitted.head or {}]
-    finite = all(np.isfinite(xp.array(values)).all() for table in tables for values in table.values())
-    if not (finite and fitted.changes and all(isinstance(x, list) for x in (fitted.sizes, fitted.seen))):
-        raise ValueError("it is damaged")
-    for width in map(int, fitted.changes):
-        engine = fitted.apply(xp, presets.PRESETS[fitted.preset], [width] * 2)
-        list(run(xp, [xp.array(np.eye(4))] * 3, engine))
-    return fitted
+    if engine.elsewhere is not None:
+        _require(isinstance(engine.sizes, list))
+        _check(engine.elsewhere)
+    if engine.corrector is not None:
+        _check_corrector(engine.corrector)
+    xp, constants = NumpyNamespace(np, scipy.special), engine.constants
+    tables = [constants]
+    if isinstance(constants, FittedConstants):
+        tables = [constants.at_width(int(width)) for width in constants.changes]
+    arrays = [list(map(astuple, table)) for table in tables]
+    arrays += vars(engine.head).values() if engine.head else ()
+    _require(tables and all(np.isfinite(xp.array(values)).all() for values in arrays))
+    weights = [np.eye(16, dtype="float32") * np.float32(2**0.5)] * 2
+    with np.errstate(all="ignore"):
+        list(run(xp, weights, Engine(engine.settings, tables[0], engine.head)))
+
+
+def _check_corrector(corrector: Corrector) -> None:
+    column = (len(INPUTS), 1)
+    shapes = {"center": column, "inverse_spread": column, "scale": (), "limit": ()}
+    shapes |= cell_shapes(corrector.hidden)
+    tables = vars(corrector.scaling) | vars(corrector.cell)
+    arrays = {name: np.array(values, np.float32) for name, values in tables.items()}
+    _require({name: array.shape for name, array in arrays.items() if np.isfinite(array).all()} == shapes)

@@ -16,7 +16,7 @@ import scipy.special
 
 import analytic
 from analytic.portable.engine import run
-from analytic.portable.presets import engine_for
+from analytic.portable.presets import UNFITTED, engine_for
 from sampling import Network
 from sampling.portable.namespace import FlopscopeNamespace, NumpyNamespace
 from truth.intervals import paired_ratio
@@ -73,7 +73,7 @@ def worth(truth, every="1"):
     targets = load_targets(truth)[:: int(every)]
     base = engine_for(NumpyNamespace(np, scipy.special), "default", targets[0].sizes)
     variants = {name: name for name in ("k3-simple", "recipe", "yoo", "accurate")}
-    variants["constants not fitted"] = analytic.PRESETS["default"]
+    variants["constants not fitted"] = UNFITTED["default"]
     for name, changes in SETTINGS.items():
         variants[name] = replace(base, settings=replace(base.settings, **changes))
     for name, zeros in ZEROS.items():

@@ -4,18 +4,20 @@ from __future__ import annotations
 
 import time
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import torch
 
 from analytic.calibration.descent import Descent, Labelled
 from analytic.calibration.model import changes_of, head_of, initial, parameters_of
+from analytic.portable.constants import FittedConstants
 from analytic.portable.engine import Engine
-from analytic.portable.fitted import Fitted, digest
-from analytic.portable.presets import PRESETS
+from analytic.portable.head import Head
+from analytic.portable.learned import Learned
+from analytic.portable.presets import UNFITTED, load
 from analytic.propagation import propagate
 from sampling.portable.namespace import TorchNamespace
 from truth.storage import LocalStorage
@@ -29,7 +31,7 @@ class Fit:
     steps: int
     head: bool = False
     seed: int = 0
-    start: Fitted | None = None
+    start: Learned | None = None
 
 
 def fit(
@@ -39,25 +41,31 @@ def fit(
     device: str = "cpu",
     on_step: Callable[[int], None] = lambda done: None,
     checkpoint: Path | None = None,
-) -> Fitted:
+) -> Learned:
     """The networks have one shape. What `plan.start` holds for other widths is kept.
 
     It goes on from `checkpoint` if that exists, and rewrites it as it goes.
     """
-    engine, xp, network = PRESETS[plan.preset], TorchNamespace(torch), examples[0].network
+    engine, xp, network = UNFITTED[plan.preset], TorchNamespace(torch), examples[0].network
     parameters = initial(plan.head, plan.seed)
     if plan.start is not None:
-        earlier = parameters_of(xp, plan.start, network.width)
+        earlier = parameters_of(xp, plan.start.engine, network.width)
         parameters = {name: earlier.get(name, value) for name, value in parameters.items()}
     _descend(Descent(engine, parameters, plan.steps, device), examples, plan.seed, on_step, checkpoint)
     # Constants that were fitted beside a head lean on it, so they are not mixed with any others.
-    alike = plan.start is not None and plan.start.head is None and not plan.head
-    changes = {**(plan.start.changes if plan.start and alike else {})}
+    alike = plan.start is not None and plan.start.engine.head is None and not plan.head
+    changes = {**cast(FittedConstants, plan.start.engine.constants).changes} if plan.start and alike else {}
     changes[str(network.width)] = _listed(changes_of(xp, parameters))
-    head = head_of(xp, parameters)
-    return Fitted(
-        plan.preset, digest(engine), changes, _listed(head) if head else None, network.sizes, provenance
+    engine, shipped = (
+        replace(engine, constants=FittedConstants(engine.constants[0], changes)),
+        load(plan.preset),
     )
+    if head := head_of(xp, parameters):
+        engine = replace(
+            engine, head=Head(**_listed(head)), sizes=list(network.sizes), elsewhere=shipped.engine
+        )
+    seen = [*(one.network.name for one in examples), *(plan.start.seen if plan.start else ()), *shipped.seen]
+    return Learned(plan.preset, engine, list(dict.fromkeys(seen)), provenance)
 
 
 def _descend(
@@ -81,7 +89,7 @@ def _descend(
         on_step(descent.done)
 
 
-def final_errors(preset: str | Engine | Fitted, examples: Sequence[Labelled]) -> np.ndarray:
+def final_errors(preset: str | Engine | Learned, examples: Sequence[Labelled]) -> np.ndarray:
     """Each network's final MSE, with the labels' noise still in it."""
     errors = (propagate(one.network.unloaded().weights, preset).means[-1] - one.means[-1] for one in examples)
     return np.array([np.mean(error**2) for error in errors])

@@ -4,15 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import fields, replace
+from typing import cast
 
 import torch
 from torch import Tensor
 
 from analytic.calibration.products import products_for
+from analytic.portable.constants import Constants, FittedConstants, changed, depth_basis
 from analytic.portable.engine import Engine, run
-from analytic.portable.fitted import Fitted, at_width, changed, depth_basis
 from analytic.portable.head import MESSAGES, SHIFTS, Head
-from analytic.portable.settings import Constants
 from analytic.portable.taps import TAPS
 from sampling.portable.namespace import TorchNamespace
 
@@ -62,13 +62,13 @@ def head_of(xp: TorchNamespace, parameters: Parameters) -> dict[str, Tensor] | N
     return {**{name: parameters[name] for name in ("first", "second", "linear", "out")}, "biases": biases}
 
 
-def parameters_of(xp: TorchNamespace, fitted: Fitted, width: int) -> dict[str, Tensor]:
+def parameters_of(xp: TorchNamespace, fitted: Engine, width: int) -> dict[str, Tensor]:
     """The inverse of `changes_of` and `head_of`."""
     inverse, steps = torch.linalg.pinv(xp.table(_BASIS)), xp.table(_STEPS)
-    changes = at_width(fitted.changes, width)
+    changes = cast(FittedConstants, fitted.constants).changes_at(width)
     parameters = {"constants": inverse @ xp.array([changes[name] for name in NAMES]).T / steps}
     if fitted.head is not None:
-        parameters |= {name: xp.array(values) for name, values in fitted.head.items()}
+        parameters |= {name: xp.array(values) for name, values in vars(fitted.head).items()}
         parameters["biases"] = inverse @ parameters["biases"].flatten(1)
     return parameters
 

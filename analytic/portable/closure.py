@@ -6,14 +6,16 @@ from dataclasses import replace
 
 from sampling.portable.namespace import Array, Namespace
 
+from .constants import Constants
 from .linear import Linear
 from .reading import Reading
-from .settings import Constants
 from .state import Carried, Pre, Step
 
 
-def close(step: Step, carried: Carried, linear: Linear, reading: Reading | None, r: Array) -> Pre:
-    """Fill in k3, k4 and the slices. `r` is the fold's -mean / variance for the rows that were read."""
+def close(step: Step, carried: Carried, linear: Linear, reading: Reading | None) -> Pre:
+    """Fill in k3, k4 and the slices."""
+    if not step.settings.third_order:
+        return linear.pre
     pre = _fourth_order(step, carried, linear)
     if reading is None:
         zeros = None if pre.cov is None else step.xp.zeros(*pre.cov.shape)
@@ -24,15 +26,14 @@ def close(step: Step, carried: Carried, linear: Linear, reading: Reading | None,
     k3 = sum(found[1:], found[0]) * constants.k3_sources
     square = pre.variance * pre.variance
     if reading.hub is not None:
-        # The recipe takes out the hub term's plain mean, which fails where variances differ widely.
-        shape = square if step.settings.guarded else square * 0.0 + 1.0
+        shape = square if step.settings.hub_follows_variance else square * 0.0 + 1.0
         parts["hub"], share = _take_out(reading.hub, shape[layout.rows])
         k4 = xp.add_into(k4 + shape * (share * constants.hub_mean), layout.rows, parts["hub"] * constants.hub)
     if reading.chain is not None:
         parts["chain"], _ = _take_out(reading.chain, square[layout.pairs])
         k4 = xp.add_into(k4, layout.pairs, parts["chain"] * (constants.chain * 2 / 3))
         if step.settings.tilted:
-            tilted = r[layout.pairs_in_rows] * (constants.backward_tilt * constants.untilt / -6)
+            tilted = reading.r[layout.pairs_in_rows] * (constants.backward_tilt * constants.untilt / -6)
             k3 = xp.add_into(k3, layout.pairs_in_rows, reading.chain * tilted)
     return _third_order(step, carried, linear, replace(pre, k4=k4, parts=parts), k3, reading.k21)
 
@@ -73,7 +74,7 @@ def _fourth_order(step: Step, carried: Carried, linear: Linear) -> Pre:
     """The part of k4, k22 and k31 that the carried model gives."""
     xp, constants, pre, model = step.xp, step.constants, linear.pre, step.settings.fourth_order
     kappa, kept = carried.fourth.kappa, pre.frame.layout.kept
-    if step.layer == 0 and step.settings.tilted:  # the sphere's own fourth cumulant is exactly isotropic
+    if step.exact:  # the sphere's own fourth cumulant is exactly isotropic
         constants = Constants(k31_isotropic=1.0)
     if model == "memoryless":
         return _memoryless(step, carried, linear)

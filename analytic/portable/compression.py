@@ -14,16 +14,18 @@ _BUNDLE_WEIGHT = 1.1
 """How much the bundle counts against the source that joins it."""
 
 
-def compress(step: Step, sources: Sequence[Source], reading: Reading, width: int) -> Sequence[Source]:
+def compress(step: Step, sources: Sequence[Source], reading: Reading | None, width: int) -> Sequence[Source]:
     """Move the oldest whole source into the bundle, if it is due. Sources come newest first.
 
     The legs that were just read show which combinations of the link's columns the later layers see.
     A step of subspace iteration finds them, and the link is projected on them.
     """
     xp, multiply, rule = step.xp, step.multiply, step.settings.compression
+    if rule is None or reading is None:
+        return sources
     bundle = sources[-1] if sources[-1].entry is not None else None
     whole = len(sources) - (bundle is not None)
-    if rule is None or whole < step.at(rule.age) or step.depth - 1 - step.layer < rule.reads_left:
+    if whole < step.at(rule.age) or step.depth - 1 - step.layer < rule.reads_left:
         return sources
     source, term = sources[whole - 1], reading.terms[whole - 1]
     count, live, rank = len(source.d), source.births.stop, max(1, round(rule.rank * width))

@@ -18,8 +18,8 @@ from dataclasses import dataclass, replace
 
 from sampling.portable.namespace import Array, Namespace
 
-from .engine import Layer
 from .features import BASIS, INPUTS, Features, describe
+from .layer import Layer
 
 MESSAGES, SQUARED = 2, 4
 CLIP = 6.0
@@ -103,6 +103,10 @@ def apply(xp: Namespace, scaling: Scaling, state: Array, sigma: Array, means: Ar
 class Corrector:
     scaling: Scaling
     cell: Cell
+
+    @property
+    def hidden(self) -> int:
+        return len(self.cell.head[0])
 
     def __call__(self, xp: Namespace, layers: Iterable[Layer]) -> Iterator[Layer]:
         """The engine's layers with corrected means. It gives up at a strange or diverged one."""

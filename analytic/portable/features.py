@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from sampling.portable.namespace import Array, Namespace
 
-from .engine import Layer
+from .layer import Layer
 from .linear import inverse_root
 from .state import Post
 from .taps import OWN, TAPS

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from sampling.portable.namespace import Array, Namespace
 
-from .settings import Cuts
+from .settings import Cuts, Settings
 from .state import Carried, Frame, Layout, Pre, Step
 
 _SPREAD = 16.0
@@ -22,15 +22,15 @@ class Linear:
     weights: Array
 
 
-def transport(step: Step, carried: Carried, weights: Array, complete: bool) -> Linear:
-    """m = W^T mu and S = W^T C W. Unless `complete`, only the diagonal of S is found."""
+def transport(step: Step, carried: Carried, weights: Array) -> Linear:
+    """m = W^T mu and S = W^T C W. Unless the step is `complete`, only the diagonal of S is found."""
     xp, before, unit = step.xp, carried.frame, None
     scale = before.scale if before else 1.0
     if before and before.order is not None:
         weights = xp.take(weights, before.order)
     if before and before.unit is not None:
         weights = weights * before.unit[:, None]
-    if step.settings.guarded:
+    if step.settings.rescaled:
         weights, unit, factor = _balance(xp, carried, weights)
         scale *= factor
 
@@ -41,7 +41,7 @@ def transport(step: Step, carried: Carried, weights: Array, complete: bool) -> L
     if kept < len(weights):
         tail = weights[kept:]
         variance = variance + carried.variance[kept:] @ (tail * tail)
-    if step.settings.guarded or not step.settings.third_order:
+    if step.settings.nonnegative or not step.settings.third_order:
         variance = xp.maximum(variance, 0.0)
 
     width, order = len(mean), None
@@ -54,7 +54,7 @@ def transport(step: Step, carried: Carried, weights: Array, complete: bool) -> L
         mean, variance, weights = xp.take(mean, order), xp.take(variance, order), xp.take(weights, order, 1)
         unit = None if unit is None else xp.take(unit, order)
     cov = None
-    if complete:
+    if step.complete:
         half = half if order is None else xp.take(half, order[: layout.kept], 1)
         cov = xp.with_diagonal(step.multiply.symmetric(weights[:kept, : layout.kept].T, half), 0.0)
     return Linear(Pre(Frame(step.layer, layout, order, unit, scale), mean, variance, cov), weights)
@@ -63,6 +63,13 @@ def transport(step: Step, carried: Carried, weights: Array, complete: bool) -> L
 def inverse_root(xp: Namespace, variance: Array) -> Array:
     """1 / sigma, kept finite where a neuron has no variance."""
     return 1 / xp.sqrt(variance + (1e-40 if xp.dtype_name == "float64" else 1e-12))
+
+
+def tilt(xp: Namespace, settings: Settings, mean: Array, variance: Array) -> Array:
+    """The folds' r = -a / sigma."""
+    inverse, limit = inverse_root(xp, variance), settings.tilt_limit
+    a = mean * inverse
+    return (xp.clip(a, -limit, limit) if limit < math.inf else a) * -inverse
 
 
 def choose_layout(step: Step, cuts: Cuts, deadness: Array) -> Layout:

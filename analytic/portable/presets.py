@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import gc
 import hashlib
 import json
@@ -14,16 +13,23 @@ from pathlib import Path
 
 from sampling.portable.namespace import Array, Namespace
 
-from .engine import COVARIANCE, Engine, run
-from .fitted import FORMAT, Fitted
-from .settings import UNBOUNDED, Compression, Constants, Cuts, Settings
-from .trained import Trained
+from .constants import Constants
+from .engine import COVARIANCE, Engine, run, sizes_of
+from .learned import Learned, plain
+from .settings import GUARDS, UNBOUNDED, Compression, Cuts, Settings
 
 # Yoo's table of the memoryless law's multiple, fitted at width 1024 for h of second moment one.
 _YOO_LAW = (17.99, 15.39, 13.45, 13.2, 11.94, 10.89, 8.8, 7.87, 7.47, 7.55, 7.31, 6.91, 8.21, 6.69, 6.87)
 
 _TILTED = Settings(
-    residual_rank=2, exact_residual=False, chain_ages=((0, math.inf),), tilted=True, trace=True, guarded=True
+    residual_rank=2,
+    exact_residual=False,
+    chain_ages=((0, math.inf),),
+    tilted=True,
+    tilt_limit=3.0,
+    bent_links=True,
+    trace=True,
+    **GUARDS,
 )
 _DEFAULT = replace(
     _TILTED,
@@ -45,15 +51,17 @@ _START = Constants(
     link_cross=0.7,
     link_gain=0.25,
 )
-"""Where the fits start. The files beside this module, named for their presets, hold what they added."""
+"""Where the fits start."""
 
-PRESETS = {
+UNFITTED = {
     "covariance": COVARIANCE,
     "k3-simple": Engine(
         Settings(
             sphere=False,
             fourth_order="arc",
-            higher_terms=False,
+            corrected_slopes=False,
+            second_order_pairs=False,
+            second_order_leg=False,
             residual_rank=None,
             star_ages=0,
             chain_ages=(),
@@ -69,7 +77,7 @@ PRESETS = {
             chain_ages=(),
             cuts=Cuts(kept=(2.7,), live=(2.0,), births=UNBOUNDED, rows=(3.5,), pairs=(3.0,)),
             compression=Compression(age=(6,), rank=0.25, reads_left=4),
-            guarded=True,
+            **GUARDS,
         ),
         [Constants(hub=0.0, memoryless=1.024 * multiple) for multiple in _YOO_LAW],
     ),
@@ -79,52 +87,40 @@ PRESETS = {
     ),
     "default": Engine(_DEFAULT, [_START]),
 }
-PRESETS["corrected"] = PRESETS["default"]  # its file adds a head, for one shape
-
-Learned = Trained | Fitted
-
-
-def parse(text: str | bytes) -> Learned:
-    """A file from `mlptruth train` or `mlptruth fit`."""
-    return Fitted.parse(text) if json.loads(text).get("format") == FORMAT else Trained.parse(text)
+UNFITTED["corrected"] = UNFITTED["default"]
+"""What `mlptruth fit` starts from. A preset that has been fitted is the file of its name, beside this one."""
 
 
-def path_of(name: str) -> Path:
-    return Path(__file__).with_name(f"{name}.json")
+def _shipped(name: str) -> Learned:
+    path = Path(__file__).with_name(f"{name}.json")
+    return Learned.parse(path.read_bytes()) if path.exists() else Learned(name, UNFITTED[name], [], {})
 
 
-@functools.cache
-def load(name: str) -> Fitted | None:
-    """Read the preset's fitted values once."""
-    if name not in PRESETS:
+_SHIPPED = {name: _shipped(name) for name in UNFITTED}
+PRESETS = {name: learned.engine for name, learned in _SHIPPED.items()}
+
+
+def load(name: str) -> Learned:
+    """The preset, with the record of what it was fitted on."""
+    if name not in _SHIPPED:
         raise ValueError(f"there is no preset {name!r}: use one of {', '.join(PRESETS)}")
-    path = path_of(name)
-    return Fitted.parse(path.read_bytes()) if path.exists() else None
+    return _SHIPPED[name]
 
 
-@functools.cache
 def fingerprint(name: str) -> str:
-    """A digest of all that the preset fixes, which a corrector's weights must match."""
-    fitted = load(name)
-    fixed = (fitted, fitted and load(fitted.preset), PRESETS[name])
-    return hashlib.sha256(repr(fixed).encode()).hexdigest()[:16]
+    """A digest of the preset, for work that can be done again if that changes."""
+    return hashlib.sha256(json.dumps(plain(load(name).engine)).encode()).hexdigest()[:16]
 
 
-def engine_for(xp: Namespace, name: str | Learned, sizes: Sequence[int]) -> Engine:
-    """The preset's engine for a network with these sizes: the input's dimension, then each layer's width."""
-    if isinstance(name, Trained):
-        name.check(fingerprint(name.preset))
-        return replace(engine_for(xp, name.preset, sizes), corrector=name.corrector(xp, sizes))
-    fitted = load(name) if isinstance(name, str) else name
-    if fitted is None:
-        return PRESETS[str(name)]
-    if not fitted.covers(sizes):
-        return PRESETS[fitted.preset] if name == fitted.preset else engine_for(xp, fitted.preset, sizes)
-    return fitted.apply(xp, PRESETS[fitted.preset], sizes)
+def resolve(preset: str | Learned | Engine) -> Engine:
+    if isinstance(preset, str):
+        preset = load(preset)
+    return preset.engine if isinstance(preset, Learned) else preset
 
 
-def sizes_of(weights: Sequence[Array]) -> list[int]:
-    return [weights[0].shape[0], *(matrix.shape[1] for matrix in weights)]
+def engine_for(xp: Namespace, preset: str | Learned | Engine, sizes: Sequence[int]) -> Engine:
+    """The engine as it runs on `xp`, for a network with these sizes."""
+    return resolve(preset).for_sizes(sizes).on(xp)
 
 
 def estimate(xp: Namespace, weights: Sequence[Array], name: str | Learned = "default") -> Array:

@@ -12,8 +12,9 @@ from itertools import pairwise
 
 from sampling.portable.namespace import Array
 
+from .linear import tilt
 from .sources import Source
-from .state import Layout, Step
+from .state import Layout, Pre, Step
 from .terms import Terms, begin, finish
 
 
@@ -33,22 +34,27 @@ class Reading:
     """With the live neurons as columns."""
     inherited: Array = None
     """Three times the cumulant of (z_i, z_i, birth neuron of the newest source)."""
+    r: Array = None
+    """The folds' r for ``layout.rows``, and zero in those that read only k3."""
 
 
-def read(step: Step, sources: Sequence[Source], layout: Layout, r: Array, complete: bool) -> Reading:
-    """Sources come newest first, and `r` is zero outside ``layout.pairs``. Only if `complete` is k21 read."""
+def read(step: Step, sources: Sequence[Source], pre: Pre) -> Reading | None:
+    """Sources come newest first. Only if the step is `complete` is k21 read."""
+    if not sources:
+        return None
+    xp, layout = step.xp, pre.frame.layout
+    r = tilt(xp, step.settings, pre.mean[layout.pairs], pre.variance[layout.pairs])
+    r = xp.add_into(xp.zeros(layout.rows.stop - layout.rows.start), layout.pairs_in_rows, r)
     reading = _go_back(step, sources, layout, r[:, None])
     oldest = max([age for layer, age in step.settings.chain_ages if step.layer >= layer], default=0)
-    return (
-        _come_forward(step, sources, layout, r[:, None], reading, oldest, complete)
-        if complete or oldest
-        else reading
-    )
+    if step.complete or oldest:
+        reading = _come_forward(step, sources, layout, r[:, None], reading, oldest)
+    return replace(reading, r=r)
 
 
 def _go_back(step: Step, sources: Sequence[Source], layout: Layout, r: Array) -> Reading:
     xp, multiply = step.xp, step.multiply
-    tilt, fold = r * (step.constants.backward_tilt / 6), r * step.constants.star_fold
+    lean, fold = r * (step.constants.backward_tilt / 6), r * step.constants.star_fold
     terms, carrier, entered = [], None, None
     for age, source in enumerate(sources, 1):
         if carrier is None:
@@ -62,7 +68,7 @@ def _go_back(step: Step, sources: Sequence[Source], layout: Layout, r: Array) ->
         if age < len(sources):
             carrier = legs[:, : source.births.stop] * source.gain
             if step.settings.tilted:
-                carrier = xp.add_into(carrier, (slice(None), source.births), tilt * terms[-1].f)
+                carrier = xp.add_into(carrier, (slice(None), source.births), lean * terms[-1].f)
 
     # Side by side, sources take few calls; one by one, they stay in the cache.
     young = int(min(step.settings.star_ages, sum(source.star is not None for source in sources)))
@@ -92,11 +98,10 @@ def _come_forward(
     r: Array,
     reading: Reading,
     oldest: float,
-    complete: bool,
 ) -> Reading:
     """`three` is three times the cumulant of (z_i, z_i, neuron j), for the neurons of each layer in turn."""
     xp, multiply, rows = step.xp, step.multiply, layout.pairs_in_rows
-    tilt = r[rows] * (step.constants.forward_tilt / 3)
+    lean = r[rows] * (step.constants.forward_tilt / 3)
     chains, crossed = [], None
     three: Array = None
     for age in range(len(sources), 0, -1):
@@ -106,7 +111,7 @@ def _come_forward(
             crossed = three[:, source.births]
             if age <= oldest and step.settings.tilted:
                 chains.append(xp.dot(crossed, f))
-                shift = tilt * crossed
+                shift = lean * crossed
                 f, g = f + shift * (source.d * term.t[rows]), g + shift * term.slope[rows]
             elif age <= oldest and source.path is not None:
                 t = term.t[rows]
@@ -114,7 +119,7 @@ def _come_forward(
             g = xp.add_into(three * source.gain, (slice(None), source.births), g)
         elif source.births.start:
             g = xp.concatenate([xp.zeros(len(g), source.births.start), g], 1)
-        if age == 1 and not complete:
+        if age == 1 and not step.complete:
             return replace(reading, chain=_total(chains))
         link = source.forward or (source.leg if age > 1 else source.leg[: layout.live]).T
         three = multiply(xp.concatenate([g, f], 1), link)

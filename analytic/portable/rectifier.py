@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from sampling.portable.namespace import Array, Namespace
 
@@ -15,9 +15,10 @@ from .state import Fourth, Post, Pre, Step
 class Pairs:
     """The pair statistics of h, over the kept neurons."""
 
-    cov: Array
-    """With a zero diagonal."""
+    covariance: Array
     fourth: Fourth
+    cov: Array = None
+    """The covariance with a zero diagonal."""
     square_slopes: Array = None
     columns: Array = None
     """The (2,1) slice of h is the sum over k of ``square_slopes[k][:, None] * columns[k]``."""
@@ -57,15 +58,12 @@ def rectify(step: Step, pre: Pre) -> Post:
     k3 = 6 * moments[1] - mean * spread
     k4 = 24 * moments[0] - 4 * mean * k3 - thrice * variance - square * (thrice + spread)
     own, w = xp.rounded(xp.stack([mean, variance, k3, k4])), xp.rounded(gaussian[3:])
-    slopes = xp.rounded(moments[3:7]) if step.settings.higher_terms else w[:4]
-    first = xp.maximum(own[:2], 0.0) if step.settings.guarded else own
+    slopes = xp.rounded(moments[3:7]) if step.settings.corrected_slopes else w[:4]
+    first = xp.maximum(own[:2], 0.0) if step.settings.nonnegative else own
+    if step.exact:  # z is Gaussian, or that without its radius, and E[h^2] is half its variance
+        mean = xp.sqrt(pre.variance) * ((2 * math.pi) ** -0.5 / step.radial)
+        first = mean, pre.variance / 2 - mean * mean
     return Post(first[0], first[1], own[2], own[3], w[:6], slopes, w[8])
-
-
-def with_exact_mean(xp: Namespace, post: Post, variance: Array, radial: float) -> Post:
-    """The first layer's z is Gaussian, or that without its radius, and E[h^2] is half its variance."""
-    mean = xp.sqrt(variance) * ((2 * math.pi) ** -0.5 / radial)
-    return replace(post, mean=mean, variance=variance / 2 - mean * mean)
 
 
 def rectify_pairs(step: Step, pre: Pre, post: Post) -> Pairs:
@@ -73,7 +71,8 @@ def rectify_pairs(step: Step, pre: Pre, post: Post) -> Pairs:
     xp, kept = step.xp, pre.frame.layout.kept
     slopes = post.slopes[:, :kept]
     if not step.settings.third_order:
-        return Pairs(slopes[1][:, None] * pre.cov * slopes[1], Fourth(0.0))
+        cov = slopes[1][:, None] * pre.cov * slopes[1]
+        return Pairs(xp.with_diagonal(cov, post.variance[:kept]), Fourth(0.0))
     table = _diagrams(step, pre)
     count = len(table)
     inverse_factorials = xp.table(((1.0,), (1 / 2,), (1 / 6,)))[:count]
@@ -84,7 +83,8 @@ def rectify_pairs(step: Step, pre: Pre, post: Post) -> Pairs:
     energy = xp.dot(cov, cov)
     sums = xp.dot(xp.contract("abij,bj->ai", table, u), u, axis=0) - 2 * energy + post.k4[:kept]
     trace, energy = xp.sum(post.variance) + 1e-15, xp.sum(energy)
-    return Pairs(cov, project_fourth(step, post, sums, trace, energy), u, columns, trace, energy)
+    covariance = xp.with_diagonal(cov * 1.0, post.variance[:kept])
+    return Pairs(covariance, project_fourth(step, post, sums, trace, energy), cov, u, columns, trace, energy)
 
 
 def _diagrams(step: Step, pre: Pre) -> Array:
@@ -92,7 +92,7 @@ def _diagrams(step: Step, pre: Pre) -> Array:
     xp, constants, cov, k21 = step.xp, step.constants, pre.cov, pre.k21
     square = cov * cov
     table = [[cov, k21.T], [k21, 2 * square + pre.k22]]
-    if step.settings.higher_terms:
+    if step.settings.second_order_pairs:
         k31 = xp.zeros(*cov.shape) if pre.k31 is None else pre.k31
         cross, cube = cov * k21 * (6 * constants.pair_cross), cov * square * (6 * constants.pair_cube)
         table = [[*table[0], k31.T], [*table[1], cross.T], [k31, cross, cube]]

@@ -1,10 +1,11 @@
-"""What makes one preset differ from another: which terms it keeps, what it cuts, and its constants."""
+"""What makes one preset differ from another: which terms it keeps, and what it cuts."""
 
 from __future__ import annotations
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 Threshold = tuple[float, ...]
 """Values at evenly spaced depths from the first layer to the last, and linear between them."""
@@ -40,16 +41,23 @@ class Compression:
 
 @dataclass(frozen=True)
 class Settings:
-    """The structure of the engine. The defaults are Binner's recipe, term for term."""
+    """The structure of the engine. The defaults are Binner's recipe, term for term.
+
+    A stored file lacks any setting that is newer, so a new one's default must change nothing.
+    """
 
     third_order: bool = True
     """Off, only means and covariances are carried."""
     sphere: bool = True
     """Carry the state for an input on the sphere, and restore the radius exactly at the end."""
-    fourth_order: str = "isotropic"
-    """The fourth cumulant's model: "isotropic" (kappa), "arc" (kappa at He scale) or "memoryless"."""
-    higher_terms: bool = True
-    """Edgeworth-corrected slopes, the second line of the pair expansion and the extra terms of A."""
+    fourth_order: Literal["isotropic", "arc", "memoryless"] = "isotropic"
+    """The fourth cumulant's model: kappa, kappa at He scale, or the memoryless law."""
+    corrected_slopes: bool = True
+    """Carry pairs and sources through the rectifier with the slopes Vk, and not the Gaussian wk."""
+    second_order_pairs: bool = True
+    """Keep the terms in k31, S k21 and S^3 of the pair expansion."""
+    second_order_leg: bool = True
+    """Keep the terms in k21 and S^2 of A."""
     residual_rank: int | None = 2
     """The rank kept of what a new source's two legs miss. None keeps all of it."""
     exact_residual: bool = True
@@ -60,12 +68,24 @@ class Settings:
     """Pairs (layer, age): from that layer on, sources up to that age give the chain term."""
     tilted: bool = False
     """Fold the chain term's (3,1) slice into k21, by reading each row with its neuron held at zero."""
+    tilt_limit: float = math.inf
+    """The folds expand around z_i = 0, which is |a| standard deviations away; past this they stop growing."""
+    bent_links: bool = False
+    """Keep the second-order effect on a source's legs of the first rectifier that they pass."""
     trace: bool = False
     """Carry the third cumulant's trace part as one vector, which also stands in for all that is cut."""
     cuts: Cuts | None = None
     compression: Compression | None = None
-    guarded: bool = False
-    """Rescale weights, damp terms that stop being small, and keep means and variances non-negative."""
+    exact_first_layer: bool = False
+    """Use what is known exactly of the first layer: h's mean and variance, and z's fourth cumulant."""
+    hub_follows_variance: bool = False
+    """Take v^2 out of the hub term, and not its plain mean, which fails where variances differ widely."""
+    rescaled: bool = False
+    """Bring layers and neurons that are far from He scale near it, and scale the result back."""
+    nonnegative: bool = False
+    """Raise negative means of h, and negative variances, to zero."""
+    damped: bool = False
+    """Where the higher terms stop being small, give way to covariance propagation."""
 
     @property
     def folds(self) -> bool:
@@ -73,46 +93,7 @@ class Settings:
         return self.third_order and (self.tilted or self.star_ages > 0)
 
 
-@dataclass(frozen=True)
-class Constants:
-    """One layer's multipliers: floats, or torch scalars while they are fitted. Defaults are the recipe's."""
-
-    # The fourth cumulant.
-    k4_isotropic: Any = 1.0
-    k22_isotropic: Any = 1.0
-    k22_square: Any = 1.0
-    k31_isotropic: Any = 0.0
-    memoryless: Any = 0.0
-    hub: Any = 1.0
-    hub_mean: Any = 0.0
-    chain: Any = 0.42
-    # The (3,1) slices that ride in k21, and what the tilt leaves in k3.
-    star_fold: Any = 1.0
-    forward_tilt: Any = 1.0
-    backward_tilt: Any = 1.0
-    untilt: Any = 1.0
-    # The third cumulant.
-    k3_sources: Any = 1.0
-    k21_sources: Any = 1.0
-    k3_trace: Any = 1.0
-    k21_trace: Any = 1.0
-    k3_fill: Any = 1.0
-    k21_fill: Any = 1.0
-    trace_birth: Any = 1.0
-    # The rectifier.
-    k3_square: Any = 0.0
-    pair_cross: Any = 1.0
-    pair_cube: Any = 1.0
-    # A new source.
-    leg_rows: Any = 1.0
-    leg_columns: Any = 1.0
-    leg_square: Any = 1.0
-    link_chain: Any = 0.0
-    link_square: Any = 0.0
-    link_cross: Any = 0.0
-    link_gain: Any = 0.0
-    gain: Any = 1.0
-    d: Any = 1.0
-    d_k3: Any = 1.0
-    y: Any = 1.0
-    f: Any = 1.0
+GUARDS: Mapping[str, Any] = dict.fromkeys(
+    ("exact_first_layer", "hub_follows_variance", "rescaled", "nonnegative", "damped"), True
+)
+"""The settings that together make an engine safe on any network: ``Settings(**GUARDS)``."""

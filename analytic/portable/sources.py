@@ -9,11 +9,16 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
 
 from sampling.portable.namespace import Array
 from sampling.portable.strassen import Factor
 
-from .state import Layout, Post, Step
+from .linear import Linear
+from .state import Post, Pre, Step
+
+if TYPE_CHECKING:
+    from .reading import Reading
 
 
 @dataclass(frozen=True)
@@ -44,19 +49,30 @@ class Source:
     """For the bundle of compressed sources: the basis from a layer's neurons to the link's rows."""
 
 
-def push(step: Step, source: Source, weights: Array, layout: Layout) -> Source:
-    """The newest source's first push, for the live neurons and those that are read."""
-    t = weights[: source.births.stop, : max(layout.live, layout.rows.stop)].T
+def push(step: Step, sources: Sequence[Source], linear: Linear) -> Sequence[Source]:
+    """With the newest source's legs through the weights, for the live neurons and those that are read."""
+    if not sources:
+        return sources
+    source, layout = sources[0], linear.pre.frame.layout
+    t = linear.weights[: source.births.stop, : max(layout.live, layout.rows.stop)].T
     link = step.xp.concatenate([t, step.multiply(t, source.leg)], 1)
-    return replace(source, leg=link, x=None if source.x is None else step.multiply(t, source.x))
+    return [
+        replace(source, leg=link, x=None if source.x is None else step.multiply(t, source.x)),
+        *sources[1:],
+    ]
 
 
-def settle(step: Step, source: Source, layout: Layout, post: Post, inherited: Array) -> Source:
-    """The newest source as later layers will use it, once its first layer has been rectified.
+def settle(
+    step: Step, sources: Sequence[Source], reading: Reading | None, pre: Pre, post: Post
+) -> Sequence[Source]:
+    """With the newest source as later layers will use it, once its first layer has been rectified.
 
     The legs are covariances and responses, so the rectifier bends them: row k changes by w2 / 2 times
     the cumulant of (z_k, z_k, birth neuron). `inherited` is three times the older sources' share of that.
     """
+    if reading is None:
+        return sources
+    source, layout, inherited = sources[0], pre.frame.layout, reading.inherited
     xp, constants, link = step.xp, step.constants, source.leg[: layout.live]
     if source.bend is not None:
         rows, (square, cross, gain) = (
@@ -70,10 +86,11 @@ def settle(step: Step, source: Source, layout: Layout, post: Post, inherited: Ar
         if inherited is not None:
             changes[1] = changes[1] + inherited[: len(q)] * (mills * (constants.link_chain / 6))
         link = xp.add_into(link * 1.0, (rows, slice(source.births.start, None)), xp.concatenate(changes, 1))
-    return replace(
+    settled = replace(
         source,
         leg=link,
         x=None if source.x is None else source.x[: layout.live],
         backward=step.multiply.prepare(link, layout.rows.stop - layout.rows.start),
         forward=step.multiply.prepare(link.T, layout.pairs.stop - layout.pairs.start),
     )
+    return [settled, *sources[1:]]

@@ -8,7 +8,8 @@ from dataclasses import dataclass, field
 from sampling.portable.namespace import Array, Namespace
 from sampling.portable.strassen import Products
 
-from .settings import Constants, Settings, Threshold
+from .constants import Constants
+from .settings import Settings, Threshold
 
 
 @dataclass(frozen=True)
@@ -21,6 +22,24 @@ class Step:
     constants: Constants
     layer: int
     depth: int
+    radial: float = 1.0
+    """The factor that turns the engine's means into those for Gaussian input."""
+    watched: bool = False
+    """Whether anything but the next layer reads this one's slices."""
+
+    @property
+    def last(self) -> bool:
+        return self.layer == self.depth - 1
+
+    @property
+    def complete(self) -> bool:
+        """Whether the slices are needed, and not only each neuron's own cumulants."""
+        return self.watched or not self.last
+
+    @property
+    def exact(self) -> bool:
+        """Whether this is the first layer, and what is known of it is used."""
+        return self.layer == 0 and self.settings.exact_first_layer
 
     def at(self, threshold: Threshold) -> float:
         knot, share = divmod(self.layer * (len(threshold) - 1) / max(self.depth - 1, 1), 1)

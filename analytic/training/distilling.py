@@ -10,8 +10,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from analytic.portable.corrector import cell_shapes
-from analytic.portable.trained import Trained
+from analytic.portable.corrector import Corrector, cell_shapes
+from analytic.portable.learned import corrector_of
 from analytic.training.corpus import pick
 from analytic.training.fitting import Fit, fit
 from analytic.training.recipe import Recipe
@@ -33,7 +33,7 @@ class Lesson:
     """A lone teacher is its own student."""
 
 
-def distil(task: Task, recipe: Recipe, ensemble: int, start: Trained | None = None) -> Lesson:
+def distil(task: Task, recipe: Recipe, ensemble: int, start: Corrector | None = None) -> Lesson:
     """The student starts as the best teacher, so on the validation networks it is never worse than any."""
     recipes = [replace(recipe, seed=recipe.seed + member) for member in range(ensemble)]
     row = None if start is None else task.corpus.xp.array(_row_of(start))
@@ -78,15 +78,16 @@ def final_errors(task: Task, fits: Sequence[Fit], names: Sequence[str]) -> Error
     return Errors(*(tuple(values.tolist()) for values in (*errors, corpus.noise[-1, places])))
 
 
-def tables(task: Task, run: Fit) -> dict[str, Any]:
-    """The fields of `Trained` that hold numbers."""
+def listed_corrector(task: Task, run: Fit) -> Corrector:
+    """With nested lists for arrays, as its file holds it."""
     holders = {"scaling": task.scaling, "cell": as_cell(run.row, run.recipe.hidden)}
-    return {
+    tables = {
         field: {
             name: _listed(value) if torch.is_tensor(value) else value for name, value in vars(holder).items()
         }
         for field, holder in holders.items()
     }
+    return corrector_of(tables)
 
 
 def _mean_prediction(task: Task, fits: Sequence[Fit], places: Sequence[int]) -> Tensor:
@@ -94,8 +95,8 @@ def _mean_prediction(task: Task, fits: Sequence[Fit], places: Sequence[int]) -> 
     return predict(task.corpus, task.scaling, rows, fits[0].recipe.hidden, places).mean(1)
 
 
-def _row_of(trained: Trained) -> Tensor:
-    return torch.cat([torch.tensor(trained.cell[name]).flatten() for name in cell_shapes(1)])
+def _row_of(corrector: Corrector) -> Tensor:
+    return torch.cat([torch.tensor(getattr(corrector.cell, name)).flatten() for name in cell_shapes(1)])
 
 
 def _listed(tensor: Tensor) -> list[Any]:

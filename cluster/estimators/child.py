@@ -114,9 +114,9 @@ class Session:
             return lambda: baselines.estimate(flopscope, weights, *arguments)
         if isinstance(method, Preset):
             from analytic.portable import presets
+            from analytic.portable.learned import Learned
 
-            presets.load(method.name)
-            preset = presets.parse(method.learned) if method.learned else method.name
+            preset = Learned.parse(method.learned) if method.learned else method.name
             return lambda: presets.estimate(FlopscopeNamespace(flopscope), weights, preset)
 
         if self.estimator is None:

@@ -73,13 +73,13 @@ import flopscope
 from whestbench import BaseEstimator
 
 from analytic.portable import presets
+from analytic.portable.learned import Learned
 from sampling.portable.namespace import FlopscopeNamespace
 
 
 class Estimator(BaseEstimator):
     def setup(self, context):
-        self.learned = presets.parse(Path(__file__).with_name("learned.json").read_bytes())
-        presets.fingerprint(self.learned.preset)
+        self.learned = Learned.parse(Path(__file__).with_name("learned.json").read_bytes())
 
     def predict(self, mlp, budget):
         return presets.estimate(FlopscopeNamespace(flopscope), mlp.weights, self.learned)

@@ -40,22 +40,18 @@ def _imports(submission: Submission) -> set[str]:
 
 def _learning_cautions(name: str, method: Preset, targets: Sequence[Target]) -> Iterator[str]:
     from analytic.portable import presets
-    from analytic.portable.fitted import Fitted
+    from analytic.portable.learned import Learned
 
-    learned = presets.parse(method.learned) if method.learned else presets.load(method.name)
-    if learned is None:
-        return
-    base = presets.load(learned.preset)
-    if seen := len({target.name for target in targets} & {*learned.seen, *(base.seen if base else ())}):
+    learned = Learned.parse(method.learned) if method.learned else presets.load(method.name)
+    if seen := len({target.name for target in targets} & set(learned.seen)):
         yield (
             f"{name} was trained or selected on {seen} of these networks, which flatters it: "
             "score it on others, or see the held-out figure that its training printed."
         )
-    if isinstance(learned, Fitted) and learned.head is None:
-        return
-    if others := sum(list(target.sizes) != learned.sizes for target in targets):
+    sizes = learned.engine.sizes
+    if sizes and (others := sum(list(target.sizes) != sizes for target in targets)):
         yield (
-            f"{name} corrects only {shape_name(learned.sizes)} networks: "
+            f"{name} corrects only {shape_name(sizes)} networks: "
             f"on {others} of these it is the preset {learned.preset} alone."
         )
 

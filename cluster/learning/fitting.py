@@ -13,8 +13,8 @@ from typing import Any
 
 import numpy as np
 
-from analytic import PRESETS, read_fit
-from analytic.portable.presets import load
+from analytic import read_fit
+from analytic.portable.presets import fingerprint, load
 from cluster.progress import progress_bar
 from sampling import UserError
 from sampling.devices import resolve
@@ -58,7 +58,7 @@ def fit(
     device, start = resolve(device), load(preset) if start_from is None else read_fit(start_from)
     targets = list({target.name: target for store in stores for target in load_targets(store)}.values())
     _check(targets)
-    seen = {name for earlier in (start, load(preset)) if earlier for name in earlier.seen}
+    seen = {name for earlier in (start, load(preset)) for name in earlier.seen}
     held = [target for target in targets[::8] if target.name not in seen]
     if not held:
         raise UserError("an earlier fit has seen every network that would be held out: bake other seeds")
@@ -74,9 +74,9 @@ def fit(
     provenance = {
         "command": shlex.join(words),
         "version": version("mlptruth"),
-        "settings": repr(PRESETS[preset].settings),
+        "preset": fingerprint(preset),
         "networks": [target.name for target in trained],
-        "start": start and start.provenance,
+        "start": start.provenance,
     }
     training, testing = ([Labelled(one.network(), one.means) for one in part] for part in (trained, held))
     checkpoint = _checkpoint(out, provenance, trained)

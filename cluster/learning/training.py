@@ -5,13 +5,13 @@ from __future__ import annotations
 import hashlib
 import json
 import shlex
-from dataclasses import asdict, fields
+from dataclasses import asdict, fields, replace
 from importlib.metadata import version
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from analytic.portable import presets
-from analytic.portable.trained import Trained
+from analytic.portable.learned import Learned
 from analytic.training.recipe import Recipe
 from analytic.weights_file import FILE, read_corrector
 from cluster.learning.folder import REPORT, RESULT, Folder
@@ -55,17 +55,18 @@ def train(
         raise UserError(f"--ensemble {ensemble} is out of range: use 1 to {MAX_ENSEMBLE}")
     folder = Folder(out, cache, "OUT")
     start = None if start_from is None else read_corrector(start_from, any_engine=True)
-    if start and (hidden := len(start.cell["head"][0])) != recipe.hidden:
+    earlier = start.engine.corrector if start else None
+    if earlier and (hidden := earlier.hidden) != recipe.hidden:
         raise UserError(f"{start_from} has the hidden size {hidden}: add --hidden {hidden}")
     seen = start.seen if start else ()
     material = gather(store, test_on, preset, shape, networks, device, seen)
     plan = {"job": "train", **asdict(recipe), "ensemble": ensemble}
-    plan["start"] = start and hashlib.sha256(json.dumps(start.cell).encode()).hexdigest()
+    plan["start"] = earlier and hashlib.sha256(json.dumps(vars(earlier.cell)).encode()).hexdigest()
 
-    from analytic.training.distilling import distil, final_errors, tables
+    from analytic.training.distilling import distil, final_errors, listed_corrector
 
     with folder.task(material, plan, mapper, recipe.epochs * (ensemble + (ensemble > 1))) as task:
-        lesson, parts = distil(task, recipe, ensemble, start), material.split
+        lesson, parts = distil(task, recipe, ensemble, earlier), material.split
         result = Training(
             material,
             folder.path / FILE,
@@ -78,13 +79,13 @@ def train(
     options = {"preset": preset, "ensemble": ensemble, "shape": shape, "networks": networks}
     paths = {"start_from": start_from, "test_on": test_on}
     provenance = _provenance(_command(store, recipe, options, paths), plan, material, result)
-    trained = Trained(
+    base, corrector = presets.load(preset), listed_corrector(lesson.task, lesson.student)
+    under = base.engine.for_sizes(material.sizes)
+    trained = Learned(
         preset,
-        presets.fingerprint(preset),
-        material.sizes,
-        seen=list(dict.fromkeys([*seen, *parts.training, *parts.validation])),
-        provenance=provenance | {"started_from": start and start.provenance},
-        **tables(lesson.task, lesson.student),
+        replace(under, corrector=corrector, sizes=list(material.sizes), elsewhere=base.engine),
+        list(dict.fromkeys([*seen, *parts.training, *parts.validation, *base.seen])),
+        provenance | {"started_from": start and start.provenance},
     )
     figures = json.dumps(result.as_json(), indent=1)
     folder.write({FILE: trained.text(), RESULT: figures, REPORT: training_page(result)})
@@ -110,7 +111,6 @@ def _provenance(command: str, plan: dict[str, Any], material: Material, result: 
     return {
         "command": command,
         "plan": plan | material.record(),
-        "settings": repr(presets.PRESETS[material.preset].settings),
         "device": resolve(material.device),
         "versions": {name: version(name) for name in ("mlptruth", "numpy", "torch")},
         "held_out": result.as_json()["held_out"],

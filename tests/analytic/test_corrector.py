@@ -152,22 +152,12 @@ def test_other_shapes_and_unfamiliar_networks_get_the_preset_alone(trained):
         assert not correction(weights, trained).any()
 
 
-@pytest.mark.parametrize(
-    ("change", "cause"),
-    [
-        ({"engine": "0" * 16}, "other settings of the preset default"),
-        ({"preset": "accurate"}, "other settings of the preset accurate"),
-        ({"version": 2}, "format version is 2"),
-        ({"inputs": ["a"]}, "other taps"),
-        ({"format": None}, "not a corrector"),
-        ({"cell": {"head": [[1.0]]}}, "damaged"),
-        ({"scaling": None}, "damaged"),
-        ({"sizes": 3}, "damaged"),
-    ],
-)
-def test_weights_for_another_engine_or_format_are_refused(trained, tmp_path, change, cause):
-    (tmp_path / "w.json").write_text(json.dumps(json.loads(trained.weights.read_text()) | change))
-    with pytest.raises(UserError, match=cause):
+@pytest.mark.parametrize("change", [{"cell": {"head": [[1.0]]}}, {"scaling": None}])
+def test_damaged_weights_are_refused(trained, tmp_path, change):
+    document = json.loads(trained.weights.read_text())
+    document["engine"]["corrector"] |= change
+    (tmp_path / "w.json").write_text(json.dumps(document))
+    with pytest.raises(UserError, match="damaged"):
         analytic.propagate(NETWORK.weights, tmp_path / "w.json")
 
 

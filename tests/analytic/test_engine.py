@@ -10,15 +10,17 @@ import torch
 
 import analytic
 from analytic.portable import presets
+from analytic.portable.constants import Constants
 from analytic.portable.engine import run
 from analytic.portable.rectifier import project_fourth
-from analytic.portable.settings import UNBOUNDED, Compression, Constants, Cuts
+from analytic.portable.settings import UNBOUNDED, Compression, Cuts
 from analytic.portable.state import Step
 from sampling import Network
 from sampling.portable.namespace import FlopscopeNamespace, NumpyNamespace, TorchNamespace
 from sampling.portable.strassen import Products
 
 EXACT = NumpyNamespace(np, scipy.special, "float64")
+pytestmark = pytest.mark.filterwarnings("ignore::analytic.DampedWarning")
 SHAPES = ["32x4/11", "64x8/12", "128x16/13"]
 
 
@@ -66,7 +68,7 @@ def test_the_exact_presets_keep_their_known_outputs(preset, key, total):
 def test_the_back_ends_agree(preset):
     weights = weights_of("96x10/1")
     if preset == "corrected":  # so that its head acts
-        preset = replace(presets.load(preset), sizes=[96] * 11)
+        preset = replace(analytic.PRESETS[preset], sizes=[96] * 11)
     expected = analytic.propagate(weights, preset).means
     on_torch = analytic.propagate(weights, preset, xp=TorchNamespace(torch, "float64")).means
     xp = FlopscopeNamespace(flopscope, "float64")
@@ -153,7 +155,10 @@ def test_the_star_fold_and_the_hub_term_are_slices_of_one_dense_tensor():
 
 def test_the_tilt_adds_the_31_slice_of_the_dense_chain_tensor():
     def last_layer(size):
-        engine, watch = with_settings("recipe", star_ages=0, tilted=True, chain_ages=((0, 9),)), Watch()
+        engine, watch = (
+            with_settings("recipe", star_ages=0, tilted=True, tilt_limit=3, chain_ages=((0, 9),)),
+            Watch(),
+        )
         constants = replace(engine.constants[0], forward_tilt=size, backward_tilt=size)
         analytic.propagate(weights, replace(engine, constants=[constants]), hooks=watch)
         return watch.seen
@@ -193,6 +198,7 @@ def test_sorting_without_cutting_changes_nothing():
 def test_compression_loses_less_as_its_rank_grows():
     # Compressed sources give no hub term, chain term or tilt at any rank, so both sides go without.
     weights, third_order = weights_of("96x8/9"), {"star_ages": 0, "chain_ages": (), "tilted": False}
+    third_order["bent_links"] = False
     whole = analytic.propagate(weights, with_settings("default", compression=None, **third_order)).means[-1]
     errors = [
         np.mean((analytic.propagate(weights, engine).means[-1] - whole) ** 2)

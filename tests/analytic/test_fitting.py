@@ -1,3 +1,4 @@
+import functools
 import json
 from dataclasses import replace
 
@@ -12,14 +13,13 @@ from analytic.calibration.descent import Labelled
 from analytic.calibration.fitting import Fit, final_errors, fit
 from analytic.calibration.products import QuickProducts
 from analytic.portable import presets
-from analytic.portable.fitted import digest
 from cluster.cli import run
 from sampling import Network, UserError
 from sampling.portable.namespace import TorchNamespace
 from truth.scoring.targets import load_targets
 
 WIDTH, DEPTH = 64, 4
-START = analytic.PRESETS["default"]
+START = presets.UNFITTED["default"]
 
 
 @pytest.fixture(scope="module")
@@ -57,8 +57,9 @@ def test_a_head_follows_the_weights_scale_and_leaves_a_zero_column_at_zero(with_
 
 def test_a_fit_goes_on_from_where_an_earlier_one_ended(examples, with_head):
     again = fit(Fit("default", steps=1, head=True, seed=1, start=with_head), examples[3:], {})
-    np.testing.assert_allclose(again.head["biases"], with_head.head["biases"], atol=0.02)
-    np.testing.assert_allclose(again.changes["64"]["chain"], with_head.changes["64"]["chain"], atol=0.02)
+    np.testing.assert_allclose(again.engine.head.biases, with_head.engine.head.biases, atol=0.02)
+    chains = [one.engine.constants.changes["64"]["chain"] for one in (again, with_head)]
+    np.testing.assert_allclose(*chains, atol=0.02)
 
 
 def test_an_interrupted_fit_pays_only_for_the_rest_and_ends_in_the_same_values(
@@ -96,21 +97,45 @@ def test_the_command_writes_a_file_that_score_and_propagate_take(examples, tmp_p
 
 
 @pytest.mark.parametrize(
-    ("change", "cause"),
+    ("place", "value", "cause"),
     [
-        ({"version": 2}, "format version"),
-        ({"format": "other"}, "not a file from"),
-        ({"engine": "0"}, "other settings"),
-        ({"changes": {"64": {"d": [0.0]}}}, "damaged"),
-        ({"changes": {"64": {"d": [0.0] * 16}, "1024": {"d": [float("nan")] * 16}}}, "damaged"),
-        ({"head": {"out": [[0.0]]}}, "damaged"),
+        ("version", 3, "format version is 3"),
+        ("format", "other", "not a file from"),
+        ("engine", "0", "damaged"),
+        ("engine/settings/sphere_radius", 2, "damaged"),
+        ("engine/settings/cuts/live", [], "damaged"),
+        ("engine/constants/changes/64/d", [0.0], "damaged"),
+        ("engine/constants/changes/1024", {"d": [float("nan")] * 16}, "damaged"),
+        ("engine/head", {"out": [[0.0]]}, "damaged"),
+        ("engine/elsewhere/constants", [], "damaged"),
+        ("engine/sizes", 3, "damaged"),
     ],
 )
-def test_a_file_that_does_not_fit_this_engine_is_refused(with_head, tmp_path, change, cause):
-    path = tmp_path / "fit.json"
-    path.write_text(json.dumps(json.loads(with_head.text()) | change))
+def test_a_damaged_file_or_a_later_format_is_refused(with_head, tmp_path, place, value, cause):
+    path, document = tmp_path / "fit.json", json.loads(with_head.text())
+    *parents, name = place.split("/")
+    functools.reduce(dict.get, parents, document)[name] = value
+    path.write_text(json.dumps(document))
     with pytest.raises(UserError, match=cause):
         analytic.read_fit(path)
+
+
+def test_a_file_holds_its_engine_and_needs_no_preset(with_head, tmp_path, monkeypatch):
+    (tmp_path / "fit.json").write_text(with_head.text())
+    networks = [Network.from_seed(99, WIDTH, depth).weights for depth in (DEPTH, DEPTH + 1)]
+    expected = [analytic.propagate(weights, with_head).means for weights in networks]
+    monkeypatch.setattr(presets, "_SHIPPED", {})
+    for weights, means in zip(networks, expected, strict=True):
+        np.testing.assert_array_equal(analytic.propagate(weights, tmp_path / "fit.json").means, means)
+
+
+@pytest.mark.parametrize("name", analytic.PRESETS)
+def test_a_presets_engine_is_what_its_name_stands_for(name):
+    weights = Network.from_seed(99, WIDTH, DEPTH).weights
+    by_name, by_engine = (analytic.propagate(weights, it).means for it in (name, analytic.PRESETS[name]))
+    np.testing.assert_array_equal(by_name, by_engine)
+    official = analytic.PRESETS[name].for_sizes([1024] * 17)
+    assert list(analytic.PRESETS[name].constants) == list(official.constants)
 
 
 def test_a_file_that_is_not_json_is_refused_with_the_place(tmp_path):
@@ -122,7 +147,7 @@ def test_a_file_that_is_not_json_is_refused_with_the_place(tmp_path):
 @pytest.mark.parametrize("preset", ["default", "accurate", "corrected"])
 def test_the_shipped_fits_are_for_todays_settings_and_have_seen_no_official_network(preset):
     fitted = presets.load(preset)
-    assert fitted.engine == digest(analytic.PRESETS[preset])
+    assert fitted.engine.settings == presets.UNFITTED[preset].settings
     assert len(fitted.seen) > 100
     assert {f"1024x16-{seed}" for seed in range(1_100_000, 1_100_004)} <= set(fitted.seen)
     assert not {target.name for target in load_targets("official")} & set(fitted.seen)

@@ -1,3 +1,4 @@
+import contextlib
 import functools
 import warnings
 from dataclasses import replace
@@ -15,7 +16,7 @@ from analytic.portable.taps import TAPS
 from sampling import Network, UserError
 
 GUARDED = [
-    name for name, engine in analytic.PRESETS.items() if engine.settings.guarded and name != "covariance"
+    name for name, engine in analytic.PRESETS.items() if engine.settings.damped and name != "covariance"
 ]
 pytestmark = pytest.mark.filterwarnings("ignore::analytic.DampedWarning")
 
@@ -126,6 +127,22 @@ def test_an_ordinary_network_gives_no_warning():
 def test_k3_simple_refuses_where_it_diverges(weights):
     with pytest.raises(UserError, match="diverges at layer"):
         analytic.propagate(weights, "k3-simple")
+
+
+def sparse(seed):
+    rng = np.random.default_rng(seed)
+    return list(np.float32(rng.standard_normal((5, 96, 96)) * (rng.random((5, 96, 96)) < 0.04) * 0.75))
+
+
+@pytest.mark.parametrize("preset", ["k3-simple", "recipe"])
+@pytest.mark.parametrize("name", [*DEGENERATE, 0, 1, 2])
+def test_an_unguarded_preset_is_near_the_truth_or_says_that_it_is_not(name, preset):
+    weights = degenerate(name)[0] if name in DEGENERATE else sparse(name)
+    truth = degenerate(name)[1] if name in DEGENERATE else sampled(weights)[0]
+    with warnings.catch_warnings(), contextlib.suppress(UserError, analytic.DampedWarning):
+        warnings.simplefilter("error", analytic.DampedWarning)
+        error = analytic.propagate(weights, preset).means[-1] - truth
+        assert np.linalg.norm(error) <= 0.25 * np.linalg.norm(truth) + 1e-5
 
 
 @pytest.mark.parametrize(
