@@ -2,8 +2,10 @@
 
 Errors vary between networks by a factor, and are skewed to the right. So the interval for a positive
 mean is Student's on its logarithm, by the delta method. A ratio of means gets Fieller's interval, which
-holds even where the numerator is lost in noise; where the denominator scatters too much for that, it too
-gets the logarithm's.
+holds even where the numerator is lost in noise; where the denominator scatters too much for that, a few
+networks make up both means, and the interval inverts the sign-flip test. That test is exact, whatever
+the tails, for two methods whose errors are exchangeable. Under six networks it cannot reach 95%, and
+the interval is Student's on the logarithms of the networks' own ratios.
 """
 
 from __future__ import annotations
@@ -18,6 +20,9 @@ LEVEL = 0.95
 MAX_LOG_SPREAD = 50.0
 FIELLER_LIMIT = 0.5
 """The largest relative half-width of a denominator."""
+FEWEST_TO_FLIP = 6
+SUBSET_BITS = 12
+"""Up to this many networks every subset is taken, and past it as many at random."""
 
 
 @dataclass(frozen=True)
@@ -114,10 +119,40 @@ def _ratio_interval(above: np.ndarray, below: np.ndarray) -> Interval | None:
         root = math.sqrt(cross**2 + curvature * rest_half**2)
         ends = (value + (side * root - cross) / curvature for side in (-1, 1))
         return Interval(max(value, 0), *(max(end, 0) for end in ends))
-    if value <= 0:
-        return None
-    spread = min(rest_half / value, MAX_LOG_SPREAD)
-    return Interval(value, value * math.exp(-spread), value * math.exp(spread))
+    low, high = (_flipped_ends if len(above) >= FEWEST_TO_FLIP else _logarithmic_ends)(above, below)
+    value = max(value, 0)
+    return Interval(value, min(max(low, 0), value), max(min(high, math.exp(MAX_LOG_SPREAD)), value))
+
+
+def _flipped_ends(above: np.ndarray, below: np.ndarray) -> tuple[float, float]:
+    """Hartigan's typical values: the test rejects a ratio that nearly all subsets' own lie to one side of."""
+    pairs, count = np.column_stack([above, below]), len(above)
+    if count <= SUBSET_BITS:
+        tops, bottoms = ((np.arange(1, 2**count)[:, None] >> np.arange(count) & 1) @ pairs).T
+    else:
+        rng, blocks = np.random.default_rng(0), np.array_split(pairs, -(-count // 256))
+        tops, bottoms = sum(rng.integers(2, size=(2**SUBSET_BITS - 1, len(it))) @ it for it in blocks).T
+    # A denominator that is lost in the noise allows any large ratio.
+    ratios = np.divide(tops, bottoms, out=np.full(len(tops), np.inf), where=bottoms > 0)
+    rank = int((1 - LEVEL) / 2 * (len(ratios) + 1))
+    return float(np.sort(np.where(tops > 0, ratios, 0))[rank - 1]), float(np.sort(ratios)[-rank])
+
+
+def _logarithmic_ends(above: np.ndarray, below: np.ndarray) -> tuple[float, float]:
+    """Around both the ratio of means and the typical ratio, so that neither decides alone.
+
+    A figure at or under zero shows the size of the noise. Adding that to both sides draws every ratio
+    toward one, so only the end that faces one is then known.
+    """
+    least = min(above.min(), below.min())
+    noise = 0.0 if least > 0 else max(-2 * least, 1e-12)
+    logs = np.log((above + noise) / (below + noise))
+    centres = float(logs.mean()), math.log((above.mean() + noise) / (below.mean() + noise))
+    spread = min(_half_width(logs), MAX_LOG_SPREAD)
+    low, high = math.exp(min(centres) - spread), math.exp(max(centres) + spread)
+    return (low if not noise or low > 1 else 0), (
+        high if not noise or high < 1 or below.min() > 0 else np.inf
+    )
 
 
 def _half_width(values: np.ndarray) -> float:

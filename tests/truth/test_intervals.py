@@ -63,3 +63,40 @@ def test_neurons_are_split_at_two_deviations():
 def test_sampled_saturation_matches_a_gaussian_layer():
     network = Network.from_weights([2 * np.eye(3)], [[-5, 0, 6]])
     np.testing.assert_allclose(sampled_saturation(network), [-2.5, 0, 3], atol=0.35)  # five standard errors
+
+
+ERRORS = {
+    "three degrees": lambda rng, shape: rng.chisquare(3, shape),
+    "log-sd 1": lambda rng, shape: rng.lognormal(0, 1, shape),
+    "log-sd 2": lambda rng, shape: rng.lognormal(0, 2, shape),
+    "near the floor": lambda rng, shape: rng.chisquare(3, shape) - 1,
+}
+
+
+@pytest.mark.parametrize("networks", [4, 8, 32])
+@pytest.mark.parametrize("errors", ERRORS)
+def test_a_method_is_seldom_significantly_different_from_itself(networks, errors):
+    """The better goes over the worse, as in `score`. The bound is 3.5 standard errors over 5%."""
+    pairs = ERRORS[errors](np.random.default_rng(networks), (1500, 2, networks))
+    assert np.mean([paired_ratio(*sorted(pair, key=np.mean)).significant for pair in pairs]) < 0.07
+
+
+@pytest.mark.parametrize("spread", [0, 0.5, 2])
+def test_a_steady_gain_is_found_however_much_the_networks_differ(spread):
+    rng = np.random.default_rng(0)
+    for baseline in rng.lognormal(0, spread, (50, 8)):
+        assert paired_ratio(baseline * 0.8 * rng.lognormal(0, 0.05, 8), baseline).significant
+
+
+@pytest.mark.parametrize("networks", [3, 5, 9, 40])
+def test_one_outlier_is_not_significant(networks):
+    values = np.random.default_rng(0).lognormal(0, 0.1, networks)
+    baseline = np.roll(values, 1)
+    baseline[0] = 50 * networks
+    assert not paired_ratio(values, baseline).significant
+
+
+def test_a_few_very_different_networks_still_show_a_large_gain():
+    baseline = np.array([1, 30, 4, 0.5])
+    assert paired_ratio(baseline * [0.01, 0.02, 0.015, 0.03], baseline).significant
+    assert paired_ratio([1e-4, -2e-4, 3e-4, -3e-4], baseline).significant
