@@ -63,9 +63,10 @@ def test_an_ambiguous_layout_asks_for_the_option(tmp_path, weights):
     assert read(tmp_path, named("w{}", weights), layout="out-in") == digest(w.T for w in weights)
 
 
-def test_one_stack_is_in_whestbenchs_layout_and_says_so(tmp_path):
-    with pytest.warns(UserWarning, match="--layout out-in"):
-        assert read(tmp_path, SQUARE, ".npy") == digest(SQUARE)
+def test_a_square_stack_needs_its_layout(tmp_path):
+    with pytest.raises(UserError, match=r"ambiguous.*--layout"):
+        read(tmp_path, SQUARE, ".npy")
+    assert read(tmp_path, SQUARE, ".npy", layout="in-out") == digest(SQUARE)
     stacks = {"weights": SQUARE, "biases": SQUARE[:, 0]}
     assert read(tmp_path, stacks, layout="out-in") == digest(SQUARE.swapaxes(1, 2), list(SQUARE[:, 0]))
 
@@ -131,3 +132,89 @@ def test_a_pickle_is_never_run_whatever_its_name(tmp_path, name):
     with pytest.raises(UserError):
         read_weights(tmp_path / name)
     assert not (tmp_path / "ran").exists()
+
+
+def checkpoint(layers, matrix, bias, weights=W, biases=B):
+    arrays = {matrix.format(layer): it for layer, it in zip(layers, weights, strict=True)}
+    return arrays | {bias.format(layer): it for layer, it in zip(layers, biases or (), strict=False)}
+
+
+TORCH = ("{}.weight", "{}.bias", [w.T for w in W])
+KERAS = ["dense", "dense_1", "dense_2"]
+CHECKPOINTS = [
+    (["fc1", "fc2", "out"], *TORCH),
+    (["fc1", "fc2", "fc"], *TORCH),
+    (["layers.0", "layers.1", "head"], *TORCH),
+    (["input", "hidden", "output"], *TORCH),
+    (["fc_c", "fc_b", "fc_a"], *TORCH),
+    (["encoder.0", "encoder.2", "decoder.0"], *TORCH),
+    (["dec3", "dec2", "dec1"], *TORCH),
+    (["fc5", "fc4", "fc2"], *TORCH),
+    (KERAS, "{}.kernel", "{}.bias", W),
+    (KERAS, "layers/{}/vars/0", "layers/{}/vars/1", W),
+    (["hidden", "middle", "logits"], "params/{}/kernel", "params/{}/bias", W),
+    (["linear", "linear_1", "linear_2"], "mlp/~/{}/w", "mlp/~/{}/b", W),
+    (range(3), "coefs_{}", "intercepts_{}", W),
+    (["in", "h", "out"], "W_{}", "b_{}", W),
+]
+
+
+@pytest.mark.parametrize("suffix", [".npz", ".safetensors"])
+@pytest.mark.parametrize("biases", [B, None], ids=["biases", "none"])
+@pytest.mark.parametrize("names", CHECKPOINTS, ids=lambda names: names[1].format(names[0][-1]))
+def test_a_checkpoint_with_one_reading_is_read(tmp_path, names, biases, suffix):
+    assert read(tmp_path, checkpoint(*names, biases), suffix) == digest(W, biases)
+
+
+def test_all_matrices_may_come_before_all_biases(tmp_path):
+    assert read(tmp_path, named("arr_{}", [*W, *B])) == digest(W, B)
+
+
+def test_a_head_follows_square_layers(tmp_path):
+    arrays = named("layers.{}.weight", SQUARE[:11]) | {"head.weight": SQUARE[11]}
+    assert read(tmp_path, arrays, ".safetensors") == digest(SQUARE.swapaxes(1, 2))
+
+
+@pytest.mark.parametrize("suffix", [".npz", ".safetensors"])
+@pytest.mark.parametrize("layers", [["3_5", "5_4", "4_2"], ["dec3", "dec2", "dec1"], ["g9", "g8", "g7"]])
+def test_numbers_that_may_not_count_upward_are_not_taken_to(tmp_path, layers, suffix):
+    arrays = checkpoint(layers, "W_{}", "", biases=None)
+    with pytest.raises(UserError, match="ambiguous"):
+        read(tmp_path, arrays, suffix)
+    assert read(tmp_path, arrays, suffix, layout="in-out") == digest(W)
+    assert read(tmp_path, checkpoint(layers, "W_{}", "b_{}"), suffix) == digest(W, B)
+
+
+@pytest.mark.parametrize(
+    ("arrays", "cause"),
+    [
+        (named("dec{}.weight", SQUARE[:3]), "order"),
+        (named("fc{}.weight", SQUARE[:2]) | {"extra.weight": SQUARE[2]}, "order"),
+        (named("block{}.in.weight", SQUARE[:2]) | named("block{}.out.weight", SQUARE[2:4]), "order"),
+        ({"fc.weight": W[0].T, "mean.weight": W[1].T, "spread.weight": W[1].T}, "do not fit"),
+        ({"points": np.ones((7, 3))} | named("w{}", W) | named("b{}", B), "points may not be a linear"),
+        (named("arr_{}", [SQUARE[0], B[1], B[1], SQUARE[1]]), "may be a bias"),
+    ],
+)
+def test_a_checkpoint_without_one_reading_is_refused(tmp_path, arrays, cause):
+    with pytest.raises(UserError, match=cause):
+        read(tmp_path, arrays)
+
+
+def test_a_tied_layer_that_safetensors_dropped_is_put_back(tmp_path):
+    arrays, path = {"0.weight": SQUARE[0], "4.weight": SQUARE[1]}, tmp_path / "tied.safetensors"
+    save_file(arrays, path, {"format": "pt", "2.weight": "0.weight"})
+    assert read_weights(path).sha256 == digest(SQUARE[[0, 0, 1]].swapaxes(1, 2))
+    save_file(arrays, path, {"first.weight": "0.weight"})
+    with pytest.raises(UserError, match="is tied to"):
+        read_weights(path)
+
+
+@pytest.mark.parametrize(
+    "shape", [(10**30,), (2**62, 2**62), (2**63, 2), (10**15, 4), (10**12, 0, 0), (-5, 2)]
+)
+def test_a_header_with_an_absurd_shape_is_refused(tmp_path, shape):
+    with (tmp_path / "model.npy").open("wb") as file:
+        np.lib.format.write_array_header_1_0(file, {"descr": "<f4", "fortran_order": False, "shape": shape})
+    with pytest.raises(UserError):
+        read_weights(tmp_path / "model.npy", "in-out")

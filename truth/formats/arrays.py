@@ -11,20 +11,23 @@ import numpy as np
 
 from sampling.errors import UserError
 
+LONGEST_EMPTY_AXIS = 2**20
+DAMAGE = (ValueError, TypeError, ArithmeticError, EOFError, RuntimeError, SyntaxError, TokenError)
+
 
 def load_numpy(path: Path) -> dict[str, np.ndarray] | np.ndarray:
     """An ``.npz`` as a dictionary, or an ``.npy`` as its array."""
     try:
-        with path.open("rb") as file:
+        with path.open("rb") as file, np.errstate(all="raise"):  # a header's shape can overflow
             loaded = np.load(file, allow_pickle=False)
             if not isinstance(loaded, np.ndarray):
-                return {name: array for name in loaded if isinstance(array := loaded[name], np.ndarray)}
-            rest = file.read(1)
+                return {name: _sane(it) for name in loaded if isinstance(it := loaded[name], np.ndarray)}
+            loaded, rest = _sane(loaded), file.read(1)
     except OSError as error:
         raise UserError(f"cannot read {path}: {error.strerror or error}; check the path") from None
     except MemoryError as error:
         raise UserError(f"cannot read {path} ({error}): copy it again, or use a larger machine") from None
-    except (ValueError, EOFError, RuntimeError, TokenError, zipfile.BadZipFile, zlib.error) as error:
+    except (*DAMAGE, zipfile.BadZipFile, zlib.error) as error:
         if "Object arrays" in str(error):
             raise UserError(
                 f"{path} holds Python objects, which are never unpickled: "
@@ -36,18 +39,29 @@ def load_numpy(path: Path) -> dict[str, np.ndarray] | np.ndarray:
     return loaded
 
 
-def load_safetensors(path: Path) -> dict[str, np.ndarray]:
+def _sane(array: np.ndarray) -> np.ndarray:
+    """An array without bytes can claim any length, and walking it would never end."""
+    if not array.nbytes and max(array.shape, default=0) > LONGEST_EMPTY_AXIS:
+        raise ValueError(array.shape)
+    return array
+
+
+def load_safetensors(path: Path) -> tuple[dict[str, np.ndarray], dict[str, str]]:
+    """The arrays; and the tied names that ``save_model`` dropped, each with the one that it kept."""
     import ml_dtypes  # teaches NumPy bfloat16
-    from safetensors import SafetensorError
+    from safetensors import SafetensorError, safe_open
     from safetensors.numpy import load_file
 
     try:
         arrays = load_file(path)
-    except (OSError, SafetensorError, TypeError, AttributeError) as error:
+        with safe_open(path, "numpy") as file:
+            notes = file.metadata() or {}
+    except (*DAMAGE, OSError, SafetensorError, AttributeError) as error:
         raise UserError(
             f"cannot read {path} ({error}): check the path, or save it again in float32"
         ) from None
-    return {
+    widened = {
         name: array.astype(np.float32) if array.dtype == ml_dtypes.bfloat16 else array
         for name, array in arrays.items()
     }
+    return widened, {name: kept for name, kept in notes.items() if kept in arrays and name not in arrays}

@@ -5,33 +5,19 @@ from __future__ import annotations
 import os
 import re
 import warnings
-from dataclasses import dataclass
-from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
 
 from sampling.errors import UserError
-from sampling.network import Network
+from sampling.network import MAX_DEPTH, Network
 from truth.formats.arrays import load_numpy, load_safetensors
-
-LAYOUTS = ("in-out", "out-in")
-NAMED_LAYOUTS = {"out-in": re.compile(r"(.+\.)weight"), "in-out": re.compile(r"(.+[./])kernel(:0)?")}
-"""PyTorch's names, and those of Flax and Keras."""
-BIAS = re.compile(r"(^|[^a-z])(b|bias|biases)([^a-z]|$)", re.IGNORECASE)
-IN_A_LAYER = re.compile(rf"\d|{BIAS.pattern}", re.IGNORECASE)
-ASK = "add --layout in-out if a layer is x @ W, or --layout out-in if it is W @ x"
-
-
-@dataclass
-class _Layer:
-    name: str
-    matrix: np.ndarray
-    bias: np.ndarray | None = None
+from truth.formats.layer_names import is_bias, layers_of, pattern
+from truth.formats.layer_order import LAYOUTS, only_reading
 
 
 def read_weights(path: str | os.PathLike[str], layout: str | None = None, name: str | None = None) -> Network:
-    """Layers go in the order of the numbers in their names. Each, the last too, is followed by a ReLU.
+    """Layers go in the one order that their names and shapes allow. Each, the last too, gets a ReLU.
 
     `layout` is ``in-out`` (``x @ W``) or ``out-in`` (``W @ x``). It is needed where neither the arrays'
     names nor their shapes settle it.
@@ -44,19 +30,14 @@ def read_weights(path: str | os.PathLike[str], layout: str | None = None, name: 
             f"{path} is not .npz, .npy or .safetensors, and pickles are never loaded: "
             "from PyTorch, use safetensors.torch.save_file(model.state_dict(), path)"
         )
-    loaded = load_safetensors(file) if file.suffix.lower() == ".safetensors" else load_numpy(file)
+    ordered = file.suffix.lower() != ".safetensors"  # which sorts its arrays
+    loaded, tied = (load_numpy(file), {}) if ordered else load_safetensors(file)
     try:
-        arrays = _real({"weights": loaded} if isinstance(loaded, np.ndarray) else loaded)
+        arrays = _real({"weights": loaded} if isinstance(loaded, np.ndarray) else _untied(loaded, tied))
         stacks = [key for key, array in arrays.items() if array.ndim == 3]
-        layers = _layers(_unstacked(arrays, stacks[0]) if len(stacks) == 1 else arrays)
-        if layout is None and stacks == ["weights"] and len(_fitting(layers)) > 1:
-            layout = "in-out"
-            warnings.warn(
-                f"reading {path} in WhestBench's (depth, in, out) layout; if it is not, add --layout out-in",
-                stacklevel=2,
-            )
-        transposed = _layout(layers, layout) == "out-in"
-        matrices = [layer.matrix.T if transposed else layer.matrix for layer in layers]
+        layers = layers_of(_unstacked(arrays, stacks[0]) if len(stacks) == 1 else arrays)
+        layout, layers = only_reading(layers, layout, ordered)
+        matrices = [layer.matrix.T if layout == "out-in" else layer.matrix for layer in layers]
         biases = [
             np.zeros(matrix.shape[1]) if layer.bias is None else layer.bias
             for layer, matrix in zip(layers, matrices, strict=True)
@@ -66,10 +47,23 @@ def read_weights(path: str | os.PathLike[str], layout: str | None = None, name: 
         raise UserError(f"cannot use {path}: {error}") from None
 
 
+def _untied(arrays: dict[str, np.ndarray], tied: dict[str, str]) -> dict[str, np.ndarray]:
+    """A tie within one series is a layer that is used again. Any other may be only a second name."""
+    for dropped, kept in tied.items():
+        if pattern(dropped) != pattern(kept):
+            raise UserError(
+                f"{dropped} is tied to {kept}, and may be a layer or only another name for one: "
+                "save a clone of each layer that is applied"
+            )
+    return arrays | {dropped: arrays[kept] for dropped, kept in tied.items()}
+
+
 def _real(arrays: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
     """A single number is a note, such as a seed, unless its name makes it part of a layer."""
     arrays = {
-        name: np.atleast_1d(array) if array.dtype.kind in "fiu" and IN_A_LAYER.search(name) else array
+        name: np.atleast_1d(array)
+        if array.dtype.kind in "fiu" and (re.search(r"\d", name) or is_bias(name))
+        else array
         for name, array in arrays.items()
     }
     if scalars := [name for name, array in arrays.items() if array.ndim == 0]:
@@ -83,86 +77,9 @@ def _real(arrays: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
 def _unstacked(arrays: dict[str, np.ndarray], stack: str) -> dict[str, np.ndarray]:
     """One (depth, n, n) array, perhaps with one (depth, n) array of biases."""
     others = [name for name in arrays if name != stack]
-    if len(others) > 1 or any(not BIAS.search(name) or arrays[name].ndim != 2 for name in others):
+    if len(others) > 1 or any(not is_bias(name) or arrays[name].ndim != 2 for name in others):
         raise UserError(f"{stack} has 3 dimensions: give a matrix for each layer, or one stack of them")
+    if len(arrays[stack]) > MAX_DEPTH:
+        raise UserError(f"depth {len(arrays[stack])} is out of range: use 1 to {MAX_DEPTH:,}")
     named = {f"weights{index}": matrix for index, matrix in enumerate(arrays[stack])}
     return named | {f"bias{index}": bias for name in others for index, bias in enumerate(arrays[name])}
-
-
-def _numbers(name: str) -> list[int]:
-    return [int(number) for number in re.findall(r"\d+", name)]
-
-
-def _pattern(name: str) -> str:
-    return re.sub(r"\d+", "#", name)
-
-
-def _numbered(arrays: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
-    """Keras and Haiku count ``dense``, ``dense_1``, ``dense_2``."""
-    patterns = set(map(_pattern, arrays))
-    firsts = {name: re.sub(r"(?=/[^/]+$)", "_0", name) for name in arrays}
-    return {
-        first if _pattern(first) in patterns and first not in arrays else name: arrays[name]
-        for name, first in firsts.items()
-    }
-
-
-def _layers(arrays: dict[str, np.ndarray]) -> list[_Layer]:
-    """A bias has its matrix's number, or follows it in one series such as ``arr_0``, ``arr_1``."""
-    arrays = {
-        name: array.ravel() if BIAS.search(name) and array.size in array.shape else array
-        for name, array in _numbered(arrays).items()
-    }
-    layers: list[_Layer] = []
-    for name in sorted(arrays, key=lambda name: (_numbers(name), -arrays[name].ndim)):
-        array, last = arrays[name], layers[-1] if layers else None
-        if array.ndim == 2:
-            if last and (_pattern(name) != _pattern(last.name) or _numbers(name) == _numbers(last.name)):
-                raise UserError(
-                    f"the order of {last.name} and {name} is unclear: number the layers, as in w0, w1"
-                )
-            layers.append(_Layer(name, array))
-        elif array.ndim == 1 and last and last.bias is None and _is_bias_of(name, last.name):
-            last.bias = array
-        else:
-            raise UserError(
-                f"{name}, of shape {array.shape}, is neither a layer's matrix nor its bias: "
-                "save only linear layers, with any normalisation folded into them"
-            )
-    if not layers:
-        raise UserError("it holds no matrix: save one for each layer")
-    unnamed = [name for name, array in arrays.items() if array.ndim == 1 and not BIAS.search(name)]
-    if unnamed and any(layer.bias is None for layer in layers):
-        raise UserError(
-            f"{unnamed[-1]} may be a bias or a layer with one output: name it like b1, or save it as a matrix"
-        )
-    return layers
-
-
-def _is_bias_of(name: str, matrix: str) -> bool:
-    if BIAS.search(name):
-        return _numbers(name) == _numbers(matrix)
-    return _pattern(name) == _pattern(matrix) and not NAMED_LAYOUTS["out-in"].fullmatch(name)
-
-
-def _fitting(layers: list[_Layer]) -> list[str]:
-    """The layouts in which each layer's outputs are as many as its biases and the next layer's inputs."""
-    return [
-        layout
-        for layout, out in zip(LAYOUTS, (1, 0), strict=True)
-        if all(a.matrix.shape[out] == b.matrix.shape[1 - out] for a, b in pairwise(layers))
-        and all(layer.bias is None or len(layer.bias) == layer.matrix.shape[out] for layer in layers)
-    ]
-
-
-def _layout(layers: list[_Layer], given: str | None) -> str:
-    fitting = _fitting(layers)
-    stated = given or next((it for it, name in NAMED_LAYOUTS.items() if name.fullmatch(layers[0].name)), None)
-    shapes = ", ".join(f"{layer.name} {layer.matrix.shape}" for layer in layers[:6])
-    if not fitting:
-        raise UserError(f"the layers and biases do not fit together ({shapes}): check their shapes and order")
-    if stated and stated not in fitting:
-        raise UserError(f"the shapes ({shapes}) do not fit the layout {stated}: add --layout {fitting[0]}")
-    if not stated and len(fitting) > 1:
-        raise UserError(f"its layout is ambiguous, since the shapes fit both ways: {ASK}")
-    return stated or fitting[0]
