@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import json
+from collections.abc import Mapping
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -28,11 +31,36 @@ class _Layers(BackendArray):
         return self.variable.read(slice(wanted, wanted + 1 or None))[(*before, 0, *after)]
 
 
+class Dataset(xarray.Dataset):
+    """It differs only in that it can be saved as netCDF, which has no nested attributes."""
+
+    __slots__ = ()
+
+    def to_netcdf(self, *arguments: Any, **options: Any) -> Any:
+        flat = self.copy()
+        flat.attrs = _flat(self.attrs)
+        return xarray.Dataset.to_netcdf(flat, *arguments, **options)
+
+
+def _flat(attributes: Mapping[Any, Any]) -> dict[Any, Any]:
+    """What every netCDF library can hold. The classic format's integers have 32 bits."""
+
+    def flat(name: str, value: Any) -> Any:
+        texts = isinstance(value, list | tuple) and not (value and all(isinstance(it, Real) for it in value))
+        if value is None or isinstance(value, dict) or texts:
+            return json.dumps(value)
+        if isinstance(value, int) and abs(value) >= 2**31:
+            return float(value) if name == "n_samples" else str(value)
+        return int(value) if isinstance(value, bool) else value
+
+    return {name: flat(name, value) for name, value in attributes.items()}
+
+
 def dataset_of(reference: Reference) -> xarray.Dataset:
     variables = {}
     for name, own in reference.variables.items():
         lazy: Any = indexing.LazilyIndexedArray(_Layers(own))
-        variables[name] = xarray.Variable(DIMENSIONS[name], indexing.CopyOnWriteArray(lazy), own.attrs)
+        variables[name] = xarray.Variable(DIMENSIONS[name], indexing.CopyOnWriteArray(lazy), _flat(own.attrs))
     coordinates = {
         "layer": np.arange(reference.attrs["depth"]),
         "neuron": np.arange(reference.attrs["width"]),
@@ -40,6 +68,4 @@ def dataset_of(reference: Reference) -> xarray.Dataset:
         "pair_layer": np.array(reference.pair_layers),
     }
     used = {dimension for name in variables for dimension in DIMENSIONS[name]}
-    return xarray.Dataset(
-        variables, {it: coordinates[it] for it in coordinates if it in used}, reference.attrs
-    )
+    return Dataset(variables, {it: coordinates[it] for it in coordinates if it in used}, reference.attrs)

@@ -87,7 +87,7 @@ def shortfall(references: References, names: Sequence[str], needs: Needs) -> str
     ready = [dataset[needs.variable] for dataset in held.values() if needs.are_in(dataset)]
     partial = [number for number, dataset in held.items() if not needs.are_in(dataset)]
     unused = islice((number for number in count() if number not in held), 2)
-    samples = next((like.attrs["n_samples"] for like in (*ready, *held.values())), DEFAULT_SAMPLES)
+    samples = next((int(like.attrs["n_samples"]) for like in (*ready, *held.values())), DEFAULT_SAMPLES)
     wanted = dict.fromkeys([*partial, *unused][: 2 - len(ready)], samples)
     return (
         f"{names[0]} has {'only one' if ready else 'no'} replicate with {needs}, and an oracle must be "

@@ -56,6 +56,7 @@ def test_errors_may_be_float16_and_one_for_each_layer(tmp_path):
         ({"means": MEANS.swapaxes(1, 2)}, "shape"),
         ({"means": np.where(MEANS > 0.9, np.nan, MEANS)}, "NaN"),
         ({"means": MEANS.astype(np.float16)}, "float16"),
+        ({"pre_cumulants": np.full((2, 4, 3, 4), np.inf)}, "infinity"),
         ({"means_se": -MEANS}, "negative"),
         ({"layer": 3, "means": MEANS[:, 0]}, "0 to 2"),
         ({"width": 10**6}, "out of range"),
@@ -92,9 +93,25 @@ def test_such_means_never_take_the_place_of_a_bake(tmp_path, errors):
         truth.open(tmp_path / "store")["4x3-8"]
 
 
+@pytest.mark.parametrize("scale", [1e-5, 1e5])
+def test_cumulants_outside_the_range_of_float32_are_exported_whole(tmp_path, scale):
+    network = Network.from_weights([scale * matrix for matrix in Network.from_seed(1, 8, 3).weights])
+    fill(tmp_path / "store", network)
+    truth.export(references := truth.open(tmp_path / "store"), tmp_path / "all.npz", "npz", variables="all")
+    stored, file = references[network.name], np.load(tmp_path / "all.npz")
+    assert not 1e-45 < np.abs(stored.pre_cumulants[3, -1]).max() < 1e39
+    for name, values in stored.items():
+        np.testing.assert_array_equal(file[name][0], values)
+
+
+def test_an_error_bar_is_never_smaller_than_the_rounding_of_float32_means(tmp_path):
+    arrays = read(tmp_path, means=MEANS.astype(np.float32), means_se=1e-12)[0].arrays
+    assert (np.abs(arrays["means"] - MEANS[0]) < 2 * arrays["means_se"]).all()
+
+
 def test_every_variable_survives_an_npz(tmp_path):
     fill(tmp_path / "store", network := Network.from_seed(1, 8, 3), stats="pairs", pair_layers=(1, 2))
     truth.export(truth.open(tmp_path / "store"), tmp_path / "all.npz", "npz", variables=["all"])
     cluster.import_truth(tmp_path / "all.npz", tmp_path / "back")
     before, after = (truth.open(tmp_path / name)[network.name] for name in ("store", "back"))
-    assert after.equals(before.astype(np.float32))
+    assert after.equals(before)

@@ -1,5 +1,6 @@
 """What is read from a store, and how much of it."""
 
+import json
 import threading
 from itertools import count, islice
 
@@ -57,3 +58,15 @@ def test_threads_work_at_once_and_in_order_but_not_far_ahead():
 
     assert list(islice(in_threads(2, meet, drawn), 3)) == [0, 1, 2]
     assert next(drawn) < 10
+
+
+def test_a_reference_and_its_parts_can_be_saved_as_netcdf(tmp_path):
+    fill(tmp_path / "store", network := Network.from_seed(2**62 + 1, 8, 3), stats="pairs", pair_layers=(1,))
+    oracle = truth.open(tmp_path / "store")[network.name]
+    oracle.sel(layer=2).to_netcdf(tmp_path / "layer.nc")
+    oracle.means.to_netcdf(tmp_path / "means.nc")
+    oracle.to_netcdf(tmp_path / "whole.nc")
+    back = xarray.load_dataset(tmp_path / "whole.nc")
+    assert back.equals(oracle)
+    assert (json.loads(back.spec)["design"], int(back.mlp_seed)) == (oracle.spec["design"], oracle.mlp_seed)
+    assert isinstance(oracle.attrs["spec"], dict)

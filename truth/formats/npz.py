@@ -51,6 +51,10 @@ def _sources(file: dict[str, np.ndarray]) -> list[Source]:
         PAIR: (len(seeds), len(pair_layers), width, width),
     }
     variables = {name: _shaped(file, name, shapes[DIMENSIONS[name]]) for name in DIMENSIONS if name in file}
+    for name, values in list(variables.items()):
+        if values.dtype == np.float32 and (errors := variables.get(f"{name}_se")) is not None:
+            rounding = np.spacing(np.abs(values)).astype(np.float64) / np.sqrt(12)
+            variables[f"{name}_se"] = np.where(errors > 0, np.fmax(errors, rounding), errors)
     labels = {name: _each(file, name, len(seeds)) for name in (*KNOWN, "mlp_name") if name in file}
 
     sources = []
@@ -125,10 +129,12 @@ def _check_values(arrays: dict[str, np.ndarray], name: str) -> None:
         if not (np.isfinite(errors) & (errors >= 0))[present].all():
             raise UserError(f"means_se of {name} is negative or not finite: mend it, or leave it out")
         errors[~present] = np.nan
+    if infinite := [variable for variable, values in arrays.items() if np.isinf(values).any()]:
+        raise UserError(f"{infinite[0]} of {name} holds infinity: save or export it again, in float64")
 
 
 def write_npz(chosen: Sequence[Reference], variables: Sequence[str], path: Path, store: Store) -> None:
-    """In float32, whose rounding is far below any sampling error. The networks have one shape."""
+    """In float64: a fourth cumulant soon leaves the range of float32. The networks have one shape."""
     first = chosen[0]
     file: dict[str, Any] = {
         "name": [reference.name for reference in chosen],
@@ -147,7 +153,7 @@ def write_npz(chosen: Sequence[Reference], variables: Sequence[str], path: Path,
                     f"{reference.name} lacks {name}, or has it for other layers: "
                     "narrow the export with --only or --variables"
                 )
-        file[name] = np.empty((len(chosen), *first.variables[name].shape), np.float32)
+        file[name] = np.empty((len(chosen), *first.variables[name].shape))
         for row, values in enumerate(store.each(methodcaller("read", name), chosen)):
             file[name][row] = values
         file |= {"pair_layer": first.pair_layers} if pairs else {}

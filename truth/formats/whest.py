@@ -166,11 +166,15 @@ def write_split(folder: Path, split: str, rows: Iterable[Row], count: int, row_b
 
 
 def _table(row: Row, index: int) -> pa.Table:
-    stated, means = row.truth.attrs, row.truth.read("means").astype(np.float32)
+    stated, exact, single = row.truth.attrs, row.truth.read("means"), np.finfo(np.float32)
+    largest = np.abs(exact).max(axis=1)
+    if ((largest > single.max) | ((largest > 0) & (largest < single.tiny))).any():
+        raise UserError(f"the means of {stated['name']} do not fit WhestBench's float32: use --format zarr")
+    means = exact.astype(np.float32)
     # Weights that no seed gives still need an `mlp_seed`, which then seeds only the estimator.
     seed = row.origin.get("mlp_seed", stated.get("mlp_seed", int(stated["weights_sha256"][:15], 16)))
     noted = {name: stated[name] for name in ("n_samples", "calibrated")}
-    noted["layer_noise"] = np.mean(row.truth.read("means_se") ** 2, axis=1).tolist()
+    noted["layer_noise"] = np.mean(row.truth.read("means_se") ** 2 + (means - exact) ** 2, axis=1).tolist()
     columns = {
         "mlp_id": pa.array([index], pa.int32()),
         "mlp_name": pa.array([row.origin.get("mlp_name") or stated.get("mlp_name") or stated["name"]]),
