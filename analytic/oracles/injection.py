@@ -88,9 +88,15 @@ class Injector(Hooks):
 
     def reported(self, means: np.ndarray, trust: np.ndarray) -> np.ndarray:
         """A run's means. A damped layer mixes covariance propagation into them, but not into a true one."""
-        layers = range(len(means)) if self.plan.layers is None else self.plan.layers
-        injected = np.isin(range(len(means)), layers) & ("mean" in self.plan.channels)
-        return np.where((injected & (trust < 1))[:, None], self.oracle.means, means)
+        return np.where((self._has_true_mean(len(means)) & (trust < 1))[:, None], self.oracle.means, means)
+
+    def is_kept_out(self, trust: np.ndarray) -> bool:
+        """Whether damping stood between the injection and the last layer's means."""
+        return bool(trust[-1] < 1 and not self._has_true_mean(len(trust))[-1])
+
+    def _has_true_mean(self, depth: int) -> np.ndarray:
+        layers = range(depth) if self.plan.layers is None else self.plan.layers
+        return np.isin(range(depth), layers) & ("mean" in self.plan.channels)
 
     def _channels(self, pre: Pre) -> list[str]:
         layer = pre.frame.layer

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import astuple, dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -24,7 +24,7 @@ class Row:
 
     plan: Plan | None
     ratio: Ratio
-    """The final MSE with the injection over that without."""
+    """The final MSE with the injection over that without, on the networks that are not `damped_on`."""
     ratio_with_oracle_noise: Ratio
     """What these oracles gave, and an upper bound on what perfect ones would."""
     ratio_raw: Ratio
@@ -34,6 +34,8 @@ class Row:
     layer_mse: list[Interval]
     error_shares: dict[str, float]
     network_ratios: dict[str, float | None]
+    damped_on: list[str]
+    """The networks on which damping kept the injection out, so that a ratio would not measure it."""
 
     def as_json(self) -> dict[str, Any]:
         ratios = {
@@ -48,6 +50,7 @@ class Row:
             "layer_mse": [figure.value for figure in self.layer_mse],
             "error_shares": self.error_shares,
             "network_ratios": self.network_ratios,
+            "damped_on": self.damped_on,
         }
 
 
@@ -68,7 +71,7 @@ class Injections:
 
     @property
     def ratio(self) -> float | None:
-        """The first row's. None if the engine's own error is lost in the noise."""
+        """The first row's. None if the engine's own error is lost in the noise, or every run was damped."""
         interval = self.rows[0].ratio.interval
         return None if interval is None else interval.value
 
@@ -97,11 +100,16 @@ def row_of(plan: Plan | None, outcomes: Sequence[Outcome], findings: Sequence[Fi
     plain = [found.plain for found in findings]
     net, noise, before = final(outcomes, "net"), final(outcomes, "oracle_noise"), final(plain, "net")
     layers = [outcome.error.net for outcome in outcomes]
+    reached = np.array([not outcome.damped for outcome in outcomes])
+
+    def ratio(above: np.ndarray, below: np.ndarray) -> Ratio:
+        return paired_ratio(above[reached], below[reached]) if reached.any() else Ratio(None, 0, 0)
+
     return Row(
         plan,
-        _ratio(net, before),
-        _ratio(net + noise, before),
-        _ratio(final(outcomes, "raw"), final(plain, "raw")),
+        ratio(net, before),
+        ratio(net + noise, before),
+        ratio(final(outcomes, "raw"), final(plain, "raw")),
         mean_interval(net),
         mean_interval(final(outcomes, "raw")),
         float(noise.mean()),
@@ -111,17 +119,11 @@ def row_of(plan: Plan | None, outcomes: Sequence[Outcome], findings: Sequence[Fi
         ],
         shares(np.array([outcome.by_state for outcome in outcomes])),
         {
-            found.network: float(above / below) if below > 0 else None
-            for found, above, below in zip(findings, net, before, strict=True)
+            found.network: float(above / below) if below > 0 and counts else None
+            for found, above, below, counts in zip(findings, net, before, reached, strict=True)
         },
+        [found.network for found, counts in zip(findings, reached, strict=True) if not counts],
     )
-
-
-def _ratio(above: np.ndarray, below: np.ndarray) -> Ratio:
-    """An injection can leave nothing, and intervals are ill-behaved at zero: so this is found around one."""
-    shifted = paired_ratio(above + below, below).interval
-    ends = [] if shifted is None else [end and max(end - 1, 0.0) for end in astuple(shifted)]
-    return replace(paired_ratio(above, below), interval=Interval(*ends) if ends else None)
 
 
 def comparisons_of(findings: Sequence[Findings]) -> list[Comparison]:

@@ -30,6 +30,8 @@ class Outcome:
     error: CrossError
     by_state: np.ndarray
     """The last layer's net error, split over dead, band and on."""
+    damped: bool = False
+    """Whether the last layer's means are partly covariance propagation's, which no injection reaches."""
 
 
 @dataclass(frozen=True)
@@ -52,16 +54,20 @@ def run_trial(trial: Trial) -> Findings:
     observer = Observer(oracles, engine.settings)
     tree = grow(network, engine, branches, observer if trial.compare else None)
     injected = [it.reported(run.means, run.trust) for it, run in zip(injectors, tree.branches, strict=True)]
+    kept_out = [it.is_kept_out(run.trust) for it, run in zip(injectors, tree.branches, strict=True)]
     references, saturations = [it.means for it in oracles], saturation(tree.final_mean, tree.final_variance)
 
-    def outcome(*estimates: np.ndarray) -> Outcome:
+    def outcome(*estimates: np.ndarray, damped: bool = False) -> Outcome:
         final = net_squares(estimates, references)[-1, : len(saturations)]
-        return Outcome(cross_error(estimates, references), split_by_state(final, saturations))
+        return Outcome(cross_error(estimates, references), split_by_state(final, saturations), damped)
 
     return Findings(
         network.name,
         outcome(tree.trunk.means, tree.trunk.means),
-        list(map(outcome, injected[::2], injected[1::2])),
+        [
+            outcome(*injected[at : at + 2], damped=any(kept_out[at : at + 2]))
+            for at in range(0, len(injected), 2)
+        ],
         split_by_state(np.ones(len(saturations)), saturations),
         observer.found,
         tree.damped,

@@ -35,7 +35,7 @@ def ratios_table(result: Injections) -> Table:
     rows = [
         [
             *labels(row),
-            ratio_text(row.ratio.interval),
+            ratio_text(row.ratio.interval) + f" (damped on {len(row.damped_on)})" * bool(row.damped_on),
             ", ".join(_number(it, ".3f") for it in row.network_ratios.values())
             if few
             else f"{row.ratio.lower} of {row.ratio.networks}",

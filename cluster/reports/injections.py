@@ -41,7 +41,8 @@ def _name(row: Row) -> str:
 def _ratios(result: Injections) -> list[page.Block]:
     rows = {_name(row): it for row in result.rows if (it := row.ratio.interval) and it.value > SMALLEST}
     caption = (
-        "The final MSE with each injection over that without. A ratio that is lost in the noise has no row."
+        "The final MSE with each injection over that without. "
+        "A ratio that is lost in the noise, or to damping, has no row."
     )
     return [page.picture(charts.ranges(rows, "ratio of final MSEs", mark=1), caption)] if rows else []
 

@@ -201,6 +201,16 @@ def test_a_network_too_deep_for_the_expansion_gets_a_note_and_keeps_its_true_mea
     assert "gave way to covariance propagation" in result.notes[-1]
 
 
+def test_a_row_that_damping_kept_out_has_no_ratio(tmp_path, capsys):
+    for replicate in (0, 1):
+        fill(tmp_path, Network.from_seed(0, 12, 16), 20_000, replicate=replicate)
+    options = ("inject", tmp_path, "--channels", "variance,k3,k4", *SERIAL)
+    found = command(capsys, *options, "--json").json
+    assert (found["ratio"], found["ratio_raw"], found["damped_on"]) == (None, None, ["12x16-0"])
+    assert found["network_ratios"] == {"12x16-0": None}
+    assert "- (damped on 1)" in command(capsys, *options, "--report", tmp_path / ".page.html").out
+
+
 def test_noise_that_hides_the_error_is_said_to(tmp_path):
     for replicate in (0, 1):
         fill(tmp_path, Network.from_seed(0, 64, 2), 1, design="iid", replicate=replicate)
