@@ -67,17 +67,25 @@ class Mapper:
     ) -> Iterator[Result]:
         workers = None
         if self.client is None and self.scheduler is None:
+            here = _on_one_thread(function)
             if self.workers is None:
-                left = yield from _until_cluster_pays(function, items, left, self._room)
+                left = yield from _until_cluster_pays(here, items, left, self._room)
             workers = left and min(self.workers or self._room(), left)
             if workers <= 1:
-                yield from map(function, items)
+                yield from map(here, items)
                 return
         with connect(self.client, self.scheduler, workers) as client:
             yield from _on_cluster(client, function, items, local=workers is not None)
 
     def _room(self) -> int:
         return max(1, min(usable_cores(), free_memory() // max(1, self.item_bytes)))
+
+
+def _on_one_thread(function: Callable[[Item], Result]) -> Callable[[Item], Result]:
+    """As on a worker. More BLAS threads round differently, and where an item runs depends on the load."""
+    from threadpoolctl import ThreadpoolController
+
+    return ThreadpoolController().wrap(limits=1, user_api="blas")(function)
 
 
 def _until_cluster_pays(

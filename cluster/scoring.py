@@ -82,6 +82,8 @@ def score(
     chosen = {str(text): method_of(str(text), flops and int(flops)) for text in texts}
     if not chosen:
         raise UserError("there is nothing to score: give at least one method")
+    if flops and not any(isinstance(it, Baseline) and "@" not in name for name, it in chosen.items()):
+        raise UserError("--flops sets the spend of baselines without an @, and there are none: leave it out")
     remote = client is not None or scheduler is not None
     if remote:
         chosen = {
@@ -117,13 +119,18 @@ def score(
 
         def conclude(rows: list[dict[str, NetworkScore]]) -> Scores:
             finished = tuple(targets[: len(rows)])
+            scores = {name: summarise([row[name] for row in rows]) for name in chosen}
             return Scores(
                 str(store),
                 finished,
                 {target.sizes: rules[target.sizes] for target in finished},
                 repeats,
-                {name: summarise([row[name] for row in rows]) for name in chosen},
-                tuple(note for name, method in chosen.items() for note in cautions(name, method, finished)),
+                scores,
+                tuple(
+                    note
+                    for name, method in chosen.items()
+                    for note in cautions(name, method, finished, scores[name])
+                ),
                 len(targets) - len(rows),
             )
 
@@ -140,10 +147,31 @@ def _run_task(task: _Task) -> _Done:
     for name, method in task.methods.items():
         if isinstance(method, Predictions):
             continue
-        request = Request(method, task.network, task.label, task.rules.budget, task.rules.seconds)
+        request = Request(
+            method,
+            task.network,
+            task.label,
+            task.rules.budget,
+            task.rules.seconds,
+            None,
+            task.rules.setup_seconds,
+        )
         # A submission is set up for one shape, and its modules must not meet another's.
         kind = (name, task.network.sizes) if isinstance(method, Submission) else None
         with borrowed(task.job, kind) as host:
             distinct = seeds[:1] if isinstance(method, Preset) else seeds
             runs[name] = [host.run(replace(request, seed=seed)) for seed in distinct]
+        if isinstance(method, Submission):
+            runs[name] = [_charged(run, task.rules) for run in runs[name]]
     return _Done(runs, sampled_saturation(task.network) if task.wants_saturation else None)
+
+
+def _charged(run: Run, rules: Rules) -> Run:
+    """Only a submission pays for its time: the figures of our own methods owe nothing to a clock."""
+    run = replace(run, charge=rules.charge(run.residual_seconds or 0))
+    if run.charge and (run.flops or 0) + run.charge > rules.budget:
+        failure = (
+            f"overspent the budget of {rules.budget:,} FLOPs with the price of its time outside flopscope"
+        )
+        return replace(run, means=None, failure=failure)
+    return run

@@ -123,11 +123,21 @@ def engine_for(xp: Namespace, preset: str | Learned | Engine, sizes: Sequence[in
     return resolve(preset).for_sizes(sizes).on(xp)
 
 
-def estimate(xp: Namespace, weights: Sequence[Array], name: str | Learned = "default") -> Array:
-    """Every layer's means, (depth, width), from (in, out) matrices of one width."""
+def estimate(
+    xp: Namespace,
+    weights: Sequence[Array],
+    name: str | Learned = "default",
+    trusts: list[float] | None = None,
+) -> Array:
+    """Every layer's means, (depth, width), from (in, out) matrices of one width. `trusts` gets each trust."""
     layers = run(xp, weights, engine_for(xp, name, sizes_of(weights)))
     with _uncollected():
-        return xp.stack([layer.means(xp) * layer.pre.frame.scale for layer in layers])
+        rows = []
+        for layer in layers:
+            rows.append(layer.means(xp) * layer.pre.frame.scale)
+            if trusts is not None:
+                trusts.append(layer.trust)
+        return xp.stack(rows)
 
 
 @contextmanager

@@ -2,29 +2,31 @@
 
 from __future__ import annotations
 
-import faulthandler
 import gc
 import importlib.util
 import os
 import pickle
 import shutil
+import signal
 import sys
 import threading
 import time
 import traceback
 from collections.abc import Callable
-from contextlib import suppress
-from dataclasses import dataclass
+from contextlib import nullcontext, suppress
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from cluster.estimators.imports import Imports
 from cluster.estimators.methods import Baseline, Estimator, Preset, Submission
 from sampling.network import Network
 from sampling.portable import baselines
 from sampling.portable.namespace import FlopscopeNamespace
 from sampling.sobol_table import sobol_directions
+from truth.scoring.rules import SETUP_SECONDS
 from truth.scoring.scores import Run
 
 GRACE_SECONDS = 2.0
@@ -48,6 +50,15 @@ class Request:
     budget: int
     seconds: float
     seed: int | None = None
+    setup_seconds: float = SETUP_SECONDS
+
+
+@dataclass(frozen=True)
+class Answer:
+    """The run's times are the processor's. Only the parent sees whether the rest was spent asleep."""
+
+    run: Run
+    idle_seconds: float = 0.0
 
 
 class Session:
@@ -57,9 +68,11 @@ class Session:
         self.scratch = scratch
         self.network: Network | None = None
         self.estimator: Any = None
+        self.imports: Imports | None = None
+        self.trusts: list[float] = []
         self.uncollected = 0
 
-    def answer(self, request: Request) -> Run:
+    def answer(self, request: Request) -> Answer:
         import flopscope.numpy as fnp
 
         if self.uncollected >= COLLECT_CALLS:
@@ -67,42 +80,44 @@ class Session:
             self.uncollected = 0
         if self.network is None or self.network.name != request.network.name:
             self.network = request.network
+        weights, method = [fnp.asarray(matrix.copy()) for matrix in self.network.weights], request.method
         try:
-            predict = self._prepare(request, [fnp.asarray(matrix.copy()) for matrix in self.network.weights])
+            if isinstance(method, Submission) and self.estimator is None:
+                return self._set_up(method, request)
+            predict = self._prepare(request, weights)
         except FAULTS as error:
-            return Run(None, 0, 0.0, failure=_describe(error))
-        return Run(None, 0) if request.seed is None else self._metered(predict, request)
+            return Answer(Run(None, 0, 0.0, failure=self._describe(error)))
+        if request.seed is None:
+            return Answer(Run(None, 0))
+        with self.imports.applied() if self.imports else nullcontext():
+            return _timed(lambda: self._metered(predict, request))
 
     def _metered(self, predict: Predict, request: Request) -> Run:
         import flopscope
         import flopscope.numpy as fnp
 
-        shape = (request.network.depth, request.network.width)
-        # Its clock starts when it is made, and not when it is entered.
-        meter = flopscope.BudgetContext(request.budget, wall_time_limit_s=request.seconds, quiet=True)
+        shape, self.trusts = (request.network.depth, request.network.width), []
+        meter = flopscope.BudgetContext(request.budget, quiet=True)
         try:
             with meter:
                 means = predict()
                 if not hasattr(means, "shape"):
-                    return Run(None, 0, 0.0, failure=f"returned {type(means).__name__}, not an array")
+                    return Run(None, 0, failure=f"returned {type(means).__name__}, not an array")
                 if (found := tuple(means.shape)) != shape:
-                    return Run(None, 0, 0.0, failure=f"returned an array of shape {found}, not {shape}")
+                    return Run(None, 0, failure=f"returned an array of shape {found}, not {shape}")
                 means = fnp.asarray(means, dtype="float32")
             means = np.array(means)
         except flopscope.BudgetExhaustedError:
-            failure = f"overspent the budget of {request.budget:,} FLOPs"
-            return Run(None, request.budget, meter.wall_time_s or 0, failure=failure)
-        except flopscope.TimeExhaustedError:
-            return Run(None, 0, request.seconds, failure=overtime(request))
+            return Run(None, request.budget, failure=f"overspent the budget of {request.budget:,} FLOPs")
         except FAULTS as error:
-            return Run(None, 0, meter.wall_time_s or 0, failure=_describe(error))
+            return Run(None, 0, failure=self._describe(error))
         finally:
             self.uncollected += len(meter.op_log)
-        if meter.wall_time_s > request.seconds:
-            return Run(None, meter.flops_used, meter.wall_time_s, failure=overtime(request))
         if not np.isfinite(means).all():
-            return Run(None, 0, meter.wall_time_s, failure="returned NaN or infinity")
-        return Run(means, meter.flops_used, meter.wall_time_s, meter.residual_wall_time_s)
+            return Run(None, 0, failure="returned NaN or infinity")
+        return Run(
+            means, meter.flops_used, None, meter.residual_wall_time_s, trust=min(self.trusts, default=1.0)
+        )
 
     def _prepare(self, request: Request, weights: list[Any]) -> Predict:
         import flopscope
@@ -117,17 +132,15 @@ class Session:
             from analytic.portable.learned import Learned
 
             preset = Learned.parse(method.learned) if method.learned else method.name
-            return lambda: presets.estimate(FlopscopeNamespace(flopscope), weights, preset)
+            return lambda: presets.estimate(FlopscopeNamespace(flopscope), weights, preset, self.trusts)
 
-        if self.estimator is None:
-            _import_whestbench_lightly()
-            self.estimator = self._set_up(method, request)
         from whestbench import MLP
 
         mlp = MLP(network.width, network.depth, weights, seed, request.label)
         return lambda: self.estimator.predict(mlp, request.budget)
 
-    def _set_up(self, submission: Submission, request: Request) -> Any:
+    def _set_up(self, submission: Submission, request: Request) -> Answer:
+        _import_whestbench_lightly()
         from whestbench import SetupContext
         from whestbench.loader import load_estimator_from_path
 
@@ -137,22 +150,42 @@ class Session:
             (entry.parent / name).parent.mkdir(parents=True, exist_ok=True)
             (entry.parent / name).write_bytes(data)
         _limit_memory(MEMORY_BYTES + 16 * network.depth * network.width**2)
-        estimator, _ = load_estimator_from_path(entry)
-        shape = (network.width, network.depth)
-        estimator.setup(SetupContext(*shape, request.budget, "1.0", str(self.scratch), str(entry.parent)))
-        return estimator
+        self.imports = Imports(entry.parent.resolve())
+
+        def load() -> Run:
+            estimator, _ = load_estimator_from_path(entry)
+            shape = (network.width, network.depth)
+            estimator.setup(SetupContext(*shape, request.budget, "1.0", None, str(entry.parent)))
+            self.estimator = estimator
+            return Run(None, 0)
+
+        with self.imports.applied():
+            return _timed(load)
+
+    def _describe(self, error: BaseException) -> str:
+        """With the last place in the estimator's own code. A syntax error names that itself."""
+        owns = self.imports.owns if self.imports else lambda file: "portable" in Path(file).parts
+        own = [frame for frame in traceback.extract_tb(error.__traceback__) if owns(frame.filename)]
+        named = own and not isinstance(error, SyntaxError)
+        where = f" ({Path(own[-1].filename).name}, line {own[-1].lineno})" if named else ""
+        return f"raised {type(error).__name__}: {error}{where}"
+
+    def tear_down(self) -> None:
+        if self.imports and self.estimator is not None:
+            with self.imports.applied():
+                self.estimator.teardown()
 
 
-def overtime(request: Request) -> str:
-    return f"ran past the time limit of {request.seconds:g} s"
+def _timed(call: Callable[[], Run]) -> Answer:
+    _excused.clear()
+    wall, busy = time.monotonic(), time.process_time()
+    run = call()
+    wall, busy = time.monotonic() - wall, time.process_time() - busy
+    return Answer(replace(run, seconds=busy - sum(_excused)), wall - busy)
 
 
-def _describe(error: BaseException) -> str:
-    """With the last place in the estimator's own code. A syntax error names that itself."""
-    place = traceback.extract_tb(error.__traceback__)
-    own = [frame for frame in place if "flopscope" not in Path(frame.filename).parts][-1]
-    where = "" if isinstance(error, SyntaxError) else f" ({Path(own.filename).name}, line {own.lineno})"
-    return f"raised {type(error).__name__}: {error}{where}"
+_excused: list[float] = []
+"""Seconds of imports that ``whest run`` would have made before it started its clock."""
 
 
 def _import_whestbench_lightly() -> None:
@@ -165,7 +198,9 @@ def _import_whestbench_lightly() -> None:
 
     def complete(name: str) -> Any:
         del package.__getattr__
+        start = time.process_time()
         spec.loader.exec_module(package)
+        _excused.append(time.process_time() - start)
         return getattr(package, name)
 
     package.__getattr__ = complete
@@ -176,6 +211,12 @@ def _limit_memory(size: int) -> None:
         import resource
 
         resource.setrlimit(resource.RLIMIT_DATA, (size, size))
+
+
+def _limit_processor(seconds: float) -> None:
+    """The signal ends this process even where an estimator never lets another thread run."""
+    if hasattr(signal, "setitimer"):
+        signal.setitimer(signal.ITIMER_PROF, seconds)
 
 
 def _leave(scratch: Path) -> None:
@@ -203,12 +244,11 @@ def serve(scratch: Path) -> None:
     with suppress(EOFError, BrokenPipeError):
         while True:
             request = pickle.load(requests)
-            faulthandler.dump_traceback_later(request.seconds + 2 * GRACE_SECONDS, exit=True)
+            _limit_processor(request.seconds + 2 * GRACE_SECONDS)
             answer = session.answer(request)
-            faulthandler.cancel_dump_traceback_later()
+            _limit_processor(0)
             sys.stdout.flush()
             pickle.dump(answer, answers)
             answers.flush()
-    if session.estimator is not None:
-        session.estimator.teardown()
+    session.tear_down()
     _leave(scratch)

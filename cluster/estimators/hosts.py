@@ -15,15 +15,17 @@ import subprocess
 import sys
 import tempfile
 import threading
-import time
 from collections.abc import Hashable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 
-from cluster.estimators.child import GRACE_SECONDS, Request, overtime
+from cluster.estimators.child import GRACE_SECONDS, Answer, Request
+from cluster.estimators.clock import Watch
+from cluster.local import THREAD_VARIABLES
 from truth.scoring.scores import Run
 
-SETUP_SECONDS = 60.0
+START_SECONDS = 60.0
+"""For a host to start, build a network and set a method up."""
 IDLE_SECONDS = 30.0
 LAUNCH = "import sys, pathlib; from cluster.estimators.child import serve; serve(pathlib.Path(sys.argv[1]))"
 
@@ -41,33 +43,32 @@ class Host:
         """A method whose set-up failed once is not set up again."""
         key = (request.method, request.network.name)
         if request.method not in self.broken and key not in self.ready:
-            setup = replace(request, seed=None, seconds=max(request.seconds, SETUP_SECONDS))
-            if failure := self._ask(setup).failure:
+            setup = replace(request, seed=None, seconds=max(request.seconds, START_SECONDS))
+            if failure := self._ask(setup, request.setup_seconds).failure:
                 self.broken[request.method] = Run(None, 0, 0.0, failure=f"in set-up, {failure}")
             self.ready.add(key)
-        return self.broken.get(request.method) or self._ask(request)
+        return self.broken.get(request.method) or self._ask(request, request.seconds)
 
-    def _ask(self, request: Request) -> Run:
+    def _ask(self, request: Request, limit: float) -> Run:
         process = self.process or self.start()
-        deadline = time.monotonic() + request.seconds
-        alarm = threading.Timer(request.seconds + GRACE_SECONDS, _kill, [process])
-        alarm.start()
+        watch = Watch(process.pid, request.seconds + GRACE_SECONDS, lambda: _kill(process))
+        watch.start()
         try:
             if process.stdin and process.stdout:
                 pickle.dump(request, process.stdin, pickle.HIGHEST_PROTOCOL)
                 process.stdin.flush()
-                return pickle.load(process.stdout)
+                watch.asleep = 0  # it was waiting for the request
+                return _on_own_time(pickle.load(process.stdout), watch, limit)
         except (OSError, EOFError, pickle.UnpicklingError):
             pass
         except BaseException:
             _kill(process)
             raise
         finally:
-            alarm.cancel()
-        late = time.monotonic() > deadline
+            watch.done.set()
         self.close()
-        if late:
-            return Run(None, 0, request.seconds, failure=overtime(request))
+        if watch.expired or -process.returncode == getattr(signal, "SIGPROF", None):
+            return Run(None, 0, limit, failure=_overtime(limit))
         status = process.returncode
         cause = signal.strsignal(-status) if status < 0 else f"exit status {status}"
         return Run(None, 0, 0.0, failure=f"crashed: {cause}")
@@ -76,6 +77,8 @@ class Host:
         self.scratch = tempfile.mkdtemp(prefix="mlptruth-")
         # flopscope's variables would change the bill, and differently on each worker.
         environment = {name: value for name, value in os.environ.items() if not name.startswith("FLOPSCOPE_")}
+        # BLAS threads round differently, and on a busy machine they spin waiting for one another.
+        environment |= dict.fromkeys((*THREAD_VARIABLES, "VECLIB_MAXIMUM_THREADS"), "1")
         environment["PYTHONPATH"] = os.pathsep.join(filter(None, sys.path))
         command = [sys.executable, "-P", "-c", LAUNCH, self.scratch]
         self.process = subprocess.Popen(
@@ -91,6 +94,25 @@ class Host:
             process.wait()
             shutil.rmtree(self.scratch, ignore_errors=True)
         self.process, self.ready = None, set()
+
+
+def _on_own_time(answer: Answer, watch: Watch, limit: float) -> Run:
+    """The wait for a processor is taken out of the time outside flopscope in proportion."""
+    run, slept = answer.run, watch.slept(answer.idle_seconds)
+    if not run.seconds:
+        return run
+    if run.residual_seconds is not None:
+        share = run.seconds / (run.seconds + max(answer.idle_seconds - slept, 0))
+        napped = min(slept, run.residual_seconds)
+        run = replace(run, residual_seconds=napped + (run.residual_seconds - napped) * share)
+    seconds = (run.seconds or 0) + slept
+    if seconds > limit and not run.failure:
+        return Run(None, run.flops, seconds, failure=_overtime(limit))
+    return replace(run, seconds=seconds)
+
+
+def _overtime(limit: float) -> str:
+    return f"ran past the time limit of {limit:g} s"
 
 
 def _kill(process: subprocess.Popen[bytes]) -> None:

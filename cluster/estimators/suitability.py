@@ -3,39 +3,58 @@
 from __future__ import annotations
 
 import ast
+import os
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from pathlib import Path
 
+from cluster.estimators.imports import ALLOWED, RULE
 from cluster.estimators.methods import Baseline, Method, Predictions, Preset, Submission
 from sampling.errors import UserError
 from sampling.portable import baselines
 from truth.scoring.rules import Rules
+from truth.scoring.scores import MethodScore
 from truth.scoring.targets import Target, shape_name
 
-GRADER_LACKS = {"numba", "numpy", "scipy", "torch"}
 
-
-def cautions(name: str, method: Method, targets: Sequence[Target]) -> Iterator[str]:
+def cautions(name: str, method: Method, targets: Sequence[Target], score: MethodScore) -> Iterator[str]:
     if isinstance(method, Preset):
         yield from _learning_cautions(name, method, targets)
-    elif isinstance(method, Submission) and (lacking := sorted(GRADER_LACKS & _imports(method))):
-        yield (
-            f"{name} imports {' and '.join(lacking)}, whose work is missing from its FLOPs, "
-            "and which the official grader lacks: use flopscope.numpy."
-        )
+    elif (
+        isinstance(method, Submission)
+        and not score.failures
+        and (forbidden := sorted(_forbidden_imports(method)))
+    ):
+        yield f"{name} imports {' and '.join(forbidden)}, whose work is missing from its FLOPs: {RULE}."
 
 
-def _imports(submission: Submission) -> set[str]:
-    """The packages that its files import unconditionally."""
-    modules: set[str] = set()
-    for path in submission.entry.parent.glob("*.py") if submission.folder else [submission.entry]:
+def _forbidden_imports(submission: Submission) -> set[str]:
+    """Of the files that its entry can reach, also in functions that no run has called."""
+    own: dict[str, list[Path]] = {}
+    for folder, below, files in os.walk(submission.entry.parent):
+        below[:] = [it for it in below if submission.folder and it.isidentifier() and it != "venv"]
+        for path in (Path(folder, file) for file in files if file.endswith(".py")):
+            for part in path.relative_to(submission.entry.parent).with_suffix("").parts:
+                own.setdefault(part, []).append(path)
+    modules, reached, waiting = set(), {submission.entry}, [submission.entry]
+    while waiting:
         with suppress(OSError, SyntaxError, ValueError):  # which its run has reported
-            for node in ast.parse(path.read_bytes()).body:
-                if isinstance(node, ast.Import):
-                    modules.update(alias.name for alias in node.names)
-                elif isinstance(node, ast.ImportFrom) and not node.level:
-                    modules.add(node.module or "")
-    return {module.partition(".")[0] for module in modules}
+            for module in _imports(ast.parse(waiting.pop().read_bytes())):
+                modules.add(module)
+                waiting += (new := set(own.get(module, ())) - reached)
+                reached |= new
+    return {it for it in modules - ALLOWED - own.keys() if not (submission.entry.parent / it).is_dir()}
+
+
+def _imports(node: ast.AST) -> Iterator[str]:
+    """The packages that are imported unconditionally."""
+    if isinstance(node, ast.Import):
+        yield from (alias.name.partition(".")[0] for alias in node.names)
+    elif isinstance(node, ast.ImportFrom) and not node.level:
+        yield (node.module or "").partition(".")[0]
+    elif not isinstance(node, ast.If | ast.Try):
+        for child in ast.iter_child_nodes(node):
+            yield from _imports(child)
 
 
 def _learning_cautions(name: str, method: Preset, targets: Sequence[Target]) -> Iterator[str]:

@@ -10,7 +10,10 @@ from __future__ import annotations
 import base64
 import io
 import os
+import secrets
+import shutil
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from html import escape
 from pathlib import Path
 from typing import TYPE_CHECKING, NewType
@@ -87,11 +90,24 @@ def check_destination(path: Path) -> None:
     """Call it before the work: a report may replace an earlier page, but no other kind of file."""
     if path.is_dir() or (path.exists() and path.suffix.lower() not in (".html", ".htm")):
         raise UserError(f"--report {path} exists and is not an HTML page: name a file such as report.html")
-    existing = next(place for place in (path, *path.absolute().parents) if place.exists())
-    if not os.access(existing, os.W_OK) or (existing != path and not existing.is_dir()):
-        raise UserError(f"--report {path} cannot be written, because of {existing}: choose another place")
+    folder = next(place for place in Path(os.path.realpath(path)).parents if place.exists())
+    for place in (folder, path) if path.exists() else (folder,):
+        if not os.access(place, os.W_OK) or not folder.is_dir():
+            raise UserError(f"--report {path} cannot be written, because of {place}: choose another place")
 
 
 def write(path: Path, html: str) -> None:
-    path.parent.mkdir(parents=True, exist_ok=True)
-    path.write_text(html, encoding="utf-8", errors="replace")
+    """An earlier page stays whole until the new one is."""
+    target = Path(os.path.realpath(path))
+    draft = target.with_name(f".{secrets.token_hex(4)}.partial")
+    try:
+        target.parent.mkdir(parents=True, exist_ok=True)
+        draft.write_text(html, encoding="utf-8", errors="replace")
+        if target.exists():
+            shutil.copymode(target, draft)
+        draft.replace(target)
+    except OSError as error:
+        raise OSError(f"cannot write the report {path}: {error.strerror or error}") from None
+    finally:
+        with suppress(OSError):
+            draft.unlink()

@@ -173,13 +173,6 @@ def test_a_difference_that_a_failure_made_is_not_called_significant(store, means
     assert (pair["verdict"], pair["final_mse"]["significant"]) == (f"{files[1]} failed", False)
 
 
-def test_an_estimator_that_works_in_numpy_is_told_that_the_grader_has_none(store, tmp_path):
-    path = estimator(tmp_path / "free.py", "return fnp.asarray(numpy.ones((4, 16)))")
-    path.write_text(f"import numpy\n{path.read_text()}")
-    (note,) = cluster.score(store, [path], networks=1, workers=1).notes()
-    assert "imports numpy, whose work is missing from its FLOPs" in note
-
-
 def test_truth_that_names_a_network_twice_is_refused(means, tmp_path, capsys):
     twice = saved(
         tmp_path / "twice.npz", mlp_seed=[1, 1], means=means[[0, 0]], width=16, depth=4, n_samples=9
@@ -333,6 +326,8 @@ def test_layers_of_different_widths_are_scored_on_their_own_neurons(tmp_path):
         (["kerdok"], "did you mean kerdock"),
         (["iid", "--flops", "100"], "raise --flops"),
         (["iid", "--flops", "1e9", "--budget", "1e8"], "past the budget"),
+        (["default", "--flops", "1000"], "--flops sets"),
+        (["iid@1e6", "--flops", "1e7"], "--flops sets"),
         (["iid@x"], "not a number"),
         (["default@1e9"], "its own spend"),
         (["iid", "--repeats", "0"], "--repeats"),
@@ -383,3 +378,22 @@ def test_flopscopes_variables_do_not_reach_the_bill(store, monkeypatch):
     official = bill()
     monkeypatch.setenv("FLOPSCOPE_DISABLE_WEIGHTS", "1")
     assert bill() == official
+
+
+def test_a_preset_that_fell_back_says_so(tmp_path):
+    fill(tmp_path, Network.from_seed(0, 12, 16), 5000)
+    scores = cluster.score(tmp_path, ["default", "covariance"], workers=1)
+    (note,) = [note for note in scores.notes() if "fell back" in note]
+    assert note.startswith("default fell back to the preset covariance, wholly or in part, on 12x16-0")
+
+
+def test_a_report_that_cannot_be_written_leaves_the_old_one(tmp_path, lab):
+    (tmp_path / "pages").mkdir()
+    (report := tmp_path / "pages" / "report.html").write_text("old")
+    script = (
+        "import pathlib, resource; from cluster.reports import page\n"
+        "resource.setrlimit(resource.RLIMIT_FSIZE, (10**4, 10**4))\n"
+        f"page.write(pathlib.Path({str(report)!r}), 'new' * 10**4)"
+    )
+    assert "cannot write the report" in lab.python("-c", script).outcome().err
+    assert [(path, path.read_text()) for path in report.parent.iterdir()] == [(report, "old")]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
+from collections.abc import Iterator
 from dataclasses import asdict, dataclass
 from functools import cached_property
 from itertools import combinations
@@ -87,6 +88,7 @@ class Scores:
 
     def notes(self) -> list[str]:
         notes = [note for name, own in self.methods.items() for note in _method_notes(name, own)]
+        notes += self._time_notes()
         notes += self.cautions
         if len(shapes := sorted({target.shape for target in self.targets})) > 1:
             notes.append(f"These are averages over the shapes {', '.join(shapes)}: --shape picks one.")
@@ -106,6 +108,29 @@ class Scores:
         if self.bake_command:
             notes.append(f"To settle it, score on the result of:\n  {self.bake_command}")
         return notes
+
+    def _time_notes(self) -> Iterator[str]:
+        prices = [self.rules[target.sizes].residual_price for target in self.targets]
+        charged = any(network.charge for own in self.methods.values() for network in own.networks)
+        for name, own in self.methods.items():
+            spent = [
+                (it.residual_seconds or 0, price) for it, price in zip(own.networks, prices, strict=True)
+            ]
+            limited = max((seconds for seconds, price in spent if not price), default=0)
+            priced, price = max((pair for pair in spent if pair[1]), default=(0, 0))
+            if limited > RESIDUAL_SECONDS:
+                yield (
+                    f"{name} spent up to {limited:.2f} s outside flopscope's calls. The official grader "
+                    f"fails a network past {RESIDUAL_SECONDS} s; that depends on the machine, so it is not "
+                    "scored here."
+                )
+            billed = any(network.charge for network in own.networks)
+            if billed or priced > RESIDUAL_SECONDS or (charged and round(priced, 1)):
+                yield (
+                    f"{name} spent up to {priced:.2f} s outside flopscope's calls, which Phase 1 prices at "
+                    f"{price:.0e} FLOPs a second. "
+                    + ("Its adjusted score includes that." if billed else "Package it to have that scored.")
+                )
 
     def as_json(self) -> dict[str, Any]:
         return {
@@ -131,17 +156,18 @@ def _method_notes(name: str, method: MethodScore) -> list[str]:
         for failure in dict.fromkeys(network.failures):
             failed[failure].append(network.network)
     for failure, networks in failed.items():
-        more = f" and {len(networks) - NAMED_NETWORKS} more" * (len(networks) > NAMED_NETWORKS)
+        notes.append(f"{name} failed on {_some(networks)}, scored as zeros: {failure}")
+    if damped := [network.network for network in method.networks if network.trust < 1]:
         notes.append(
-            f"{name} failed on {', '.join(networks[:NAMED_NETWORKS])}{more}, scored as zeros: {failure}"
-        )
-    residual = max(network.residual_seconds or 0 for network in method.networks)
-    if residual > RESIDUAL_SECONDS:
-        notes.append(
-            f"{name} spent up to {residual:.2f} s outside flopscope's calls. The official grader fails a "
-            f"network past {RESIDUAL_SECONDS} s; that depends on the machine, so it is not scored here."
+            f"{name} fell back to the preset covariance, wholly or in part, on {_some(damped)}: the higher "
+            "cumulants stopped being small, and were damped. Wider or shallower networks avoid that."
         )
     return notes
+
+
+def _some(networks: list[str]) -> str:
+    more = f" and {len(networks) - NAMED_NETWORKS} more" * (len(networks) > NAMED_NETWORKS)
+    return ", ".join(networks[:NAMED_NETWORKS]) + more
 
 
 def _ends(interval: Interval | None) -> list[float | None] | None:
@@ -163,7 +189,7 @@ def _method_json(method: MethodScore) -> dict[str, Any]:
 
 
 def _network_json(network: NetworkScore) -> dict[str, Any]:
-    names = ("final_mse", "adjusted", "flops", "seconds", "residual_seconds", "failures")
+    names = ("final_mse", "adjusted", "flops", "seconds", "residual_seconds", "charge", "trust", "failures")
     return {"final_mse_raw": network.layer_mse_raw[-1]} | {name: getattr(network, name) for name in names}
 
 

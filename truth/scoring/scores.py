@@ -24,6 +24,10 @@ class Run:
     residual_seconds: float | None = None
     """The part of `seconds` outside flopscope's calls."""
     failure: str | None = None
+    charge: float = 0.0
+    """The FLOPs that `residual_seconds` cost."""
+    trust: float = 1.0
+    """A preset's least share of its own terms in a layer. The rest is covariance propagation."""
 
 
 @dataclass(frozen=True)
@@ -42,6 +46,8 @@ class NetworkScore:
     failures: tuple[str, ...]
     final_means: np.ndarray
     state_errors: np.ndarray | None
+    charge: float = 0.0
+    trust: float = 1.0
 
     @property
     def final_mse(self) -> float:
@@ -82,7 +88,9 @@ def score_network(runs: Sequence[Run], target: Target, rules: Rules) -> NetworkS
     )
     finals = np.array([means[-1, : widths[-1]] for means in predicted], dtype=np.float64)
     excess = np.mean((finals - target.means[-1, : widths[-1]]) ** 2, axis=0) - target.noise[-1, : widths[-1]]
-    multipliers = [rules.multiplier(run.flops, bool(run.failure)) for run in runs if run.flops is not None]
+    multipliers = [
+        rules.multiplier(run.flops + run.charge, bool(run.failure)) for run in runs if run.flops is not None
+    ]
     return NetworkScore(
         target.name,
         layer_mse.mean(axis=0),
@@ -95,6 +103,8 @@ def score_network(runs: Sequence[Run], target: Target, rules: Rules) -> NetworkS
         tuple(run.failure for run in runs if run.failure),
         finals.mean(axis=0),
         None if target.saturation is None else split_by_state(excess, target.saturation),
+        float(np.mean([run.charge for run in runs])),
+        min(run.trust for run in runs),
     )
 
 
