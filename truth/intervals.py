@@ -131,7 +131,8 @@ def _flipped_ends(above: np.ndarray, below: np.ndarray) -> tuple[float, float]:
         tops, bottoms = ((np.arange(1, 2**count)[:, None] >> np.arange(count) & 1) @ pairs).T
     else:
         rng, blocks = np.random.default_rng(0), np.array_split(pairs, -(-count // 256))
-        tops, bottoms = sum(rng.integers(2, size=(2**SUBSET_BITS - 1, len(it))) @ it for it in blocks).T
+        sums = [rng.integers(2, size=(2**SUBSET_BITS - 1, len(block))) @ block for block in blocks]
+        tops, bottoms = np.sum(sums, axis=0).T
     # A denominator that is lost in the noise allows any large ratio.
     ratios = np.divide(tops, bottoms, out=np.full(len(tops), np.inf), where=bottoms > 0)
     rank = int((1 - LEVEL) / 2 * (len(ratios) + 1))

@@ -111,7 +111,8 @@ def _is_in_series(name: str, layers: list[Layer]) -> bool:
 
 def _owners(layers: list[Layer], vectors: list[str]) -> dict[str, list[Layer]]:
     """The layers whose bias each vector could be, by its name."""
-    by_words, by_numbers, by_letters = defaultdict(list), defaultdict(list), defaultdict(list)
+    by_words, by_letters = defaultdict(list), defaultdict(list)
+    by_numbers: dict[tuple[int, ...], list[Layer]] = defaultdict(list)
     one_series = len({pattern(layer.name) for layer in layers}) == 1
     for layer in layers:
         by_words[layer.words].append(layer)
