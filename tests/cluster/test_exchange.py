@@ -132,7 +132,8 @@ def test_an_export_brings_its_own_noise_floors_back(tmp_path):
             back = truth.open(tmp_path / format)[name]
             assert (back.n_samples, back.calibrated) == (dataset.n_samples, dataset.calibrated)
             assert back.noise_floor == pytest.approx(dataset.noise_floor, rel=0.01)
-            np.testing.assert_array_equal(back.means, dataset.means.astype(np.float32))
+            stored = dataset.means.astype(np.float32) if format == "whest" else dataset.means
+            np.testing.assert_array_equal(back.means, stored)
 
 
 def test_weights_that_the_seed_does_not_give_are_trusted_and_kept(tmp_path, official):
