@@ -69,8 +69,9 @@ def _check_alike(layers: list[Layer]) -> None:
     """Data or a table of embeddings may chain with the layers by its shape."""
     called = any(layer.is_called_a_matrix for layer in layers)
     for layer in layers:
-        other = re.search(r"\b(x|y|data|inputs|emb\w*|lora|mask)\b", " ".join(layer.words))
-        if layer.bias is None and (other or (called and not layer.is_called_a_matrix)):
+        data = not layer.is_called_a_matrix and (called or {"x", "y", "data", "inputs"} & set(layer.words))
+        table = any(re.fullmatch(r"emb\w*|lora|mask", word) for word in layer.words)
+        if layer.bias is None and (data or table):
             raise UserError(f"{layer.name} may not be a linear layer: leave it out, or {RENAME}")
 
 
