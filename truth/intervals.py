@@ -46,7 +46,7 @@ class Ratio:
     """One figure over another, on the same networks.
 
     >>> print(paired_ratio([0.8, 1.6, 3.1, 2.4], [1.0, 2.0, 4.0, 3.0]))
-    x0.79 [0.76, 0.82], lower on 4 of 4
+    x0.79 [0.77, 0.81], lower on 4 of 4
     """
 
     interval: Interval | None
