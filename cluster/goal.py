@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from numbers import Real
 
 from sampling.errors import UserError
-from truth.errors import calibration_rounds, final_mse
+from truth.errors import calibration_rounds, final_mse_parts
 from truth.total import Total
 
 MAX_SAMPLES = 10**13
@@ -45,7 +45,14 @@ class Goal:
             return layout.blocks_for(self.samples or 0)
         if total.blocks < layout.min_blocks:
             return layout.min_blocks
-        shortfall = final_mse(total) / self.mse
+        spread, unseen, rounding = final_mse_parts(total)
+        if (allowed := self.mse - rounding) <= 0:
+            raise UserError(
+                f"--mse {self.mse:g} is below the {rounding:.0e} that rounding leaves: ask for a larger error"
+            )
+        shortfall = (spread + math.sqrt(spread**2 + 4 * unseen * allowed)) / (2 * allowed)
+        if total.scales is None:  # its errors do not allow for rare events until it has one more block
+            shortfall = max(shortfall, 1 + 0.5 / total.blocks)
         if total.samples * shortfall > MAX_SAMPLES:
             raise UserError(
                 f"--mse {self.mse:g} would take {total.samples * shortfall:.0e} samples, "

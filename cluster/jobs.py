@@ -44,13 +44,15 @@ class Job:
         job = cls(network, spec, goal, empty, goal.blocks(empty))
         if snapshot := history.repair() if repair else history.current(check=True):
             stored = snapshot.attributes
-            if stored["sampling_format"] != FORMAT:
+            if stored["sampling_format"] > FORMAT:
                 raise UserError(
-                    f"{network.name} was baked by a version that samples differently: "
-                    "use another --replicate or another store"
+                    f"{network.name} was baked by a newer version: "
+                    "upgrade mlptruth, or use another --replicate"
                 )
             job.blocks = job.committed = job.submitted = stored["count"]
-            if goal.mse is not None and stored["noise_floor"] > goal.mse:
+            # Format 1's errors miss rare events, which weigh nothing in a seeded network's noise floor.
+            doubtful = stored["sampling_format"] == 1 and network.seed is None
+            if goal.mse is not None and (stored["noise_floor"] > goal.mse or doubtful):
                 job.target = goal.blocks(total_of(snapshot, network.sizes))
             elif goal.mse is not None:
                 job.target = max(job.target, job.layout.whole_rounds(job.blocks))

@@ -1,4 +1,4 @@
-"""From the kernels' sums, which follow the pilot's order and units, to the network's own raw moments."""
+"""From the kernels' sums, which follow the pilot's order, centres and units, to the network's own moments."""
 
 from __future__ import annotations
 
@@ -7,43 +7,70 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from sampling.device import Device
-from sampling.moments import NEURON_ORDERS, PRE, neuron_rows, raw_moments
+from sampling.moments import NEURON_ORDERS, PAIR_ORDERS, PRE, Table, neuron_rows, shift_neurons
 from sampling.pilot import PilotLayer
 from sampling.portable.library import Array
 from sampling.spec import Spec
+from sampling.sums import Scales
+
+FLOAT32_ERROR, FLOAT64_ERROR = 2.0**-22, 2.0**-50
+"""Of a sum, over the size of its terms."""
 
 
 class Arrangement:
     def __init__(
-        self, device: Device, pilot: Sequence[PilotLayer], spec: Spec, radial: Callable[[int], float]
+        self, device: Device, pilot: Sequence[PilotLayer], spec: Spec, radial: Callable[[int], float] | None
     ) -> None:
-        """`radial` gives the factor for a raw moment of each order."""
+        """`radial` gives the factor for a raw moment of each order. Without it, sums stay centred."""
         self.device, self.pair_layers = device, list(spec.pair_layers)
         self.width = max(len(layer.place) for layer in pilot)
-        self.columns = max(len(layer.mean) for layer in pilot)
+        self.columns = max(layer.columns for layer in pilot)
         places = np.array([np.pad(layer.place, (0, self.width - len(layer.place))) for layer in pilot])
         present = np.arange(self.width) < np.array([len(layer.place) for layer in pilot])[:, None]
-        centre = np.array([layer.mean[place] for layer, place in zip(pilot, places, strict=True)])
-        factor = np.array([[layer.unit**order * radial(order) for layer in pilot] for order in range(5)])
-        neuron = factor[list(NEURON_ORDERS[: neuron_rows(spec.stats)]), :, None] * present
+
+        def found(name: str) -> np.ndarray:
+            vectors = (getattr(layer.neurons, name) for layer in pilot)
+            return np.array([vector[place] for vector, place in zip(vectors, places, strict=True)]) * present
+
+        unit, centre, magnitude = found("unit"), found("centre"), found("magnitude")
+        origin = np.zeros_like(centre) if radial else centre
+        rounding = FLOAT32_ERROR * found("fluctuation") + FLOAT64_ERROR * magnitude
+        self.scales = Scales(
+            *(unit * it for it in (origin, found("pre_event"), found("post_event"), rounding, magnitude))
+        )
+        orders = np.array(NEURON_ORDERS[: neuron_rows(spec.stats)])
+        factor = np.array([radial(order) if radial else 1.0 for order in range(5)])
         self.places = device.array(places + self.columns * np.arange(len(pilot))[:, None], "int64")
-        self.centre = device.array(centre * present, "float64")
+        self.shift = device.array(centre - origin, "float64")
         self.present = device.array(present, "float64")
-        self.factors = device.array(neuron, "float64")
-        self.pair_factors = device.array(np.ascontiguousarray(factor[2:, self.pair_layers]), "float64")
+        self.factors = device.array(factor[orders, None, None] * present, "float64")
+        self.pair_factors = tuple(factor[2:].tolist())
+        self.units = device.array(unit ** orders[:, None, None], "float64")
+        self.pair_units = device.array(
+            unit[self.pair_layers] ** np.array(PAIR_ORDERS).T[..., None, None], "float64"
+        )
 
     def centred(self, powers: Array) -> Array:
         """`powers` (groups, rows, depth, columns) in the network's order of neurons."""
         return self.device.take(powers.reshape(*powers.shape[:2], -1), self.places)
 
-    def raw_moments(self, centred: Array) -> Array:
-        raw = raw_moments(self.device.xp, centred, self.centre)
-        raw *= self.factors
-        return raw
+    def moments(self, centred: Array) -> Array:
+        """About the origin and for Gaussian input, but still in the pilot's units."""
+        moments = shift_neurons(self.device.xp, centred, self.shift, self.shift * (self.shift > 0))
+        moments *= self.factors
+        return moments
 
-    def margins(self, centred: Array, raw: Array) -> Array:
+    def margins(self, centred: Array, moments: Array) -> Array:
         """What `sampling.moments.pair_terms` needs of each neuron, as (groups, 8, pair layers, width)."""
         xp, layers = self.device.xp, self.pair_layers
-        centre = xp.broadcast_to(self.centre[layers], (len(raw), 1, len(layers), self.width))
-        rows = [centre, centred[:, PRE, layers] * self.present[layers], raw[:, PRE, layers][:, :3]]
+        shift = xp.broadcast_to(self.shift[layers], (len(moments), 1, len(layers), self.width))
+        rows = [shift, centred[:, PRE, layers] * self.present[layers], moments[:, PRE, layers][:, :3]]
         return xp.concatenate(rows, 1)
+
+    def leave_units(self, table: Table, power: int) -> None:
+        """Take a table of statistics (with `power` 2, their squares) to the network's scale, in place."""
+        table["neuron"] *= self.units**power
+        if self.pair_layers:
+            down, across = self.pair_units**power
+            table["pair"] *= down[..., :, None]
+            table["pair"] *= across[..., None, :]

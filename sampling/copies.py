@@ -2,9 +2,8 @@
 
 Between two products a kernel takes each element y of the product through
 
-    u = y * scale + offset         z - max(centre, 0)
-    e = max(u, floor)              h - max(centre, 0); the neuron fired if u > floor
-    d = u + lift                   z - centre
+    d = y * scale + offset         z - centre
+    e = max(d + drop, floor)       h - max(centre, 0); the neuron fired if d + drop > floor
     code = e * gain + shift        the next product's input
 
 and sums the powers of e and d. A cheap copy maps each neuron's likely range of h to codes from -128
@@ -20,10 +19,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from sampling.device import Device
-from sampling.pilot import PilotLayer
+from sampling.pilot import Neurons, PilotLayer
 from sampling.portable.library import Array
 
-SCALE, OFFSET, FLOOR, LIFT, GAIN, SHIFT = range(6)
+SCALE, OFFSET, FLOOR, DROP, GAIN, SHIFT = range(6)
 REACH = 4.6
 """Codes cover this many standard deviations around the mean."""
 HEADROOM = {False: 1.3, True: 1.6}
@@ -62,37 +61,34 @@ def make_copy(
     layers: list[CopyLayer] = []
     step = mean_code = np.empty(0)
     for index, layer in enumerate(pilot):
-        width = len(layer.mean)
-        live = width
+        neurons, live = layer.neurons, layer.columns
         if precision == "int8" and index not in unsorted:
-            live = max(1, int(np.sum(layer.mean > DEAD * layer.deviation)))
+            live = max(1, int(np.sum(neurons.centre > DEAD * neurons.deviation)))
             live += -live % device.multiple
-        columns = width if cumulants or index == 0 else live
-        centre = np.maximum(layer.mean, 0)
-        constants = np.zeros((6, width))
+        columns = layer.columns if cumulants or index == 0 else live
+        constants = np.zeros((6, layer.columns))
         constants[[SCALE, GAIN]] = 1
-        constants[OFFSET], constants[SHIFT] = layer.bias - centre, centre
-        constants[FLOOR], constants[LIFT] = -centre, centre - layer.mean
+        constants[OFFSET], constants[FLOOR], constants[DROP] = neurons.offset, neurons.floor, neurons.drop
         weights = layer.weights if index else None
         if precision != "float32":
             if index:
                 weights, scale = _round(device, layer.weights[: len(step), :columns], step, precision)
                 carried = device.fetch(device.array(mean_code) @ device.array(weights))
-                constants[SCALE, :columns] = scale
-                constants[OFFSET, :columns] = (layer.mean - centre)[:columns] - scale * carried
-            step, zero = _code_range(layer, precision, HEADROOM[cumulants])
-            constants[GAIN], constants[SHIFT] = 1 / step, (centre - zero) / step
-            step, mean_code = step[:live], ((layer.post_mean - zero) / step)[:live]
+                constants[SCALE, :columns], constants[OFFSET, :columns] = scale, -scale * carried
+            step, zero = _code_range(neurons, precision, HEADROOM[cumulants])
+            constants[GAIN], constants[SHIFT] = 1 / step, -zero / step
+            step, mean_code = step[:live], ((neurons.post_mean - zero) / step)[:live]
         layers.append(CopyLayer(weights, np.ascontiguousarray(constants[:, :columns], np.float32), live))
     return Copy(precision, layers)
 
 
-def _code_range(layer: PilotLayer, precision: str, headroom: float) -> tuple[np.ndarray, np.ndarray]:
-    """Each neuron's step between codes, and the activation that code 0 stands for."""
-    low = np.maximum(layer.mean - REACH * layer.deviation, 0)
-    high = layer.mean + np.maximum(REACH * layer.deviation, headroom * (layer.highest - layer.mean))
-    step = np.maximum(np.maximum(high - low, REACH * layer.deviation), 1e-12) / 255
-    return step, low + 128 * step if precision == "int8" else layer.post_mean
+def _code_range(neurons: Neurons, precision: str, headroom: float) -> tuple[np.ndarray, np.ndarray]:
+    """Each neuron's step between codes, and the e that code 0 stands for."""
+    reach = REACH * neurons.deviation
+    low = np.maximum(neurons.drop - reach, neurons.floor)
+    high = neurons.drop + np.maximum(reach, headroom * neurons.highest)
+    step = np.maximum(np.maximum(high - low, reach), 1e-12) / 255
+    return step, low + 128 * step if precision == "int8" else neurons.post_mean
 
 
 def _round(device: Device, weights: Array, step: np.ndarray, precision: str) -> tuple[Array, np.ndarray]:

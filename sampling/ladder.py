@@ -15,7 +15,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from sampling.copies import FLOOR, LIFT, Copy, make_copy
+from sampling.copies import DROP, FLOOR, Copy, make_copy
 from sampling.device import Device, Kernel, Pass
 from sampling.layout import PAIR_WORK, PASS_WORK
 from sampling.pairs import Pairs
@@ -25,8 +25,10 @@ from sampling.portable.library import Array
 from sampling.spec import Spec
 
 TRIAL_POINTS = 256
-DESIGN_GAIN = {"kerdock": 2.3, "frames": 1.6, "whitened": 1.6}
-"""Roughly how much a design lowers the variance of the first term. It hardly helps the corrections."""
+WORTHWHILE = 1.1
+"""What a cheap copy must save, since with it fewer points can see a rare event."""
+HEAVY_TAIL = 4
+"""Where a rare event can move a neuron by this many deviations, it matters that all points can see it."""
 
 
 @dataclass(frozen=True)
@@ -57,13 +59,16 @@ def build_ladder(
     first = pilot[0].weights
     trial = (device.normal(rng, (TRIAL_POINTS, first.shape[0])) @ first)[None]
     candidates = []
-    for precision in device.costs if spec.precision == "mixed" else ["float32"]:
+    mixed = spec.precision == "mixed" and not any(_is_heavy_tailed(layer) for layer in pilot)
+    last = pilot[-1].neurons
+    unit = last.unit / last.unit.max()
+    for precision in device.costs if mixed else ["float32"]:
         copy = make_copy(device, pilot, precision, spec.stats != "means", spec.pair_layers)
         kernel = device.kernel(copy)
-        output = _last_layer(device, kernel, copy, trial, len(pilot[-1].mean))
+        output = _last_layer(device, kernel, copy, trial, len(unit)) * unit
         candidates.append(_Candidate(precision, kernel, _cost(device, pairs, copy, spec), output))
 
-    variance = float(pilot[-1].post_variance.sum()) / DESIGN_GAIN.get(spec.design, 1.0) + 1e-30
+    variance = float(last.post_variance @ unit**2) / design.gain + 1e-30
     ladders = [candidates[start:] for start in reversed(range(len(candidates)))]
     best = min(ladders, key=lambda ladder: _effort(ladder, variance))
     shares = [math.sqrt(v / rung.cost) for v, rung in zip(_variances(best, variance), best, strict=True)]
@@ -83,13 +88,20 @@ def weighted_runs(ladder: Sequence[Rung]) -> Iterator[tuple[Kernel, slice, float
     yield ladder[-1].kernel, slice(ladder[-1].rows), 1 / ladder[-1].rows
 
 
+def _is_heavy_tailed(layer: PilotLayer) -> bool:
+    neurons = layer.neurons
+    deviation = neurons.deviation * neurons.unit
+    usual = np.maximum(deviation, np.median(deviation[layer.place]))
+    return bool(np.any(neurons.pre_event * neurons.unit > HEAVY_TAIL * usual))
+
+
 def _variances(ladder: Sequence[_Candidate], variance: float) -> list[float]:
     return [variance, *(float((b.output - a.output).var(axis=0).sum()) for a, b in pairwise(ladder))]
 
 
 def _effort(ladder: Sequence[_Candidate], variance: float) -> float:
     terms = zip(_variances(ladder, variance), ladder, strict=True)
-    return sum(math.sqrt(v * rung.cost) for v, rung in terms)
+    return sum(math.sqrt(v * rung.cost) for v, rung in terms) ** 2 * (WORTHWHILE if ladder[1:] else 1)
 
 
 def _cost(device: Device, pairs: Pairs, copy: Copy, spec: Spec) -> float:
@@ -106,5 +118,5 @@ def _last_layer(device: Device, kernel: Kernel, copy: Copy, first_layer: Array, 
     parts: list[np.ndarray] = []
     watchers = {depth - 1: lambda group, centred: parts.append(device.fetch(centred))}
     kernel.add(Pass(first_layer, False, [0, 1], 1.0, watchers), powers)
-    output = np.maximum(np.concatenate(parts) - constants[LIFT], constants[FLOOR])
+    output = np.maximum(np.concatenate(parts) + constants[DROP], constants[FLOOR])
     return np.pad(output, ((0, 0), (0, width - output.shape[1])))

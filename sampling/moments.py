@@ -12,6 +12,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
 from sampling.portable.library import Array
 
 Table = dict[str, Array]
@@ -27,10 +29,20 @@ def neuron_rows(stats: str) -> int:
     return 2 if stats == "means" else len(NEURON_ORDERS)
 
 
-def raw_moments(xp: Any, centred: Array, centre: Array) -> Array:
-    """The neuron family's raw moments from those of ``z - centre`` and ``h - max(centre, 0)``."""
-    rows = _unstack(centred, -3)
-    return xp.stack(_shift(rows[POST], centre * (centre > 0)) + _shift(rows[PRE], centre) + rows[ACTIVE:], -3)
+def shift_neurons(xp: Any, moments: Array, pre: Array, post: Array) -> Array:
+    """The neuron family's moments of ``z + pre`` and ``h + post``, from those of z and h."""
+    rows = _unstack(moments, -3)
+    return xp.stack(_shift(rows[POST], post) + _shift(rows[PRE], pre) + rows[ACTIVE:], -3)
+
+
+def about(origin: Array, moments: Table, present: Array, pair_layers: Sequence[int]) -> Table:
+    """A table of moments about `origin`, from one about the `present` origin. For numpy."""
+    pre, post = present - origin, np.maximum(present, 0) - np.maximum(origin, 0)
+    table = {"neuron": shift_neurons(np, moments["neuron"], pre, post)}
+    if layers := list(pair_layers):
+        pairs = broadcast_pairs(moments["pair"], moments["neuron"][PRE, layers])
+        table["pair"] = np.stack(shift_pair(*pairs, pre[layers, :, None], pre[layers, None, :])[:4])
+    return table
 
 
 def neuron_cumulants(xp: Any, raw: Array) -> Array:
@@ -60,8 +72,9 @@ def broadcast_pairs(joint: Array, margins: Array) -> tuple[Values, Values, Value
 def pair_terms(centred: Values, row: Values, column: Values, factors: Values) -> Values:
     """A pair's four raw moments and then its four cumulants, from its five centred moments.
 
-    `row` and `column` each hold a neuron's centre, its centred moments of orders 1 to 4, and its raw moments
-    of orders 1 to 3. Those include `factors`, which are for the orders 2, 3 and 4.
+    `row` and `column` each hold a neuron's centre less its origin, its centred moments of orders 1 to 4,
+    and its raw moments, about the origin, of orders 1 to 3.
+    Those include `factors`, which are for the orders 2, 3 and 4.
     """
     m11, m21, m31, m22, m12 = shift_pair(centred, row[1:], column[1:], row[0], column[0])
     second, third, fourth = factors

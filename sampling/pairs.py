@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from sampling.moments import broadcast_pairs, pair_terms
+from sampling.moments import Values, broadcast_pairs, pair_terms
 from sampling.portable.library import Array
 from sampling.tally import Tally
 
@@ -29,12 +29,12 @@ class Pairs:
             joint[row, :width, :width] += weight * (left.T @ right)
 
     def tally(
-        self, before: Tally | None, weights: Array, joint: Array, margins: Array, factors: Array
+        self, before: Tally | None, weights: Array, joint: Array, margins: Array, factors: Values
     ) -> Tally:
         """`before` with more groups. It may be changed in place, but not if this runs out of memory.
 
         `joint` (groups, 4, layers, n, n) holds their centred moments. `margins` (groups, 8, layers, n) and
-        `factors` (3, layers) are those of `pair_terms`.
+        `factors` are those of `pair_terms`.
         """
-        terms = pair_terms(*broadcast_pairs(joint, margins), tuple(factors[:, :, None, None]))
+        terms = pair_terms(*broadcast_pairs(joint, margins), factors)
         return Tally.of(weights, self.xp.stack(terms[:4], 1), self.xp.stack(terms[4:], 1), before)

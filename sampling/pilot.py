@@ -1,10 +1,20 @@
-"""A short plain run that finds where each neuron lives, and arranges the network for the kernels."""
+"""A short run that finds where each neuron lives and how far a rare event could throw it.
+
+Nothing here can bias a bake. It decides how efficient it is, and the least that its error bars can be.
+
+Every neuron is carried as its distance from a float64 centre, in a unit of its own, so float32 keeps the
+fluctuation however small it is beside the mean or beside the neighbours:
+
+    d = z - centre        e = h - max(centre, 0) = max(d + min(centre, 0), -max(centre, 0))
+
+Besides plain points the pilot runs *probes*. At each, a few neurons that hardly ever cross zero are made to,
+and with biases half of them also lie far out along a first-layer neuron's weights.
+"""
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 
 import numpy as np
 
@@ -13,70 +23,163 @@ from sampling.errors import UserError
 from sampling.network import Network
 from sampling.portable.library import Array
 
-PILOT_PAIRS = 512
+PLAIN, PROBES = 1024, 256
+RARE = 4
+"""A neuron is rare if no more plain points than this are on one side of zero."""
+TAIL = 5.0
+"""In standard deviations: how far out the probes lie, and how far an ordinary fluctuation goes."""
+OUT_OF_REACH = 32
+"""A neuron this many times its own scale from zero is taken never to cross it."""
+LEAST_UNIT, FAR = 2.0**-230, 1e30
+"""They keep a unit's fourth power inside float64, and a centre inside float32."""
+
+
+@dataclass(frozen=True)
+class Neurons:
+    """What the pilot found of a layer's neurons. All but `unit` are in that unit."""
+
+    unit: np.ndarray
+    """A power of two near the largest fluctuation."""
+    centre: np.ndarray
+    offset: np.ndarray
+    """d is the product of the last layer's e and the weights, plus this."""
+    deviation: np.ndarray
+    highest: np.ndarray
+    """The largest d of the plain points."""
+    post_mean: np.ndarray
+    post_variance: np.ndarray
+    pre_event: np.ndarray
+    post_event: np.ndarray
+    """How far beyond the ordinary one rare event may move z, and h."""
+    fluctuation: np.ndarray
+    magnitude: np.ndarray
+    """The root sum of squares of the terms that add up to d, and of those that add up to the centre."""
+
+    @property
+    def drop(self) -> np.ndarray:
+        return np.clip(self.centre, -FAR, 0)
+
+    @property
+    def floor(self) -> np.ndarray:
+        return np.clip(-self.centre, -FAR, 0)
+
+    def arranged(self, order: np.ndarray, padding: int) -> Neurons:
+        vectors = (getattr(self, field.name)[order] for field in fields(self))
+        return Neurons(*(np.concatenate([vector, np.zeros(padding)]) for vector in vectors))
 
 
 @dataclass(frozen=True)
 class PilotLayer:
-    """A layer with its neurons sorted from most to least active, zero-padded, and divided by `unit`."""
+    """A layer with its neurons sorted from most to least active, and padded with zeros."""
 
     weights: Array
-    bias: np.ndarray
+    """From the units of the layer before to this one's."""
+    neurons: Neurons
     place: np.ndarray
     """The column of each of the network's own neurons."""
-    unit: float
-    """A power of two that keeps activations near 1, so that no power or copy leaves its float range."""
-    mean: np.ndarray
-    deviation: np.ndarray
-    highest: np.ndarray
-    post_mean: np.ndarray
-    post_variance: np.ndarray
+
+    @property
+    def columns(self) -> int:
+        return len(self.neurons.unit)
 
 
 def run_pilot(
     network: Network, device: Device, rng: np.random.Generator, unsorted: Sequence[int]
 ) -> list[PilotLayer]:
-    """The arranged layers. Nothing here can bias a bake: it only decides how efficient it is."""
-    xp = device.xp
-    half = device.normal(rng, (PILOT_PAIRS, network.sizes[0]))
-    h, unit, rows = xp.concatenate([half, -half]), 1.0, np.arange(network.sizes[0])
+    xp, inputs = device.xp, network.sizes[0]
+    e, rows = _points(network, device, rng), np.arange(inputs)
+    unit, level, power = np.ones(inputs), np.zeros(inputs), np.ones(inputs)
     layers: list[PilotLayer] = []
     for index, matrix in enumerate(network.weights):
-        weights, width = device.array(matrix), matrix.shape[1]
+        weights, width = device.array(device.array(matrix), "float64"), matrix.shape[1]
         bias = network.biases[index].astype(np.float64) if network.biases else np.zeros(width)
-        z = h @ weights
-        size = max(float(xp.amax(z)) * unit, -float(xp.amin(z)) * unit, float(np.abs(bias).max()))
-        if size and not 1e-30 < size < 1e30:
+        base = device.fetch(device.array(level, "float64") @ weights) + bias
+        terms = device.array(np.array([unit * unit, unit * unit * power, level * level]), "float64")
+        natural, fluctuation, magnitude = np.sqrt(device.fetch(terms @ (weights * weights)))
+        natural = _power_of_two(natural)
+        weights *= device.array(unit, "float64")[:, None]
+        weights /= device.array(natural, "float64")
+        weights = device.array(weights)
+
+        d = e @ weights
+        mean = device.fetch(xp.mean(d[:PLAIN], axis=0))
+        d -= device.array(mean)
+        centre, reach = base + natural * mean, _reach(device, d)
+        size = float(np.max(np.abs(centre) + natural * reach))
+        if size and not 1 / FAR < size < FAR:
             raise UserError(f"{network.name} has activations of size {size:.0e} at layer {index}: rescale it")
-        new_unit = 2.0 ** round(math.log2(size / 8)) if size else unit
-        gain, unit = unit / new_unit, new_unit
-        z = z * gain + device.array(bias / unit)
-        h = z * (z > 0)
-        mean, variance = _mean_and_variance(device, z)
-        deviation = np.sqrt(variance)
-        post_mean, post_variance = _mean_and_variance(device, h)
-        order = np.argsort(-mean / (deviation + 1e-30), kind="stable")
+        unit = _power_of_two(natural * np.where(reach > 1e-30, reach, 1))
+        gain = natural / unit
+        d *= device.array(gain)
+        e, found = _rectify(device, rng, d, centre / unit)
+        sizes = (fluctuation / unit, np.hypot(magnitude, bias) / unit)
+        neurons = Neurons(unit, centre / unit, -mean * gain, *found, *sizes)
+        level, power = np.maximum(centre, 0), neurons.post_variance + neurons.post_mean**2
+
+        order = np.argsort(-neurons.centre / (neurons.deviation + 1e-30), kind="stable")
         order = np.arange(width) if index in unsorted else order
         padding = -width % device.multiple
-        vectors = (bias / unit, mean, deviation, device.fetch(xp.amax(z, axis=0)), post_mean, post_variance)
-        bias, *found = (np.pad(vector[order].astype(np.float32), (0, padding)) for vector in vectors)
-        height = len(layers[-1].mean) if layers else len(rows)
-        arranged = _arrange(device, weights * gain, rows, order, (height, width + padding))
-        layers.append(PilotLayer(arranged, bias, np.argsort(order), unit, *found))
+        height = layers[-1].columns if layers else inputs
+        arranged = _arrange(device, weights * device.array(gain), rows, order, (height, width + padding))
+        layers.append(PilotLayer(arranged, neurons.arranged(order, padding), np.argsort(order)))
         rows = order
     return layers
 
 
-def _mean_and_variance(device: Device, values: Array) -> tuple[np.ndarray, np.ndarray]:
-    mean = device.xp.mean(values, axis=0)
-    centred = values - mean
-    return device.fetch(mean), device.fetch(device.xp.mean(centred * centred, axis=0))
+def _points(network: Network, device: Device, rng: np.random.Generator) -> Array:
+    """Mirrored plain points, and then the probes. Without biases, far points are only larger ones."""
+    half = rng.standard_normal((PLAIN // 2, network.sizes[0]), dtype=np.float32)
+    probes = half[:PROBES].copy()
+    if network.biases:
+        far, first = probes[PROBES // 2 :], network.weights[0]
+        turn = np.arange(len(far))
+        directions = first[:, turn // 2 % first.shape[1]].T * (-1.0) ** turn[:, None]
+        directions /= np.linalg.norm(directions, axis=1, keepdims=True) + 1e-300
+        far += (TAIL - np.sum(far * directions, axis=1, keepdims=True)) * directions
+    return device.array(np.concatenate([half, -half, probes]))
+
+
+def _rectify(
+    device: Device, rng: np.random.Generator, d: Array, centre: np.ndarray
+) -> tuple[Array, tuple[np.ndarray, ...]]:
+    """e, with the probes' events in it; and the fields of `Neurons` from `deviation` to `post_event`."""
+    xp, width = device.xp, len(centre)
+    floor = device.array(np.clip(-centre, -FAR, 0))
+    e = xp.maximum(d + device.array(np.clip(centre, -FAR, 0)), floor)
+    fired = device.fetch(xp.sum(e[:PLAIN] > floor, axis=0))
+    post_mean = xp.mean(e[:PLAIN], axis=0)
+    deviation, pre_event = _deviation_and_event(device, d)
+    post_deviation, post_event = _deviation_and_event(device, e - post_mean)
+
+    scale = np.maximum(deviation, _reach(device, d) / 4)
+    post_event = np.maximum(post_event, scale * (fired <= RARE))
+    crosses = (np.minimum(fired, PLAIN - fired) <= RARE) & (np.abs(centre) < OUT_OF_REACH * scale)
+    chosen = np.arange(PROBES)[:, None] % (PROBES // 2) == rng.integers(PROBES // 2, size=width)
+    e[PLAIN:] += device.array(chosen * (scale * crosses).astype(np.float32))
+    highest, post_mean = device.fetch(xp.amax(d[:PLAIN], axis=0)), device.fetch(post_mean)
+    return e, (deviation, highest, post_mean, post_deviation**2, pre_event, post_event)
+
+
+def _deviation_and_event(device: Device, centred: Array) -> tuple[np.ndarray, np.ndarray]:
+    plain = centred[:PLAIN]
+    deviation = np.sqrt(device.fetch(device.xp.mean(plain * plain, axis=0)), dtype=np.float64)
+    ordinary = np.maximum(TAIL * deviation, _reach(device, plain))
+    return deviation, np.maximum(_reach(device, centred[PLAIN:]) - ordinary, 0)
+
+
+def _reach(device: Device, centred: Array) -> np.ndarray:
+    xp = device.xp
+    return device.fetch(xp.maximum(xp.amax(centred, axis=0), -xp.amin(centred, axis=0))).astype(np.float64)
+
+
+def _power_of_two(size: np.ndarray) -> np.ndarray:
+    return np.ldexp(1.0, np.frexp(np.maximum(size, LEAST_UNIT))[1])
 
 
 def _arrange(
     device: Device, weights: Array, rows: np.ndarray, columns: np.ndarray, shape: tuple[int, int]
 ) -> Array:
-    arranged = device.array(device.zeros(shape))
+    arranged = device.xp.zeros(shape, dtype=weights.dtype, device=weights.device)
     picked = weights[device.array(rows, "int64")]
     arranged[: len(rows), : len(columns)] = device.take(picked, device.array(columns, "int64"))
     return arranged

@@ -6,6 +6,7 @@ import threading
 from collections.abc import Iterator, Sequence
 from functools import partial
 from itertools import accumulate
+from operator import itemgetter
 
 import numpy as np
 
@@ -37,9 +38,7 @@ class Sampler:
             pilot = run_pilot(network, device, spec.stream(self.sha256, "pilot"), spec.pair_layers)
             trial = spec.stream(self.sha256, "trial")
             self.ladder = build_ladder(device, self._pairs, pilot, spec, design, trial)
-            self._arrangement = Arrangement(
-                device, pilot, spec, lambda p: 1 if self._chi else design.radial(p)
-            )
+            self._arrangement = Arrangement(device, pilot, spec, None if network.biases else design.radial)
             self._first_weights = pilot[0].weights
 
     def sums(self, blocks: range, merge: bool = True) -> list[Sums]:
@@ -81,12 +80,16 @@ class Sampler:
                 self.tile_bytes //= 2
 
         scatter = {family: tally.scatter(weights.sum(1)) for family, tally in totals.items()}
+        moments = {family: tally.moments for family, tally in totals.items()}
+        self._arrangement.leave_units(moments, 1)
+        self._arrangement.leave_units(scatter, 2)
         design = self.layout.design
         exact = self.ladder[-1].rows * design.points // design.rows
         for i, count in enumerate(batches.sum(axis=1).tolist()):
-            moments = {family: tally.moments[i] for family, tally in totals.items()}
-            spread = {family: array[i] for family, array in scatter.items()}
-            yield Sums(1, count, count * exact, len(blocks[i]) - 1, moments, spread)
+            sums = Sums(
+                1, count, count * exact, len(blocks[i]) - 1, moments, scatter, self._arrangement.scales
+            )
+            yield sums.map(itemgetter(i))
 
     def _groups_in_tile(self, batches: int) -> int:
         pairs, width = len(self.spec.pair_layers), self._arrangement.columns
@@ -101,7 +104,7 @@ class Sampler:
         arrangement = self._arrangement
         powers, joint = self._centred_moments(groups)
         centred = arrangement.centred(powers)
-        raw = arrangement.raw_moments(centred)
+        raw = arrangement.moments(centred)
         updated = {
             "neuron": Tally.of(weights, raw, neuron_cumulants(self.device.xp, raw), totals.get("neuron"))
         }

@@ -31,7 +31,7 @@ def check_kernels(device: Device) -> None:
         for precision in device.costs:
             powers = device.zeros((1, 2, network.depth, arrangement.columns))
             device.kernel(make_copy(device, pilot, precision, True, ())).add(trip, powers)
-            means = device.fetch(arrangement.raw_moments(arrangement.centred(powers)))[0, 0]
+            means = device.fetch(arrangement.moments(arrangement.centred(powers)) * arrangement.units)[0, 0]
             if not (gap := np.abs(means - expected).max()) < TOLERANCES[precision]:
                 raise UserError(
                     f"the {precision} kernel on {device.hardware} is off by {gap:.0e} in its self-check: "

@@ -12,8 +12,8 @@ import numpy as np
 from sampling.errors import UserError
 from sampling.portable.designs import DESIGNS
 
-FORMAT = 1
-"""Raise it when streams, the layout of blocks or the meaning of sums change."""
+FORMAT = 2
+"""Raise it when the layout of blocks or the meaning of sums change, and migrate the stored totals."""
 
 PRECISIONS = ("mixed", "float32")
 STATS = ("means", "cumulants", "pairs")
@@ -61,7 +61,7 @@ class Spec:
 
     def stream(self, weights_sha256: str, purpose: str, index: int = 0) -> np.random.Generator:
         """A generator that no other (weights, spec, purpose, index) shares, nor any seed of WhestBench's."""
-        text = f"mlptruth reference {FORMAT} {weights_sha256} {self.key}"
+        text = f"mlptruth reference 1 {weights_sha256} {self.key}"
         entropy = int.from_bytes(hashlib.sha256(text.encode()).digest())
         key = (STREAMS.index(purpose), *divmod(index, 2**32))
         return np.random.default_rng(np.random.SeedSequence(entropy, spawn_key=key))

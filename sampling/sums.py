@@ -5,8 +5,25 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
+import numpy as np
+
 from sampling.moments import Table
 from sampling.portable.library import Array
+
+
+@dataclass(frozen=True)
+class Scales:
+    """What a pilot found of each neuron, as (depth, width) arrays. No luck in the sampling can move them."""
+
+    origin: np.ndarray
+    """Moments are those of ``z - origin`` and ``h - max(origin, 0)``. Zero for a network without biases."""
+    pre_event: np.ndarray
+    post_event: np.ndarray
+    """How far beyond the ordinary one rare event may move z, and h."""
+    rounding: np.ndarray
+    """How far the arithmetic may be off in z."""
+    magnitude: np.ndarray
+    """The size of the terms that add up to z."""
 
 
 @dataclass(frozen=True)
@@ -16,15 +33,18 @@ class Sums:
     blocks: int
     batches: int
     exact_points: int
-    """The points that went through the float32 network."""
+    """The points that went through a copy of the network that misses no rare event."""
     degrees: int
     """The degrees of freedom of `scatter`."""
     moments: Table
-    """The sum over batches of each batch's unbiased raw moments."""
+    """The sum over batches of each batch's unbiased moments about the origin."""
     scatter: Table
     """The squared deviations of groups' cumulants within their blocks, weighted by batches."""
+    scales: Scales | None = None
+    """None in sampling format 1, whose origin is zero."""
 
     def __add__(self, other: Sums) -> Sums:
+        """Both must have one origin."""
         return Sums(
             self.blocks + other.blocks,
             self.batches + other.batches,
@@ -32,6 +52,7 @@ class Sums:
             self.degrees + other.degrees,
             {family: array + other.moments[family] for family, array in self.moments.items()},
             {family: array + other.scatter[family] for family, array in self.scatter.items()},
+            self.scales or other.scales,
         )
 
     def mean(self) -> Table:

@@ -3,7 +3,6 @@
 import numpy as np
 
 from sampling.cpu.device import CpuDevice
-from sampling.moments import cumulants
 from sampling.sampler import Sampler
 from truth.errors import standard_errors
 from truth.total import Total
@@ -26,7 +25,7 @@ def total_of(network, spec, samples, device=None, sampler=None):
 
 def estimates(total):
     """Tables of values and of standard errors."""
-    return cumulants(np, total.pooled().mean(), total.spec.pair_layers), standard_errors(total)
+    return total.cumulants(), standard_errors(total)
 
 
 def plain_monte_carlo(network, pair_layers, batches=64, points=2**14):

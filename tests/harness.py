@@ -18,6 +18,7 @@ import xarray
 import truth
 from cluster.cli import run
 from sampling import Network, Spec, UserError
+from sampling.devices import open_device
 from tests.baking import total_of
 from tests.gate import Gate
 from truth.baked import contents_of
@@ -40,7 +41,8 @@ def uneven_network(name=None):
 
 def contents(network, spec, samples):
     provenance = {"weights_sha256": network.sha256, "seconds": 1.0, "hardware": ["test"], "kernels": ["test"]}
-    return contents_of(total_of(network, spec, samples), network, provenance | {"goal": {"samples": samples}})
+    total = total_of(network, spec, samples, open_device("cpu"))
+    return contents_of(total, network, provenance | {"goal": {"samples": samples}})
 
 
 def fill(path, network, *sample_counts, **settings):

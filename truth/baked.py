@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 
 from sampling.closed_form import first_layer_cumulants, first_layer_slices
-from sampling.moments import ACTIVE, POST, PRE, Table, cumulants
+from sampling.moments import ACTIVE, POST, PRE, Table
 from sampling.network import Network
 from sampling.spec import FORMAT, Spec
-from sampling.sums import Sums
+from sampling.sums import Scales, Sums
 from truth.errors import final_mse, is_calibrated, standard_errors
 from truth.snapshot import Contents, Snapshot
 from truth.total import Total
@@ -23,7 +23,7 @@ COUNTS = ("blocks", "batches", "exact_points", "degrees")
 def contents_of(total: Total, network: Network, provenance: dict[str, Any]) -> Contents:
     """What readers want (values and errors), and what a later bake needs to go on (the sums)."""
     spec, width = total.spec, total.sizes[1]
-    values, errors = cumulants(np, total.pooled().mean(), spec.pair_layers), standard_errors(total)
+    values, errors = total.cumulants(), standard_errors(total)
     arrays = {"layer0_sampled": np.array([values["neuron"][0, 0, :width], errors["neuron"][0, 0, :width]])}
 
     first = network.first_weights
@@ -41,6 +41,8 @@ def contents_of(total: Total, network: Network, provenance: dict[str, Any]) -> C
         arrays |= {f"{name}_{family}_moments": array for family, array in part.moments.items()}
         arrays |= {f"{name}_{family}_scatter": array for family, array in part.scatter.items()}
     arrays |= {f"round_{family}_scatter": array for family, array in total.round_scatter.items()}
+    if total.scales:
+        arrays["scales"] = np.array(list(vars(total.scales).values()))
 
     noise, variance = final_mse(total), float(values["neuron"][1, -1, : total.sizes[-1]].mean())
     attributes = {
@@ -66,11 +68,27 @@ def total_of(snapshot: Snapshot, sizes: tuple[int, ...]) -> Total:
         names = {family: f"{prefix}_{family}_{kind}" for family in ("neuron", "pair")}
         return {family: snapshot.read(name) for family, name in names.items() if name in snapshot.arrays}
 
+    scales = Scales(*snapshot.read("scales")) if "scales" in snapshot.arrays else None
     parts = {
-        name: Sums(**counts, moments=table(name, "moments"), scatter=table(name, "scatter"))
+        name: Sums(**counts, moments=table(name, "moments"), scatter=table(name, "scatter"), scales=scales)
         for name, counts in snapshot.attributes["parts"].items()
     }
-    return Total(sizes, Spec(**snapshot.attributes["spec"]), **parts, round_scatter=table("round", "scatter"))
+    between_rounds = table("round", "scatter")
+    if snapshot.attributes["sampling_format"] == 1:
+        between_rounds = {
+            family: _shared_out(sums, parts["closed"].scatter[family])
+            for family, sums in between_rounds.items()
+        }
+    return Total(sizes, Spec(**snapshot.attributes["spec"]), **parts, round_scatter=between_rounds)
+
+
+def _shared_out(layer_sums: np.ndarray, scatter: np.ndarray) -> np.ndarray:
+    """Sampling format 1 kept the scatter between rounds only as its sum over each layer."""
+    within = tuple(range(2, scatter.ndim))
+    whole = scatter.sum(within, keepdims=True)
+    return np.expand_dims(layer_sums, within) * np.divide(
+        scatter, whole, np.zeros_like(scatter), where=whole > 0
+    )
 
 
 def _variables(table: Table, total: Total, suffix: str) -> dict[str, np.ndarray]:

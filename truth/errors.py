@@ -1,16 +1,24 @@
-"""Standard errors from a total.
+"""Standard errors from a total. Three parts add in squares.
 
 The spread between groups of batches has many degrees of freedom, but where the batches of a round
 are negatively correlated it overstates the variance, by a factor that is nearly the same across a
 layer. Once enough rounds pin that factor down, it is applied. Until then the errors are upper bounds.
+
+An event that was seen once or never leaves little or no spread, so one more is allowed for, of the
+size that the pilot's probes found. And the arithmetic's rounding does not average out.
 """
 
 from __future__ import annotations
 
 import numpy as np
 
-from sampling.moments import NEURON_ORDERS, PAIR_ORDERS, Table
-from truth.total import Total, sum_layers
+from sampling.moments import ACTIVE, PAIR_ORDERS, POST, PRE, Table
+from truth.total import Total
+
+ORDERS = np.arange(1, 5)[:, None, None]
+FEW_EVENTS = 64
+RADIUS_ERROR, CANCELLATION = 2.0**-23, 2.0**-47
+"""Relative errors: of a mean that lies far from the origin, and of each power of it in the sums."""
 
 
 def calibration_rounds(total: Total) -> int:
@@ -24,35 +32,83 @@ def is_calibrated(total: Total) -> bool:
 
 def standard_errors(total: Total) -> Table:
     """In the places of a table of cumulants."""
-    pooled, layout = total.pooled(), total.layout
-    closed = total.rounds * layout.round_batches
-    raw = pooled.mean()["neuron"]
-    widths = np.array(total.sizes[-raw.shape[1] :])
-    present = np.arange(raw.shape[2]) < widths[:, None]
-    spread = np.sqrt(np.sum(np.maximum(raw[1] - raw[0] ** 2, 0) * present, axis=1) / widths)
-    errors = {}
-    for family, scatter in pooled.scatter.items():
-        variance = np.maximum(scatter, 0) / pooled.degrees
-        ratio = np.ones(variance.shape[:2])
-        if layout.correlated and is_calibrated(total):
-            between_rounds = total.round_scatter[family] / (total.rounds - 1) * layout.round_batches
-            between_groups = sum_layers(variance)
-            np.divide(between_rounds, between_groups, out=ratio, where=between_groups > 0)
-        batches = ratio * closed + (pooled.batches - closed)
-        # An event too rare to have been seen leaves no spread: allow for one of typical size.
-        if family == "neuron":
-            floor = spread ** np.array(NEURON_ORDERS[: len(raw)])[:, None]
-        else:
-            floor = spread[list(total.spec.pair_layers)] ** np.sum(PAIR_ORDERS, axis=1)[:, None]
-        each = (...,) + (None,) * (variance.ndim - 2)
-        measured = np.sqrt(variance * batches[each]) / pooled.batches
-        unseen = measured < 1e-3 * floor[each] / pooled.exact_points
-        errors[family] = np.where(unseen, floor[each] / pooled.exact_points, measured)
+    spread, unseen, rounding = _spread(total), _unseen(total), _rounding(total)
+    errors = {"neuron": np.hypot(spread["neuron"], np.hypot(unseen, rounding))}
+    if layers := list(total.spec.pair_layers):
+        floor = np.hypot(unseen, rounding)[PRE, layers]
+        down = np.array([floor[a + b - 1] ** (a / (a + b)) for a, b in PAIR_ORDERS])
+        across = np.array([floor[a + b - 1] ** (b / (a + b)) for a, b in PAIR_ORDERS])
+        errors["pair"] = np.hypot(spread["pair"], down[..., :, None] * across[..., None, :])
     return errors
 
 
 def final_mse(total: Total) -> float:
     """The mean squared standard error of the last layer's means: the reference's noise floor."""
+    return sum(final_mse_parts(total))
+
+
+def final_mse_parts(total: Total) -> tuple[float, float, float]:
+    """The parts that fall as one over the samples, as the square of that, and not at all."""
     if len(total.sizes) == 2:
-        return 0.0
-    return float(np.mean(standard_errors(total.last_layer_means())["neuron"][0, 0, : total.sizes[-1]] ** 2))
+        return 0.0, 0.0, 0.0
+    last = total.last_layer_means()
+    parts = (_spread(last)["neuron"], _unseen(last), _rounding(last))
+    spread, unseen, rounding = (float(np.mean(part[0, 0, : total.sizes[-1]] ** 2)) for part in parts)
+    return spread, unseen, rounding
+
+
+def _spread(total: Total) -> Table:
+    pooled, layout = total.pooled(), total.layout
+    closed = total.rounds * layout.round_batches
+    errors = {}
+    for family, scatter in pooled.scatter.items():
+        variance = in_rounds = np.maximum(scatter, 0) / pooled.degrees
+        if layout.correlated and is_calibrated(total):
+            between_rounds = total.round_scatter[family] / (total.rounds - 1) * layout.round_batches
+            in_rounds = _calibrated(variance, between_rounds, total.rounds - 1)
+        errors[family] = np.sqrt(in_rounds * closed + variance * (pooled.batches - closed)) / pooled.batches
+    return errors
+
+
+def _calibrated(between_groups: np.ndarray, between_rounds: np.ndarray, degrees: int) -> np.ndarray:
+    """The groups' variance times its layer's factor, unless a value's own rounds show that to be too low.
+
+    No value counts for more in the factor than the layer's upper decile, so a large one cannot set it.
+    """
+    groups, rounds = (it.reshape(*it.shape[:2], -1) for it in (between_groups, between_rounds))
+    factor = np.ones(groups.shape[:2])
+    for layer in np.ndindex(factor.shape):
+        if (varies := groups[layer] > 0).any():
+            own = groups[layer][varies]
+            weights = np.minimum(own, np.quantile(own, 0.9, method="lower"))
+            factor[layer] = np.average(rounds[layer][varies] / own, weights=weights)
+    pooled = (factor[..., None] * groups).reshape(between_groups.shape)
+    return np.maximum(pooled, between_rounds / (1 + 3 * np.sqrt(2 / degrees)))
+
+
+def _unseen(total: Total) -> np.ndarray:
+    """For the neuron family. A rare crossing is allowed two events, since they have no margin of size."""
+    pooled = total.pooled()
+    if (scales := total.scales) is None:
+        return np.zeros_like(pooled.moments["neuron"])
+    moments = pooled.moments["neuron"]
+    active = moments[-1] / pooled.batches
+    rare = np.minimum(active, 1 - active) * pooled.exact_points < FEW_EVENTS
+    events = [*scales.post_event**ORDERS, *scales.pre_event**ORDERS, 2.0 * rare]
+    return np.array(events[: len(moments)]) / pooled.exact_points
+
+
+def _rounding(total: Total) -> np.ndarray:
+    """For the neuron family."""
+    pooled = total.pooled()
+    moments = pooled.moments["neuron"] / pooled.batches
+    errors = np.zeros_like(moments)
+    if (scales := total.scales) is None:
+        return errors
+    for rows in (POST, PRE) if len(moments) > ACTIVE else (POST,):
+        mean, square = moments[rows][:2]
+        orders, size = ORDERS[: len(moments[rows])], np.sqrt(np.abs(square))
+        error = scales.rounding + RADIUS_ERROR * np.abs(mean)
+        deviation = np.sqrt(np.abs(square - mean * mean))
+        errors[rows] = orders * error * (deviation + error) ** (orders - 1) + CANCELLATION * size**orders
+    return errors

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from sampling.errors import UserError
 from sampling.network import Network
+from sampling.portable.designs import DESIGNS
 from sampling.spec import Spec
 from truth.imported import far_from_its_own
 from truth.reference import Reference
@@ -96,10 +97,11 @@ def _doubtful(snapshot: Snapshot) -> bool:
 
 
 def _imprecision(snapshot: Snapshot) -> tuple[bool, bool, float]:
-    """An import without the last layer has its noise floor from another, which cannot be compared."""
+    """By samples and design, since an estimated error is smallest where a rare event was missed."""
     stored = snapshot.attributes
     partial = stored["layers"][-1] + 1 < stored["arrays"]["means"]["shape"][0]
-    return _doubtful(snapshot), partial, stored["noise_floor"]
+    gain = DESIGNS[stored["spec"]["design"]].gain if "spec" in stored else 1
+    return _doubtful(snapshot), partial, -gain * stored["n_samples"]
 
 
 def open(location: str | os.PathLike[str], **picks: Any) -> References:

@@ -6,10 +6,11 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
+from sampling.arrangement import FLOAT32_ERROR
 from sampling.layout import Layout, layout_of
-from sampling.moments import Table, cumulants
+from sampling.moments import PRE, Table, about, cumulants
 from sampling.spec import Spec
-from sampling.sums import Sums
+from sampling.sums import Scales, Sums
 
 
 @dataclass(frozen=True)
@@ -22,7 +23,7 @@ class Total:
     """The finished rounds."""
     unfinished: Sums | None = None
     round_scatter: Table = field(default_factory=dict)
-    """The squared deviations of rounds' cumulants, summed over each layer: (rows, layers) for each family."""
+    """The squared deviations of rounds' cumulants, where a round's batches are correlated."""
 
     @property
     def layout(self) -> Layout:
@@ -50,8 +51,20 @@ class Total:
         first, *rest = self.parts.values()
         return sum(rest, first)
 
+    @property
+    def scales(self) -> Scales | None:
+        return next((part.scales for part in self.parts.values() if part.scales), None)
+
+    def cumulants(self) -> Table:
+        table = cumulants(np, self.pooled().mean(), self.spec.pair_layers)
+        if scales := self.scales:
+            table["neuron"][0] += np.maximum(scales.origin, 0)
+            table["neuron"][PRE][:1] += scales.origin
+        return table
+
     def add(self, piece: Sums) -> Total:
         """The total with the next block, or with the next whole round."""
+        piece = self._about_own_origin(piece)
         current = self.unfinished + piece if self.unfinished else piece
         if current.blocks < self.layout.round_blocks:
             return replace(self, unfinished=current)
@@ -60,12 +73,24 @@ class Total:
         scatter = self._welford(self.closed, current) if self.layout.correlated else {}
         return replace(self, closed=self.closed + current, unfinished=None, round_scatter=scatter)
 
+    def _about_own_origin(self, piece: Sums) -> Sums:
+        """Another kind of hardware finds other centres, and sampling format 1 had none."""
+        theirs, own = piece.scales, self.scales
+        if theirs is None or not self.parts:
+            return piece
+        if own is None:  # those sums came from float32 activations, with their means in them
+            rounding = theirs.rounding + FLOAT32_ERROR * theirs.magnitude
+            own = replace(theirs, origin=np.zeros_like(theirs.origin), rounding=rounding)
+        if not np.array_equal(own.origin, theirs.origin):
+            moved = about(own.origin, piece.mean(), theirs.origin, self.spec.pair_layers)
+            piece = replace(piece, moments={family: it * piece.batches for family, it in moved.items()})
+        return replace(piece, scales=own)
+
     def _welford(self, closed: Sums, latest: Sums) -> Table:
         before, now = (cumulants(np, sums.mean(), self.spec.pair_layers) for sums in (closed, latest))
         share = self.rounds / (self.rounds + 1)
         return {
-            family: self.round_scatter.get(family, 0)
-            + share * sum_layers((now[family] - before[family]) ** 2)
+            family: self.round_scatter.get(family, 0) + share * (now[family] - before[family]) ** 2
             for family in now
         }
 
@@ -73,15 +98,12 @@ class Total:
         """Just enough of this total to give the final layer's error."""
 
         def cut(sums: Sums | None) -> Sums | None:
-            return sums and replace(sums, moments=_last(sums.moments), scatter=_last(sums.scatter))
+            scales = self.scales and Scales(*(array[-1:] for array in vars(self.scales).values()))
+            return sums and replace(
+                sums, moments=_last(sums.moments), scatter=_last(sums.scatter), scales=scales
+            )
 
-        spec = self.spec
-        return Total(self.sizes, spec, cut(self.closed), cut(self.unfinished), _last(self.round_scatter))
-
-
-def sum_layers(array: np.ndarray) -> np.ndarray:
-    """A family's array summed over each layer's neurons or pairs."""
-    return array.reshape(*array.shape[:2], -1).sum(axis=2)
+        return Total(self.sizes, self.spec, cut(self.closed), cut(self.unfinished), _last(self.round_scatter))
 
 
 def _last(table: Table) -> Table:

@@ -19,7 +19,7 @@ from sampling.moments import (
     broadcast_pairs,
     neuron_cumulants,
     pair_terms,
-    raw_moments,
+    shift_neurons,
 )
 
 Values = Mapping[str, np.ndarray]
@@ -43,7 +43,10 @@ def rescaled(values: Values, factors: Sequence[float] | np.ndarray) -> Values:
     mean, variance, k3, k4 = (values[name] for name in CUMULANTS)
     # A table has rows for h as well as z. The rows of z stand in for both.
     central = np.array([0 * mean, variance, k3, k4 + 3 * variance**2] * 2)[:, None]
-    raw = raw_moments(np, central, mean[None]) * factors[np.array(NEURON_ORDERS[:ACTIVE]), None, None]
+    raw = (
+        shift_neurons(np, central, mean[None], mean[None])
+        * factors[np.array(NEURON_ORDERS[:ACTIVE]), None, None]
+    )
     result |= dict(zip(CUMULANTS, neuron_cumulants(np, raw)[PRE, 0], strict=True))
     if "cov" in values:
         cov, k21, k31, k22 = (values[name].astype(np.float64) for name in SLICES)

@@ -16,7 +16,7 @@ from sampling.cpu.allocation import aligned
 from sampling.cpu.compiling import compiled
 from sampling.cpu.lanes import LANES, load, maximum, splat, store
 from sampling.cpu.products import ZERO_CODE, cross_product
-from sampling.moments import PAIR_ORDERS, pair_terms
+from sampling.moments import PAIR_ORDERS, Values, pair_terms
 from sampling.pairs import Pairs
 from sampling.tally import Tally
 
@@ -53,7 +53,7 @@ class CpuPairs(Pairs):
         weights: np.ndarray,
         joint: np.ndarray,
         margins: np.ndarray,
-        factors: np.ndarray,
+        factors: Values,
     ) -> Tally:
         tally = before or Tally(*(np.zeros((len(weights), *joint.shape[1:])) for _ in Tally._fields))
         own = np.arange(joint.shape[-1])
@@ -102,7 +102,7 @@ def _add_scaled(joint: np.ndarray, product: np.ndarray, down: np.ndarray, across
 def _tally_group(
     joint: np.ndarray,
     margins: np.ndarray,
-    factors: np.ndarray,
+    factors: Values,
     weight: float,
     raw: np.ndarray,
     cumulants: np.ndarray,
@@ -112,7 +112,6 @@ def _tally_group(
     layers, width = joint.shape[1:3]
     turned, terms = np.empty((4, BAND, width)), np.empty((8, width))
     for layer in range(layers):
-        scales = (factors[0, layer], factors[1, layer], factors[2, layer])
         for top in range(0, width, BAND):
             for row in (0, 1, 3):
                 for j in range(width):
@@ -128,7 +127,7 @@ def _tally_group(
                         (joint[3, layer, i, j] + turned[3, i - top, j]) / 2,
                         turned[1, i - top, j],
                     )
-                    found = pair_terms(centred, down, _margin(margins, layer, j), scales)
+                    found = pair_terms(centred, down, _margin(margins, layer, j), factors)
                     for row in range(8):
                         terms[row, j] = found[row]
                 for row in range(4):

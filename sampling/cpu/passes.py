@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from sampling.copies import FLOOR, GAIN, LIFT, OFFSET, SCALE, SHIFT
+from sampling.copies import DROP, FLOOR, GAIN, OFFSET, SCALE, SHIFT
 from sampling.cpu.compiling import compiled
 from sampling.cpu.lanes import LANES, accumulate, count_above, load, maximum, splat, store
 
@@ -25,18 +25,20 @@ def rectify(
     for start in range(0, rows, RUN):
         for j in range(0, columns, LANES):
             scale, offset = load(constants, SCALE, j), load(constants, OFFSET, j)
-            floor, lift = load(constants, FLOOR, j), load(constants, LIFT, j)
+            floor, drop = load(constants, FLOOR, j), load(constants, DROP, j)
+            dropped = offset + drop
             gain, shift = load(constants, GAIN, j), load(constants, SHIFT, j)
             e1 = e2 = e3 = e4 = d1 = d2 = d3 = d4 = fired = splat(0.0)
             for i in range(start, min(start + RUN, rows)):
-                u = load(product, i, j) * scale + offset
+                y = load(product, i, j)
+                u = y * scale + dropped
                 e = maximum(u, floor)
                 if j < codes.shape[1]:
                     store(codes, i, j, e * gain + shift)
                 ee = e * e
                 e1, e2 = e1 + e, e2 + ee
                 if higher:
-                    d = u + lift
+                    d = y * scale + offset
                     dd = d * d
                     e3, e4, fired = e3 + ee * e, e4 + ee * ee, count_above(fired, u, floor)
                     d1, d2, d3, d4 = d1 + d, d2 + dd, d3 + dd * d, d4 + dd * dd
@@ -50,5 +52,4 @@ def centre(product: np.ndarray, constants: np.ndarray, centred: np.ndarray) -> N
     """Write the centred pre-activations, whose powers `rectify` sums."""
     for i in range(product.shape[0]):
         for j in range(0, product.shape[1], LANES):
-            u = load(product, i, j) * load(constants, SCALE, j) + load(constants, OFFSET, j)
-            store(centred, i, j, u + load(constants, LIFT, j))
+            store(centred, i, j, load(product, i, j) * load(constants, SCALE, j) + load(constants, OFFSET, j))

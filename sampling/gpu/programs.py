@@ -11,7 +11,7 @@ import triton.language as tl
 from sampling import copies
 
 SCALE, OFFSET = tl.constexpr(copies.SCALE), tl.constexpr(copies.OFFSET)
-FLOOR, LIFT = tl.constexpr(copies.FLOOR), tl.constexpr(copies.LIFT)
+FLOOR, DROP = tl.constexpr(copies.FLOOR), tl.constexpr(copies.DROP)
 GAIN, SHIFT = tl.constexpr(copies.GAIN), tl.constexpr(copies.SHIFT)
 ROUNDER = tl.constexpr(1.5 * 2**23)
 """Adding it leaves the nearest integer in a float32's low bits, which is faster than a conversion."""
@@ -39,12 +39,13 @@ def _finish(
     first_point = tile.to(tl.int64) * POINTS
     own = constants + neuron
     floor = tl.load(own + FLOOR * columns)[:, None]
-    u = y * tl.load(own + SCALE * columns)[:, None] + tl.load(own + OFFSET * columns)[:, None]
+    scale, offset = tl.load(own + SCALE * columns)[:, None], tl.load(own + OFFSET * columns)[:, None]
+    u = y * scale + (offset + tl.load(own + DROP * columns)[:, None])
     real = (tile % (padded // POINTS) * POINTS + point < points)[None, :]
     sums += tile.to(tl.int64) * ROWS * columns + neuron
 
     if ROWS > 2 or kept is not None:
-        d = u + tl.load(own + LIFT * columns)[:, None]
+        d = y * scale + offset
         if kept is not None:
             tl.store(kept + first_point * columns + (point[None, :] * columns + neuron[:, None]), d)
     if ROWS > 2:

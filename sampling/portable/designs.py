@@ -24,6 +24,8 @@ class Design:
     name: ClassVar[str]
     mirrored: ClassVar[bool] = True
     """Whether each row also stands for its negative."""
+    gain: ClassVar[float] = 1.0
+    """Roughly how many independent points one of its own is worth, for a deep network's means."""
 
     def __init__(self, inputs: int, rows: int) -> None:
         self.inputs = inputs
@@ -96,6 +98,7 @@ class Whitened(Design):
     """
 
     name = "whitened"
+    gain = 1.6
 
     def __init__(self, inputs: int, rows: int) -> None:
         super().__init__(inputs, max(rows, inputs))
@@ -109,6 +112,7 @@ class Frames(Design):
     """Independent random orthogonal bases and their negatives."""
 
     name = "frames"
+    gain = 1.6
 
     def __init__(self, inputs: int, rows: int) -> None:
         super().__init__(inputs, math.ceil(rows / inputs) * inputs)
@@ -126,6 +130,7 @@ class Kerdock(Design):
     """
 
     name = "kerdock"
+    gain = 2.3
 
     def __init__(self, inputs: int, rows: int) -> None:
         n = padded_dimension(inputs)

@@ -90,8 +90,8 @@ def test_the_cpu_and_the_gpu_extend_one_total(gpu):
     for piece in Sampler(NETWORK, reference.spec, CpuDevice()).sums(range(64)):
         reference = reference.add(piece)
     (values, errors), (expected, expected_errors) = estimates(total), estimates(reference)
-    gaps = (values["neuron"] - expected["neuron"]) / np.hypot(errors["neuron"], expected_errors["neuron"])
-    assert np.abs(gaps[0]).max() < 5.5
+    gaps = np.abs(values["neuron"] - expected["neuron"])
+    assert np.all(gaps[0] <= 5.5 * np.hypot(errors["neuron"], expected_errors["neuron"])[0])
 
 
 def test_running_out_of_memory_shrinks_the_tile_and_changes_only_rounding(gpu):

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from sampling import Spec
 from sampling.cpu.pairs import CpuPairs
 from sampling.layout import MIN_DEGREES, layout_of
-from sampling.moments import PAIR_ORDERS, cumulants, raw_moments
+from sampling.moments import PAIR_ORDERS, cumulants, shift_neurons
 from sampling.pairs import Pairs
 from sampling.portable.designs import DESIGNS
 from tests.baking import plain_cumulants, plain_slices
@@ -23,9 +23,9 @@ def test_cumulants_do_not_depend_on_the_centre_of_the_sums(pairs, seed, offset):
     d, e = z - centre, np.maximum(z, 0) - np.maximum(centre, 0)
     neuron = [(x**p).mean(axis=0) for x in (e, d) for p in range(1, 5)] + [(z > 0).mean(axis=0)]
     pair = [(d**a).T @ d**b / len(d) for a, b in PAIR_ORDERS]
-    raw = raw_moments(np, np.array(neuron)[:, None], centre[None])
+    raw = shift_neurons(np, np.array(neuron)[:, None], centre[None], np.maximum(centre, 0)[None])
     margins = np.array([centre, *neuron[4:8], *raw[4:7, 0]])[None, :, None]
-    tally = pairs.tally(None, np.array([[2.0]]), np.array(pair)[None, :, None], margins, np.ones((3, 1)))
+    tally = pairs.tally(None, np.array([[2.0]]), np.array(pair)[None, :, None], margins, (1.0, 1.0, 1.0))
     found = cumulants(np, {"neuron": raw, "pair": tally.moments[0] / 2}, [0])
     np.testing.assert_allclose(tally.cumulants[0] / 2, found["pair"], atol=1e-8)
     np.testing.assert_allclose(tally.squares[0] / 2, found["pair"] ** 2, atol=1e-8)

@@ -32,7 +32,9 @@ def test_every_statistic_agrees_with_a_float64_monte_carlo(design, precision, bi
     values, errors = estimates(total_of(network, sampler.spec, 1e6, sampler=sampler))
     for family in values:
         present = expected_errors[family] > 0
-        z = ((values[family] - expected[family]) / np.hypot(errors[family], expected_errors[family]))[present]
+        z = (values[family] - expected[family])[present] / np.hypot(errors[family], expected_errors[family])[
+            present
+        ]
         assert np.abs(z).max() < 6
         assert np.sqrt(np.mean(z**2)) < 2
 

@@ -15,8 +15,9 @@ def variance_ratios(network, specs, samples):
     values, errors = zip(*map(estimates, totals), strict=True)
     ratios = []
     for family in values[0]:
-        actual = np.var([table[family] for table in values], axis=0, ddof=1)
-        reported = np.mean([table[family] ** 2 for table in errors], axis=0)
+        sampled = np.s_[:, 1:] if family == "neuron" else ...  # a reference has layer 0's closed form
+        actual = np.var([table[family][sampled] for table in values], axis=0, ddof=1)
+        reported = np.mean([table[family][sampled] ** 2 for table in errors], axis=0)
         seen = actual > 0
         ratios += [np.mean(a[s] / r[s]) for a, r, s in zip(actual, reported, seen, strict=True)]
     return np.array(ratios), totals[0]
@@ -46,7 +47,9 @@ def test_kerdock_error_bars_are_an_upper_bound_when_short_and_calibrated_when_lo
 
 def test_a_neuron_that_never_fired_has_a_small_error_that_is_not_zero():
     weights = np.random.default_rng(1).standard_normal((8, 8))
-    total = total_of(Network.from_weights([weights, weights], [np.zeros(8), np.eye(8)[0] * -200]), Spec(), 1)
+    total = total_of(
+        Network.from_weights([weights, weights], [np.zeros(8), np.eye(8)[0] * -200]), Spec(), 1e6
+    )
     values, errors = estimates(total)
     assert values["neuron"][0, 1, 0] == 0
     assert 0 < errors["neuron"][0, 1, 0] < np.median(errors["neuron"][0, 1])
