@@ -18,7 +18,7 @@ import numpy as np
 import cluster
 import truth
 from sampling import Network, Spec
-from sampling.cpu.device import CpuDevice
+from sampling.kernels.cpu.device import CpuDevice
 from sampling.sampler import Sampler
 from truth.variables import DIMENSIONS
 
@@ -39,8 +39,8 @@ def replicates(arguments, scratch):
         means = {label: [] for label in ratios}
         for replicate in range(8):
             sampler = Sampler(official.network(name), Spec(stats="means", replicate=replicate), device)
-            for label, ladder in zip(ratios, (sampler.ladder, sampler.ladder[:1]), strict=True):
-                sampler.ladder = ladder
+            for label, levels in zip(ratios, (sampler.levels, sampler.levels[:1]), strict=True):
+                sampler.levels = levels
                 (sums,) = sampler.sums(range(sampler.layout.round_blocks))
                 means[label].append(sums.mean()["neuron"][0, -1])
         for label, rows in means.items():

@@ -53,7 +53,7 @@ def run(options):
 def profile():
     """One core's time on ordinary blocks, with clocks around the products and the passes."""
     from sampling import Network, Spec
-    from sampling.cpu import device, products
+    from sampling.kernels.cpu import device, products
     from sampling.sampler import Sampler
 
     spent = {}

@@ -41,7 +41,7 @@ def peak(arguments):
 
     from sampling import Network, Spec
     from sampling.devices import open_device
-    from sampling.ladder import weighted_runs
+    from sampling.kernels.multilevel import weighted_runs
     from sampling.sampler import Sampler
 
     for stats in ("means", "cumulants"):
@@ -54,12 +54,14 @@ def peak(arguments):
         total = sum(event.device_time_total for event in kernels) / 1e6
         fused = sum(event.device_time_total for event in kernels if "fused_layer" in event.key) / 1e6
         operations = 0  # a float16 operation counts twice: its peak is half of int8's
-        for kernel, rows, _ in weighted_runs(sampler.ladder):
+        for kernel, rows, _ in weighted_runs(sampler.levels):
             points = 2 * design.batches * len(range(design.rows)[rows])
             operations += kernel.fused * sum(2 * points * weights.nbytes for weights in kernel.weights)
         share = operations / fused / 1e12 / H100_INT8_TOPS
         print(
-            stats, [(rung.precision, rung.rows) for rung in sampler.ladder], f"{total * 1e3:.1f} ms a round"
+            stats,
+            [(level.precision, level.rows) for level in sampler.levels],
+            f"{total * 1e3:.1f} ms a round",
         )
         print(f"{fused / total:.0%} of that is in fused products, at {share:.0%} of an H100's peak")
     torch.cuda.empty_cache()

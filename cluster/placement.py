@@ -71,13 +71,13 @@ class Placement:
                     f"--workers {gpus} is more than the {gpu_count()} GPUs: lower it, or add --device cpu"
                 )
             with _crew(
-                self.device, workers=gpus, threads=GPU_THREADS, preload=["sampling.gpu.device"]
+                self.device, workers=gpus, threads=GPU_THREADS, preload=["sampling.kernels.gpu.device"]
             ) as crew:
                 if "cuda" in crew.kinds.values():
                     yield crew
                     return
         with _crew(
-            "cpu", workers=self.workers or _cpu_workers(jobs), preload=["sampling.cpu.device"]
+            "cpu", workers=self.workers or _cpu_workers(jobs), preload=["sampling.kernels.cpu.device"]
         ) as crew:
             yield crew
 

@@ -8,9 +8,9 @@ from collections import OrderedDict
 from dataclasses import dataclass
 from weakref import WeakKeyDictionary
 
-from sampling.device import Device
 from sampling.devices import gpu_ordinal, open_device, resolve
 from sampling.errors import UserError
+from sampling.kernels.device import Device
 from sampling.network import Network
 from sampling.sampler import Sampler
 from sampling.spec import Spec
@@ -91,7 +91,7 @@ def sample(network: Network, identity: str, spec: Spec, device: str, blocks: ran
         pieces = sampler.sums(blocks, merge)
     except FloatingPointError as error:
         raise RefusedNetworkError(f"{network.name}'s {error}: rescale it", network.name) from None
-    seconds, kernels = time.perf_counter() - start, "+".join(rung.precision for rung in sampler.ladder)
+    seconds, kernels = time.perf_counter() - start, "+".join(it.precision for it in sampler.levels)
     return Result(pieces, sampler.sha256, seconds, bench.address, sampler.device.hardware, kernels)
 
 

@@ -14,7 +14,7 @@ from sampling.errors import UserError
 from sampling.machine import ensure_cache
 
 if TYPE_CHECKING:
-    from sampling.device import Device
+    from sampling.kernels.device import Device
 
 DEVICES = ("auto", "cpu", "cuda")
 
@@ -67,7 +67,7 @@ def open_device(name: str, ordinal: int = 0) -> Device:
     """With ``auto``, a GPU that fails its self-check gives way to the CPU."""
     if resolve(name) == "cuda":
         ensure_cache("TRITON_CACHE_DIR", f"{os.environ.get('TRITON_HOME', '~')}/.triton/cache")
-        from sampling.gpu.device import open_gpu
+        from sampling.kernels.gpu.device import open_gpu
 
         try:
             return open_gpu(ordinal % gpu_count())
@@ -75,6 +75,6 @@ def open_device(name: str, ordinal: int = 0) -> Device:
             if name == "cuda":
                 raise
             warnings.warn(f"baking on the CPU, since {str(error).rpartition(':')[0]}", stacklevel=1)
-    from sampling.cpu.device import CpuDevice
+    from sampling.kernels.cpu.device import CpuDevice
 
     return CpuDevice()

@@ -10,17 +10,17 @@ from operator import itemgetter
 
 import numpy as np
 
-from sampling.arrangement import Arrangement
-from sampling.device import Device, Pass
-from sampling.ladder import build_ladder, weighted_runs
+from sampling.kernels.arrangement import Arrangement
+from sampling.kernels.device import Device, Pass
+from sampling.kernels.multilevel import choose_levels, weighted_runs
+from sampling.kernels.pilot import run_pilot
+from sampling.kernels.tally import Tally
 from sampling.layout import layout_of
 from sampling.moments import neuron_cumulants, neuron_rows
 from sampling.network import Network
-from sampling.pilot import run_pilot
 from sampling.portable.library import Array
 from sampling.spec import Spec
 from sampling.sums import Sums
-from sampling.tally import Tally
 
 
 class Sampler:
@@ -37,7 +37,7 @@ class Sampler:
         with device.working():
             pilot = run_pilot(network, device, spec.stream(self.sha256, "pilot"), spec.pair_layers)
             trial = spec.stream(self.sha256, "trial")
-            self.ladder = build_ladder(device, self._pairs, pilot, spec, design, trial)
+            self.levels = choose_levels(device, self._pairs, pilot, spec, design, trial)
             self._arrangement = Arrangement(device, pilot, spec, None if network.biases else design.radial)
             self._first_weights = pilot[0].weights
 
@@ -84,7 +84,7 @@ class Sampler:
         self._arrangement.leave_units(moments, 1)
         self._arrangement.leave_units(scatter, 2)
         design = self.layout.design
-        exact = self.ladder[-1].rows * design.points // design.rows
+        exact = self.levels[-1].rows * design.points // design.rows
         for i, count in enumerate(batches.sum(axis=1).tolist()):
             sums = Sums(
                 1, count, count * exact, len(blocks[i]) - 1, moments, scatter, self._arrangement.scales
@@ -128,7 +128,7 @@ class Sampler:
         def add_pairs(position: int, weight: float, group: int, centred: Array) -> None:
             self._pairs.add(centred, weight / len(groups[group]), joint[group, :, position], streams[group])
 
-        for kernel, rows, weight in weighted_runs(self.ladder):
+        for kernel, rows, weight in weighted_runs(self.levels):
             each = weight / (1 + design.mirrored)
             watchers = {layer: partial(add_pairs, position, each) for position, layer in enumerate(layers)}
             kernel.add(Pass(first_layer[:, rows], design.mirrored, bounds, each, watchers), powers)

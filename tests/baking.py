@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from sampling.cpu.device import CpuDevice
+from sampling.kernels.cpu.device import CpuDevice
 from sampling.sampler import Sampler
 from truth.errors import standard_errors
 from truth.total import Total

@@ -10,8 +10,8 @@ from numba.core import caching
 
 from cluster.mapping import Mapper
 from sampling import Network, machine
-from sampling.cpu.compiling import compiled
 from sampling.devices import gpu_ordinal
+from sampling.kernels.cpu.compiling import compiled
 from tests.harness import command, fill
 
 GB = 2**30

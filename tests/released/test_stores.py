@@ -10,7 +10,7 @@ import pytest
 import cluster
 import truth
 from sampling import Network, Spec
-from sampling.cpu.device import CpuDevice
+from sampling.kernels.cpu.device import CpuDevice
 from sampling.layout import layout_of
 from sampling.sampler import Sampler
 from tests.baking import plain_monte_carlo

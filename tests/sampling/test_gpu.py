@@ -5,13 +5,14 @@ import os
 import numpy as np
 import pytest
 
-from sampling import Network, Spec, UserError, devices, ladder, layout
-from sampling.cpu.device import CpuDevice
-from sampling.cpu.pairs import CpuPairs
+from sampling import Network, Spec, UserError, devices, layout
 from sampling.devices import gpu_count, resolve
+from sampling.kernels import multilevel
+from sampling.kernels.cpu.device import CpuDevice
+from sampling.kernels.cpu.pairs import CpuPairs
+from sampling.kernels.selfcheck import check_kernels
 from sampling.portable.designs import DESIGNS
 from sampling.sampler import Sampler
-from sampling.selfcheck import check_kernels
 from tests.baking import estimates
 from truth.total import Total
 
@@ -25,7 +26,7 @@ NETWORK = Network.from_weights(
     [RNG.standard_normal((70, 100)) / 6, RNG.standard_normal((100, 130)) / 7],
     [RNG.normal(0, 0.3, n) for n in (100, 130)],
 )
-LADDERS = {
+LEVELS = {
     "int8+float16+float32": {"int8": 1e3, "float16": 1e5, "float32": 1e7},
     "float16+float32": {"float16": 1e3, "float32": 1e5},
 }
@@ -34,7 +35,7 @@ LADDERS = {
 @pytest.fixture
 def gpu(monkeypatch):
     """With blocks of four batches, which the interpreter can manage."""
-    from sampling.gpu.device import GpuDevice, open_gpu
+    from sampling.kernels.gpu.device import GpuDevice, open_gpu
 
     for name, value in {
         "GPU_SPAN_POINTS": 1,
@@ -43,7 +44,7 @@ def gpu(monkeypatch):
         "MIN_DEGREES": 3,
     }.items():
         monkeypatch.setattr(layout, name, value)
-    monkeypatch.setattr(ladder, "_effort", lambda rungs, variance: -len(rungs))  # take every precision
+    monkeypatch.setattr(multilevel, "_effort", lambda kept, variance: -len(kept))  # take every precision
     layout.layout_of.cache_clear()
     yield open_gpu(0) if torch.cuda.is_available() else GpuDevice(torch.device("cpu"))
     layout.layout_of.cache_clear()
@@ -64,19 +65,19 @@ def test_in_float32_a_block_is_the_cpus_block(gpu, design):
     assert_equal_to_rounding(block(Sampler(NETWORK, spec, gpu)), block(Sampler(NETWORK, spec, CpuDevice())))
 
 
-@pytest.mark.parametrize("rungs", LADDERS)
+@pytest.mark.parametrize("kept", LEVELS)
 @pytest.mark.parametrize(
     "spec", [Spec(stats="means"), Spec(stats="pairs", pair_layers=(1,))], ids=["means", "pairs"]
 )
-def test_a_mixed_block_is_within_its_error_of_float32_on_the_same_points(gpu, rungs, spec):
-    gpu.costs, cpu = LADDERS[rungs], CpuDevice()
+def test_a_mixed_block_is_within_its_error_of_float32_on_the_same_points(gpu, kept, spec):
+    gpu.costs, cpu = LEVELS[kept], CpuDevice()
     cpu.costs, cpu.pairs = {"float32": 1.0}, lambda mixed: CpuPairs("float32")
     sampler = Sampler(NETWORK, spec, gpu)
-    assert "+".join(rung.precision for rung in sampler.ladder) == rungs
+    assert "+".join(level.precision for level in sampler.levels) == kept
     mixed, plain = (
         estimates(Total(NETWORK.sizes, spec).add(block(s))) for s in (sampler, Sampler(NETWORK, spec, cpu))
     )
-    for family in plain[0]:  # P(z > 0), the ninth row, is too coarse on the few rows of the last rung
+    for family in plain[0]:  # P(z > 0), the ninth row, is too coarse on the few rows of the last level
         gaps, errors = (mixed[0][family] - plain[0][family])[:8], plain[1][family][:8]
         assert np.all(np.sum(gaps**2, axis=-1).sum(axis=1) < 0.5 * np.sum(errors**2, axis=-1).sum(axis=1))
 
@@ -95,9 +96,9 @@ def test_the_cpu_and_the_gpu_extend_one_total(gpu):
 
 
 def test_running_out_of_memory_shrinks_the_tile_and_changes_only_rounding(gpu):
-    gpu.costs, gpu.tile_bytes = LADDERS["float16+float32"], 2**24
+    gpu.costs, gpu.tile_bytes = LEVELS["float16+float32"], 2**24
     roomy, tight = (Sampler(NETWORK, Spec(stats="means"), gpu) for _ in range(2))
-    kernel = tight.ladder[1].kernel
+    kernel = tight.levels[1].kernel
     add = kernel.add
 
     def add_if_small(trip, powers):
@@ -128,7 +129,7 @@ def test_auto_falls_back_to_the_cpu_when_the_self_check_fails_and_cuda_does_not(
     def fail(ordinal):
         raise UserError("the kernel is off: use --device cpu")
 
-    monkeypatch.setattr("sampling.gpu.device.open_gpu", fail)
+    monkeypatch.setattr("sampling.kernels.gpu.device.open_gpu", fail)
     monkeypatch.setattr(devices, "resolve", lambda name: "cuda")
     monkeypatch.setattr(devices, "gpu_count", lambda: 1)
     with pytest.warns(UserWarning, match="the kernel is off"):

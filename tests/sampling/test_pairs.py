@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 
 from sampling import Network, Spec
-from sampling.cpu.pairs import CHUNK, CpuPairs
-from sampling.cpu.products import int8_is_fast_and_exact
+from sampling.kernels.cpu.pairs import CHUNK, CpuPairs
+from sampling.kernels.cpu.products import int8_is_fast_and_exact
 from sampling.moments import PAIR_ORDERS
 from sampling.sampler import Sampler
 from tests.baking import estimates, int8_device, total_of

@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 
-from sampling.cpu.products import ZERO_CODE, Product, cross_product, int8_is_fast_and_exact
+from sampling.kernels.cpu.products import ZERO_CODE, Product, cross_product, int8_is_fast_and_exact
 from sampling.network import MAX_WIDTH
 
 integers = pytest.mark.skipif(not int8_is_fast_and_exact(), reason="this processor has no int8 dot products")
@@ -43,7 +43,7 @@ def test_threads_may_share_a_product():
 def test_no_telemetry_is_kept(tmp_path):
     """Its queue and identifier would be files in the home folder. The proxy is a closed loopback port."""
     folders = dict.fromkeys(("HOME", "XDG_CACHE_HOME", "TMPDIR"), str(tmp_path))
-    program = "import numpy, sampling.cpu.products as p; p.Product(numpy.ones((4, 4), 'float32'))"
+    program = "import numpy, sampling.kernels.cpu.products as p; p.Product(numpy.ones((4, 4), 'float32'))"
     environment = folders | {"https_proxy": "http://127.0.0.1:1", "PYTHONPATH": ":".join(sys.path)}
     subprocess.run([sys.executable, "-c", program], env=environment, check=True)
     assert not list(tmp_path.iterdir())

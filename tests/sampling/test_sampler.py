@@ -5,7 +5,7 @@ import pytest
 
 from sampling import Network, Spec, UserError
 from sampling.closed_form import first_layer_cumulants
-from sampling.cpu.device import CpuDevice
+from sampling.kernels.cpu.device import CpuDevice
 from sampling.portable.designs import DESIGNS
 from sampling.sampler import Sampler
 from tests.baking import estimates, int8_device, plain_monte_carlo, total_of
@@ -28,7 +28,7 @@ def example(biased):
 def test_every_statistic_agrees_with_a_float64_monte_carlo(design, precision, biased):
     network, expected, expected_errors = example(biased)
     sampler = Sampler(network, Spec(design, precision, "pairs", (1, 2)), int8_device())
-    assert sampler.ladder[0].precision == ("int8" if precision == "mixed" else "float32")
+    assert sampler.levels[0].precision == ("int8" if precision == "mixed" else "float32")
     values, errors = estimates(total_of(network, sampler.spec, 1e6, sampler=sampler))
     for family in values:
         present = expected_errors[family] > 0
@@ -50,17 +50,17 @@ def test_the_int8_copy_is_biased_without_its_correction_and_not_with_it():
     network, spec = Network.from_seed(2, 64, 8), Spec(stats="means")
     plain, plain_errors = estimates(total_of(network, Spec(precision="float32", stats="means"), 2e6))
 
-    def distance(rungs):
+    def distance(kept):
         sampler = Sampler(network, spec, int8_device())
-        sampler.ladder = sampler.ladder[:rungs]
+        sampler.levels = sampler.levels[:kept]
         values, errors = estimates(total_of(network, spec, 2e6, sampler=sampler))
         return np.mean(
             ((values["neuron"] - plain["neuron"]) / np.hypot(errors["neuron"], plain_errors["neuron"]))[0]
             ** 2
         )
 
-    assert distance(rungs=2) < 3
-    assert distance(rungs=1) > 10
+    assert distance(kept=2) < 3
+    assert distance(kept=1) > 10
 
 
 def test_a_block_has_the_same_bits_alone_in_a_run_and_merged_into_its_round():

@@ -178,7 +178,7 @@ def test_an_error_below_the_rounding_is_refused(tmp_path):
 def test_blocks_about_other_centres_add_up_to_the_same_cumulants(monkeypatch):
     network, spec = drawn(torch_default, 0)[0], Spec("kerdock", "float32", "pairs", (9,))
     usual = Sampler(network, spec, int8_device())
-    monkeypatch.setattr("sampling.pilot.PLAIN", 512)
+    monkeypatch.setattr("sampling.kernels.pilot.PLAIN", 512)
     other = Sampler(network, spec, int8_device())
     (first,), (second,), (moved,) = usual.sums(range(1)), usual.sums(range(1, 2)), other.sums(range(1, 2))
     assert not np.array_equal(moved.scales.origin, first.scales.origin)

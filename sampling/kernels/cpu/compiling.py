@@ -11,10 +11,11 @@ from typing import Any
 from numba import njit
 from numba.core.caching import FunctionCache
 
-from sampling import copies, moments
-from sampling.cpu import lanes
+from sampling import moments
+from sampling.kernels import device
+from sampling.kernels.cpu import lanes
 
-_INLINED = hashlib.sha256("".join(map(inspect.getsource, (copies, lanes, moments))).encode()).hexdigest()[:8]
+_INLINED = hashlib.sha256("".join(map(inspect.getsource, (device, lanes, moments))).encode()).hexdigest()[:8]
 
 
 class _OptionalCache(FunctionCache):

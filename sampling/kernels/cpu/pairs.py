@@ -12,13 +12,12 @@ from numba import njit
 from numba.extending import register_jitable
 
 from sampling import moments
-from sampling.cpu.allocation import aligned
-from sampling.cpu.compiling import compiled
-from sampling.cpu.lanes import LANES, load, maximum, splat, store
-from sampling.cpu.products import ZERO_CODE, cross_product
+from sampling.kernels.cpu.allocation import aligned
+from sampling.kernels.cpu.compiling import compiled
+from sampling.kernels.cpu.lanes import LANES, load, maximum, splat, store
+from sampling.kernels.cpu.products import ZERO_CODE, cross_product
+from sampling.kernels.tally import Pairs, Tally
 from sampling.moments import PAIR_ORDERS, Values, pair_terms
-from sampling.pairs import Pairs
-from sampling.tally import Tally
 
 CHUNK = 4096
 """Points that share their scales. Their sums are far inside int32."""

@@ -18,8 +18,8 @@ from dataclasses import dataclass, fields
 
 import numpy as np
 
-from sampling.device import Device
 from sampling.errors import UserError
+from sampling.kernels.device import Device
 from sampling.network import Network
 from sampling.portable.library import Array
 

@@ -1,14 +1,33 @@
-"""Pair slices: the sums of a layer's products of two neurons, and what each group of them adds to a block."""
+"""What each group of batches adds to a block: for neurons, and for pair slices with their products."""
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from sampling.moments import Values, broadcast_pairs, pair_terms
 from sampling.portable.library import Array
-from sampling.tally import Tally
+
+
+class Tally(NamedTuple):
+    """For one family of statistics: each block's sums over its groups, weighted by their batches."""
+
+    moments: Array
+    cumulants: Array
+    squares: Array
+
+    @classmethod
+    def of(cls, weights: Array, moments: Array, cumulants: Array, before: Tally | None) -> Tally:
+        """`before` and some more groups, which `weights` (blocks, groups) assigns to blocks."""
+        terms = (moments, cumulants, cumulants * cumulants)
+        sums = [(weights @ term.reshape(len(term), -1)).reshape(-1, *term.shape[1:]) for term in terms]
+        return cls(*(a + b for a, b in zip(before, sums, strict=True))) if before else cls(*sums)
+
+    def scatter(self, batches: Array) -> Array:
+        """The squared deviations of the groups' cumulants, given each block's number of batches."""
+        counts = batches.reshape(-1, *[1] * (self.cumulants.ndim - 1))
+        return self.squares - self.cumulants * self.cumulants / counts
 
 
 class Pairs:

@@ -11,11 +11,10 @@ from typing import Any
 import numpy as np
 import torch
 
-from sampling.copies import Copy
-from sampling.device import Device
 from sampling.errors import UserError
-from sampling.gpu.kernel import MULTIPLE, GpuKernel, Tiling
-from sampling.selfcheck import check_kernels
+from sampling.kernels.device import Copy, Device
+from sampling.kernels.gpu.kernel import MULTIPLE, GpuKernel, Tiling
+from sampling.kernels.selfcheck import check_kernels
 
 HOPPER = Tiling(128, 128, 128, 4, 3, tma=True)
 MODEST = Tiling(128, 128, 64, 4, 3)

@@ -1,4 +1,4 @@
-"""Triton programs. `sampling.copies` defines the constants, and `sampling.moments` the rows of the sums.
+"""Triton programs. `kernels.device` defines the constants, and `sampling.moments` the rows of the sums.
 
 A tile is (neurons, points), the transpose of the usual product: the tensor cores then leave each
 thread many points of the same two neurons, so the sums over points hardly cross threads.
@@ -8,11 +8,11 @@ Each batch is padded to whole tiles of points, and each tile writes its own floa
 import triton
 import triton.language as tl
 
-from sampling import copies
+from sampling.kernels import device
 
-SCALE, OFFSET = tl.constexpr(copies.SCALE), tl.constexpr(copies.OFFSET)
-FLOOR, DROP = tl.constexpr(copies.FLOOR), tl.constexpr(copies.DROP)
-GAIN, SHIFT = tl.constexpr(copies.GAIN), tl.constexpr(copies.SHIFT)
+SCALE, OFFSET = tl.constexpr(device.SCALE), tl.constexpr(device.OFFSET)
+FLOOR, DROP = tl.constexpr(device.FLOOR), tl.constexpr(device.DROP)
+GAIN, SHIFT = tl.constexpr(device.GAIN), tl.constexpr(device.SHIFT)
 ROUNDER = tl.constexpr(1.5 * 2**23)
 """Adding it leaves the nearest integer in a float32's low bits, which is faster than a conversion."""
 

@@ -1,19 +1,47 @@
-"""What a kind of hardware must provide. Everything else about a block is shared."""
+"""What a kind of hardware must provide. Everything else about a block is shared.
+
+Between two products a kernel takes each element y of the product through
+
+    d = y * scale + offset         z - centre
+    e = max(d + drop, floor)       h - max(centre, 0); the neuron fired if d + drop > floor
+    code = e * gain + shift        the next product's input
+
+and sums the powers of e and d.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, ClassVar, Protocol
+from typing import ClassVar, Protocol
 
 import numpy as np
 
-from sampling.pairs import Pairs
+from sampling.kernels.tally import Pairs
 from sampling.portable.library import Array, Library
 
-if TYPE_CHECKING:
-    from sampling.copies import Copy
+SCALE, OFFSET, FLOOR, DROP, GAIN, SHIFT = range(6)
+
+
+@dataclass(frozen=True)
+class CopyLayer:
+    weights: Array | None
+    """(codes of the layer before, columns). The first layer's product is the design's business."""
+    constants: np.ndarray
+    """(6, columns), in the order of the names above."""
+    codes: int
+    """How many of the columns the next layer reads."""
+
+    @property
+    def columns(self) -> int:
+        return self.constants.shape[1]
+
+
+@dataclass(frozen=True)
+class Copy:
+    precision: str
+    layers: list[CopyLayer]
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,6 @@
 """Which copies of the network a block uses, and on how many rows.
 
-For any statistic g and any cheap copy of it, ``E[g] = E[g_cheap] + E[g - g_cheap]``. The cheapest rung
+For any statistic g and any cheap copy of it, ``E[g] = E[g_cheap] + E[g - g_cheap]``. The cheapest level
 runs on every row of a batch, and each dearer one corrects it on a prefix of those rows, down to
 float32. With variance V and cost C for each term, rows go in proportion to sqrt(V / C), and a given
 error costs (sum of sqrt(V C))^2 (Giles, multilevel Monte Carlo, 2008).
@@ -15,11 +15,11 @@ from itertools import pairwise
 
 import numpy as np
 
-from sampling.copies import DROP, FLOOR, Copy, make_copy
-from sampling.device import Device, Kernel, Pass
+from sampling.kernels.device import DROP, FLOOR, Copy, Device, Kernel, Pass
+from sampling.kernels.pilot import PilotLayer
+from sampling.kernels.quantised import make_copy
+from sampling.kernels.tally import Pairs
 from sampling.layout import PAIR_WORK, PASS_WORK
-from sampling.pairs import Pairs
-from sampling.pilot import PilotLayer
 from sampling.portable.designs import Design
 from sampling.portable.library import Array
 from sampling.spec import Spec
@@ -32,7 +32,7 @@ HEAVY_TAIL = 4
 
 
 @dataclass(frozen=True)
-class Rung:
+class Level:
     precision: str
     kernel: Kernel
     rows: int
@@ -47,15 +47,15 @@ class _Candidate:
     output: np.ndarray
 
 
-def build_ladder(
+def choose_levels(
     device: Device,
     pairs: Pairs,
     pilot: Sequence[PilotLayer],
     spec: Spec,
     design: Design,
     rng: np.random.Generator,
-) -> list[Rung]:
-    """The ladder that a trial on fresh points finds cheapest. For tiny networks that is float32 alone."""
+) -> list[Level]:
+    """The levels that a trial on fresh points finds cheapest. For tiny networks that is float32 alone."""
     first = pilot[0].weights
     trial = (device.normal(rng, (TRIAL_POINTS, first.shape[0])) @ first)[None]
     candidates = []
@@ -69,23 +69,23 @@ def build_ladder(
         candidates.append(_Candidate(precision, kernel, _cost(device, pairs, copy, spec), output))
 
     variance = float(last.post_variance @ unit**2) / design.gain + 1e-30
-    ladders = [candidates[start:] for start in reversed(range(len(candidates)))]
-    best = min(ladders, key=lambda ladder: _effort(ladder, variance))
-    shares = [math.sqrt(v / rung.cost) for v, rung in zip(_variances(best, variance), best, strict=True)]
-    rungs = [Rung(best[0].precision, best[0].kernel, design.rows)]
+    choices = [candidates[start:] for start in reversed(range(len(candidates)))]
+    best = min(choices, key=lambda levels: _effort(levels, variance))
+    shares = [math.sqrt(v / level.cost) for v, level in zip(_variances(best, variance), best, strict=True)]
+    chosen = [Level(best[0].precision, best[0].kernel, design.rows)]
     for candidate, share in zip(best[1:], shares[1:], strict=True):
-        above = rungs[-1].rows
+        above = chosen[-1].rows
         rows = device.convenient_rows(max(design.rows * share / shares[0], above / 64))
-        rungs.append(Rung(candidate.precision, candidate.kernel, max(1, min(rows, above // 2))))
-    return rungs
+        chosen.append(Level(candidate.precision, candidate.kernel, max(1, min(rows, above // 2))))
+    return chosen
 
 
-def weighted_runs(ladder: Sequence[Rung]) -> Iterator[tuple[Kernel, slice, float]]:
+def weighted_runs(levels: Sequence[Level]) -> Iterator[tuple[Kernel, slice, float]]:
     """The telescoping sum as a weight for each run of rows, so that no row goes through a kernel twice."""
-    for rung, below in pairwise(ladder):
-        yield rung.kernel, slice(below.rows, rung.rows), 1 / rung.rows
-        yield rung.kernel, slice(below.rows), 1 / rung.rows - 1 / below.rows
-    yield ladder[-1].kernel, slice(ladder[-1].rows), 1 / ladder[-1].rows
+    for level, below in pairwise(levels):
+        yield level.kernel, slice(below.rows, level.rows), 1 / level.rows
+        yield level.kernel, slice(below.rows), 1 / level.rows - 1 / below.rows
+    yield levels[-1].kernel, slice(levels[-1].rows), 1 / levels[-1].rows
 
 
 def _is_heavy_tailed(layer: PilotLayer) -> bool:
@@ -95,13 +95,13 @@ def _is_heavy_tailed(layer: PilotLayer) -> bool:
     return bool(np.any(neurons.pre_event * neurons.unit > HEAVY_TAIL * usual))
 
 
-def _variances(ladder: Sequence[_Candidate], variance: float) -> list[float]:
-    return [variance, *(float((b.output - a.output).var(axis=0).sum()) for a, b in pairwise(ladder))]
+def _variances(levels: Sequence[_Candidate], variance: float) -> list[float]:
+    return [variance, *(float((b.output - a.output).var(axis=0).sum()) for a, b in pairwise(levels))]
 
 
-def _effort(ladder: Sequence[_Candidate], variance: float) -> float:
-    terms = zip(_variances(ladder, variance), ladder, strict=True)
-    return sum(math.sqrt(v * rung.cost) for v, rung in terms) ** 2 * (WORTHWHILE if ladder[1:] else 1)
+def _effort(levels: Sequence[_Candidate], variance: float) -> float:
+    terms = zip(_variances(levels, variance), levels, strict=True)
+    return sum(math.sqrt(v * level.cost) for v, level in terms) ** 2 * (WORTHWHILE if levels[1:] else 1)
 
 
 def _cost(device: Device, pairs: Pairs, copy: Copy, spec: Spec) -> float:

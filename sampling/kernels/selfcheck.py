@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import numpy as np
 
-from sampling.arrangement import Arrangement
-from sampling.copies import make_copy
-from sampling.device import Device, Pass
 from sampling.errors import UserError
+from sampling.kernels.arrangement import Arrangement
+from sampling.kernels.device import Device, Pass
+from sampling.kernels.pilot import run_pilot
+from sampling.kernels.quantised import make_copy
 from sampling.network import Network
-from sampling.pilot import run_pilot
 from sampling.spec import Spec
 
 TOLERANCES = {"float32": 2e-5, "float16": 2e-3, "int8": 2e-2}

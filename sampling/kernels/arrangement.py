@@ -6,9 +6,9 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from sampling.device import Device
+from sampling.kernels.device import Device
+from sampling.kernels.pilot import PilotLayer
 from sampling.moments import NEURON_ORDERS, PAIR_ORDERS, PRE, Table, neuron_rows, shift_neurons
-from sampling.pilot import PilotLayer
 from sampling.portable.library import Array
 from sampling.spec import Spec
 from sampling.sums import Scales

@@ -10,9 +10,8 @@ import torch
 import triton
 from triton.tools.tensor_descriptor import TensorDescriptor
 
-from sampling.copies import Copy
-from sampling.device import Device, Pass
-from sampling.gpu.programs import fused_layer, gather_sums, rectify
+from sampling.kernels.device import Copy, Device, Pass
+from sampling.kernels.gpu.programs import fused_layer, gather_sums, rectify
 
 MULTIPLE = 128
 

@@ -11,13 +11,12 @@ import llvmlite.binding
 import numpy as np
 from threadpoolctl import ThreadpoolController
 
-from sampling.copies import OFFSET, SCALE, SHIFT, Copy
-from sampling.cpu.allocation import aligned, reuse_freed_memory
-from sampling.cpu.lanes import LANES
-from sampling.cpu.pairs import CpuPairs
-from sampling.cpu.passes import centre, rectify
-from sampling.cpu.products import Product, int8_is_fast_and_exact
-from sampling.device import Device, Pass
+from sampling.kernels.cpu.allocation import aligned, reuse_freed_memory
+from sampling.kernels.cpu.lanes import LANES
+from sampling.kernels.cpu.pairs import CpuPairs
+from sampling.kernels.cpu.passes import centre, rectify
+from sampling.kernels.cpu.products import Product, int8_is_fast_and_exact
+from sampling.kernels.device import OFFSET, SCALE, SHIFT, Copy, Device, Pass
 
 TILE_POINTS, TILE_ELEMENTS = 2048, 2**19
 """The least that goes through all layers together, to pay for loading each one's weights and its calls."""

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import numpy as np
 
-from sampling.copies import DROP, FLOOR, GAIN, OFFSET, SCALE, SHIFT
-from sampling.cpu.compiling import compiled
-from sampling.cpu.lanes import LANES, accumulate, count_above, load, maximum, splat, store
+from sampling.kernels.cpu.compiling import compiled
+from sampling.kernels.cpu.lanes import LANES, accumulate, count_above, load, maximum, splat, store
+from sampling.kernels.device import DROP, FLOOR, GAIN, OFFSET, SCALE, SHIFT
 
 RUN = 32
 """Rows summed in float32 before they go into float64. Long float32 sums of equal terms are biased."""
@@ -18,7 +18,7 @@ def rectify(
 ) -> None:
     """Add the weighted power sums of `product` (rows, columns) to `powers`, and write its `codes`.
 
-    `sampling.copies` defines the constants, and `sampling.moments` the rows of `powers`.
+    `sampling.kernels.device` defines the constants, and `sampling.moments` the rows of `powers`.
     """
     rows, columns = product.shape
     higher = powers.shape[0] > 2

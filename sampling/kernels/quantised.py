@@ -1,28 +1,20 @@
-"""Copies of a network in float32, float16 and int8, all in the one form that the kernels run.
+"""Copies of a network in float32, float16 and int8.
 
-Between two products a kernel takes each element y of the product through
-
-    d = y * scale + offset         z - centre
-    e = max(d + drop, floor)       h - max(centre, 0); the neuron fired if d + drop > floor
-    code = e * gain + shift        the next product's input
-
-and sums the powers of e and d. A cheap copy maps each neuron's likely range of h to codes from -128
-to 127, folds the steps into the next layer's rows, and rounds those with one scale for each column.
-The pilot's mean goes through the float32 weights, so rounding touches only the fluctuations.
+A cheap copy maps each neuron's likely range of h to codes from -128 to 127, folds the steps into the next
+layer's rows, and rounds those with one scale for each column. The pilot's mean goes through the exact
+weights, so rounding touches only the fluctuations.
 """
 
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 import numpy as np
 
-from sampling.device import Device
-from sampling.pilot import Neurons, PilotLayer
+from sampling.kernels.device import DROP, FLOOR, GAIN, OFFSET, SCALE, SHIFT, Copy, CopyLayer, Device
+from sampling.kernels.pilot import Neurons, PilotLayer
 from sampling.portable.library import Array
 
-SCALE, OFFSET, FLOOR, DROP, GAIN, SHIFT = range(6)
 REACH = 4.6
 """Codes cover this many standard deviations around the mean."""
 HEADROOM = {False: 1.3, True: 1.6}
@@ -32,26 +24,6 @@ What is clipped shows only in the correction's few points, so a heavy tail would
 """
 DEAD = -2.5
 """The int8 copy leaves out neurons whose mean is this many standard deviations below zero."""
-
-
-@dataclass(frozen=True)
-class CopyLayer:
-    weights: Array | None
-    """(codes of the layer before, columns). The first layer's product is the design's business."""
-    constants: np.ndarray
-    """(6, columns), in the order of the names above."""
-    codes: int
-    """How many of the columns the next layer reads."""
-
-    @property
-    def columns(self) -> int:
-        return self.constants.shape[1]
-
-
-@dataclass(frozen=True)
-class Copy:
-    precision: str
-    layers: list[CopyLayer]
 
 
 def make_copy(

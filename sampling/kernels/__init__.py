@@ -1,0 +1,1 @@
+"""Running a network on points: the pilot, its quantised copies, their levels, and the hardware."""
