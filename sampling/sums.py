@@ -20,6 +20,8 @@ class Scales:
     pre_event: np.ndarray
     post_event: np.ndarray
     """How far beyond the ordinary one rare event may move z, and h."""
+    firing: np.ndarray
+    """For a neuron that hardly ever fires, how far it may. A quantised copy may leave it out."""
     rounding: np.ndarray
     """How far the arithmetic may be off in z."""
     magnitude: np.ndarray
@@ -33,7 +35,7 @@ class Sums:
     blocks: int
     batches: int
     exact_points: int
-    """The points that went through a copy of the network that misses no rare event."""
+    """The points that went through a copy of the network that has every neuron."""
     degrees: int
     """The degrees of freedom of `scatter`."""
     moments: Table

@@ -94,8 +94,9 @@ def _unseen(total: Total) -> np.ndarray:
     moments = pooled.moments["neuron"]
     active = moments[-1] / pooled.batches
     rare = np.minimum(active, 1 - active) * pooled.exact_points < FEW_EVENTS
-    events = [*scales.post_event**ORDERS, *scales.pre_event**ORDERS, 2.0 * rare]
-    return np.array(events[: len(moments)]) / pooled.exact_points
+    post = np.hypot(scales.post_event**ORDERS / total.samples, scales.firing**ORDERS / pooled.exact_points)
+    events = [*post, *scales.pre_event**ORDERS / total.samples, 2 * rare / pooled.exact_points]
+    return np.array(events[: len(moments)])
 
 
 def _rounding(total: Total) -> np.ndarray:

@@ -36,7 +36,17 @@ class Arrangement:
         origin = np.zeros_like(centre) if radial else centre
         rounding = FLOAT32_ERROR * found("fluctuation") + FLOAT64_ERROR * magnitude
         self.scales = Scales(
-            *(unit * it for it in (origin, found("pre_event"), found("post_event"), rounding, magnitude))
+            *(
+                unit * it
+                for it in (
+                    origin,
+                    found("pre_event"),
+                    found("post_event"),
+                    found("firing"),
+                    rounding,
+                    magnitude,
+                )
+            )
         )
         orders = np.array(NEURON_ORDERS[: neuron_rows(spec.stats)])
         factor = np.array([radial(order) if radial else 1.0 for order in range(5)])

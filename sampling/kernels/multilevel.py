@@ -27,8 +27,8 @@ from sampling.spec import Spec
 TRIAL_POINTS = 256
 WORTHWHILE = 1.1
 """What a cheap copy must save, since with it fewer points can see a rare event."""
-HEAVY_TAIL = 4
-"""Where a rare event can move a neuron by this many deviations, it matters that all points can see it."""
+HEAVY_TAIL = 8
+"""Where a rare event can move a neuron by this many deviations, 8-bit codes cannot span it."""
 
 
 @dataclass(frozen=True)
@@ -59,7 +59,7 @@ def choose_levels(
     first = pilot[0].weights
     trial = (device.normal(rng, (TRIAL_POINTS, first.shape[0])) @ first)[None]
     candidates = []
-    mixed = spec.precision == "mixed" and not any(_is_heavy_tailed(layer) for layer in pilot)
+    mixed = spec.precision == "mixed" and all(layer.neurons.event_ratio() < HEAVY_TAIL for layer in pilot)
     last = pilot[-1].neurons
     unit = last.unit / last.unit.max()
     for precision in device.costs if mixed else ["float32"]:
@@ -86,13 +86,6 @@ def weighted_runs(levels: Sequence[Level]) -> Iterator[tuple[Kernel, slice, floa
         yield level.kernel, slice(below.rows, level.rows), 1 / level.rows
         yield level.kernel, slice(below.rows), 1 / level.rows - 1 / below.rows
     yield levels[-1].kernel, slice(levels[-1].rows), 1 / levels[-1].rows
-
-
-def _is_heavy_tailed(layer: PilotLayer) -> bool:
-    neurons = layer.neurons
-    deviation = neurons.deviation * neurons.unit
-    usual = np.maximum(deviation, np.median(deviation[layer.place]))
-    return bool(np.any(neurons.pre_event * neurons.unit > HEAVY_TAIL * usual))
 
 
 def _variances(levels: Sequence[_Candidate], variance: float) -> list[float]:

@@ -45,12 +45,15 @@ class Neurons:
     """d is the product of the last layer's e and the weights, plus this."""
     deviation: np.ndarray
     highest: np.ndarray
-    """The largest d of the plain points."""
+    probed: np.ndarray
+    """The largest d of the plain points, and of the probes."""
     post_mean: np.ndarray
     post_variance: np.ndarray
     pre_event: np.ndarray
     post_event: np.ndarray
     """How far beyond the ordinary one rare event may move z, and h."""
+    firing: np.ndarray
+    """For a neuron that hardly ever fires, how far it may."""
     fluctuation: np.ndarray
     magnitude: np.ndarray
     """The root sum of squares of the terms that add up to d, and of those that add up to the centre."""
@@ -62,6 +65,12 @@ class Neurons:
     @property
     def floor(self) -> np.ndarray:
         return np.clip(-self.centre, -FAR, 0)
+
+    def event_ratio(self) -> float:
+        """The largest event, in deviations of its own neuron or, if that is more, of the layer's median."""
+        deviation = self.deviation * self.unit
+        usual = np.maximum(deviation, np.median(deviation[self.unit > 0])) + LEAST_UNIT
+        return float(np.max(self.pre_event * self.unit / usual))
 
     def arranged(self, order: np.ndarray, padding: int) -> Neurons:
         vectors = (getattr(self, field.name)[order] for field in fields(self))
@@ -112,8 +121,8 @@ def run_pilot(
         gain = natural / unit
         d *= device.array(gain)
         e, found = _rectify(device, rng, d, centre / unit)
-        sizes = (fluctuation / unit, np.hypot(magnitude, bias) / unit)
-        neurons = Neurons(unit, centre / unit, -mean * gain, *found, *sizes)
+        found |= {"fluctuation": fluctuation / unit, "magnitude": np.hypot(magnitude, bias) / unit}
+        neurons = Neurons(unit, centre / unit, -mean * gain, **found)
         level, power = np.maximum(centre, 0), neurons.post_variance + neurons.post_mean**2
 
         order = np.argsort(-neurons.centre / (neurons.deviation + 1e-30), kind="stable")
@@ -141,8 +150,8 @@ def _points(network: Network, device: Device, rng: np.random.Generator) -> Array
 
 def _rectify(
     device: Device, rng: np.random.Generator, d: Array, centre: np.ndarray
-) -> tuple[Array, tuple[np.ndarray, ...]]:
-    """e, with the probes' events in it; and the fields of `Neurons` from `deviation` to `post_event`."""
+) -> tuple[Array, dict[str, np.ndarray]]:
+    """e, with the probes' events in it; and what the points show of `Neurons`."""
     xp, width = device.xp, len(centre)
     floor = device.array(np.clip(-centre, -FAR, 0))
     e = xp.maximum(d + device.array(np.clip(centre, -FAR, 0)), floor)
@@ -152,12 +161,19 @@ def _rectify(
     post_deviation, post_event = _deviation_and_event(device, e - post_mean)
 
     scale = np.maximum(deviation, _reach(device, d) / 4)
-    post_event = np.maximum(post_event, scale * (fired <= RARE))
     crosses = (np.minimum(fired, PLAIN - fired) <= RARE) & (np.abs(centre) < OUT_OF_REACH * scale)
     chosen = np.arange(PROBES)[:, None] % (PROBES // 2) == rng.integers(PROBES // 2, size=width)
     e[PLAIN:] += device.array(chosen * (scale * crosses).astype(np.float32))
-    highest, post_mean = device.fetch(xp.amax(d[:PLAIN], axis=0)), device.fetch(post_mean)
-    return e, (deviation, highest, post_mean, post_deviation**2, pre_event, post_event)
+    return e, {
+        "deviation": deviation,
+        "highest": device.fetch(xp.amax(d[:PLAIN], axis=0)),
+        "probed": device.fetch(xp.amax(d[PLAIN:], axis=0)),
+        "firing": scale * (fired <= RARE),
+        "post_mean": device.fetch(post_mean),
+        "post_variance": post_deviation**2,
+        "pre_event": pre_event,
+        "post_event": post_event,
+    }
 
 
 def _deviation_and_event(device: Device, centred: Array) -> tuple[np.ndarray, np.ndarray]:

@@ -24,6 +24,8 @@ What is clipped shows only in the correction's few points, so a heavy tail would
 """
 DEAD = -2.5
 """The int8 copy leaves out neurons whose mean is this many standard deviations below zero."""
+FELT = 2
+"""But none, if an event can move the next layer this many deviations beyond the ordinary."""
 
 
 def make_copy(
@@ -34,7 +36,8 @@ def make_copy(
     step = mean_code = np.empty(0)
     for index, layer in enumerate(pilot):
         neurons, live = layer.neurons, layer.columns
-        if precision == "int8" and index not in unsorted:
+        felt = any(later.neurons.event_ratio() > FELT for later in pilot[index + 1 : index + 2])
+        if precision == "int8" and index not in unsorted and not felt:
             live = max(1, int(np.sum(neurons.centre > DEAD * neurons.deviation)))
             live += -live % device.multiple
         columns = layer.columns if cumulants or index == 0 else live
@@ -58,7 +61,7 @@ def _code_range(neurons: Neurons, precision: str, headroom: float) -> tuple[np.n
     """Each neuron's step between codes, and the e that code 0 stands for."""
     reach = REACH * neurons.deviation
     low = np.maximum(neurons.drop - reach, neurons.floor)
-    high = neurons.drop + np.maximum(reach, headroom * neurons.highest)
+    high = neurons.drop + np.max([reach, headroom * neurons.highest, neurons.probed], axis=0)
     step = np.maximum(np.maximum(high - low, reach), 1e-12) / 255
     return step, low + 128 * step if precision == "int8" else neurons.post_mean
 
