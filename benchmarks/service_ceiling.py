@@ -2,7 +2,7 @@
 
     python benchmarks/service_ceiling.py --workers 1000
 
-A real `dask scheduler`, the real pipeline and store, and that many real Dask workers, all in one process.
+A real `dask scheduler`, the real loop and store, and that many real Dask workers, all in one process.
 Only the sampling is a stand-in: a task returns at once with sums of the true size, and reports the time
 that a real core took for them, so tasks are cut as in a real bake. The ceiling is the sampling time
 that is added and committed each second. With --real-time, tasks also sleep for that time.
@@ -31,21 +31,18 @@ import dask
 import psutil
 from distributed import Worker, get_worker
 
-from cluster import tasks
-from cluster.connect import connect
-from cluster.crew import crew_of
-from cluster.goal import Goal
-from cluster.jobs import Job
-from cluster.pipeline import Pipeline
-from cluster.quiet import quieten_dask
-from cluster.window import Window
+from cluster.baking import task
+from cluster.baking.goal import Goal
+from cluster.baking.job import Job
+from cluster.baking.loop import BakeLoop
+from cluster.runtime.clusters import LOCAL_SETTINGS, LOOPBACK, remote_cluster
+from cluster.runtime.dask_pool import dask_pool
+from cluster.runtime.dask_queue import DaskQueue
 from sampling import Network, Spec
 from sampling.devices import open_device
 from sampling.layout import layout_of
 from sampling.sampler import Sampler
 from truth.store import Store
-
-LOOPBACK = {"host": "127.0.0.1", "dashboard": False, "dashboard_address": "127.0.0.1:0"}
 
 
 @cache
@@ -68,12 +65,12 @@ def stand_in(folder, real_time, network, identity, spec, device, blocks, merge):
         piece.map(lambda array: array.view()) for piece in pieces
     ]  # or pickle would send each only once
     time.sleep(block_seconds * len(blocks) * real_time)
-    return tasks.Result(pieces, identity, block_seconds * len(blocks), get_worker().address, "none", "none")
+    return task.Sampled(pieces, identity, block_seconds * len(blocks), get_worker().address, "none", "none")
 
 
 async def host(address, count):
     """Their monitors, which would run on their own machines, are off."""
-    quieten_dask()
+    dask.config.set(LOCAL_SETTINGS)
     dask.config.set({"distributed.worker.use-file-locking": False})
     workers = []
     while len(workers) < count:
@@ -127,13 +124,13 @@ def main(arguments):
         for network in networks:
             store.register(network, spec.key, spec)
         jobs = [Job.survey(store, network, spec, Goal(10**9), repair=False) for network in networks]
-        client = stack.enter_context(connect(scheduler=address))
+        client = stack.enter_context(remote_cluster(address))
         while len(client.nthreads()) < arguments.workers:
             time.sleep(0.5)
         print(f"{arguments.workers:,} workers have joined", flush=True)
         from service_ceiling import stand_in  # by name, so that its cache is kept on the workers
 
-        tasks.sample = partial(stand_in, folder, arguments.real_time)
+        task.sample = partial(stand_in, folder, arguments.real_time)
         marks = []
 
         def report(done, aim):
@@ -144,9 +141,9 @@ def main(arguments):
             if len(marks) == 2:
                 raise TimeoutError  # rather than a clean stop, which would first add all that is in flight
 
-        with crew_of(client) as crew, suppress(TimeoutError):
+        with dask_pool(client) as pool, suppress(TimeoutError):
             began = time.perf_counter()
-            Pipeline(Window(crew), store, jobs).run(report, threading.Event())
+            BakeLoop(DaskQueue(pool), store, jobs).run(report, threading.Event())
         wall, samples, client_seconds, scheduler_seconds = (b - a for a, b in zip(*marks, strict=True))
         print(
             f"one core: {1 / sample_seconds:,.0f} samples/s\n"

@@ -12,14 +12,14 @@ import tempfile
 import time
 
 import cluster
-from cluster.connect import connect
+from cluster.runtime.clusters import local_cluster
 from sampling import Network, Spec
 from sampling.devices import open_device
 from sampling.sampler import Sampler
 
 
 def baking_rate(network, samples, workers):
-    with connect(workers=workers) as client, tempfile.TemporaryDirectory() as folder:
+    with local_cluster(workers) as client, tempfile.TemporaryDirectory() as folder:
         options = {"networks": [network], "client": client, "device": "cpu"}
         cluster.bake(f"{folder}/warm", samples=1, **options)
         start = time.perf_counter()

@@ -8,7 +8,7 @@ from runpy import run_path
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from cluster.baking import bake as bake
+    from cluster.baking.run import bake as bake
     from cluster.budgeting import budget as budget
     from cluster.estimators.packaging import package as package
     from cluster.importing import import_truth as import_truth
@@ -21,7 +21,7 @@ _require = run_path(f"{__path__[0]}/../sampling/shadowing.py")["require"]
 _require("sampling", "truth")
 
 _HOMES = {
-    "bake": "cluster.baking",
+    "bake": "cluster.baking.run",
     "budget": "cluster.budgeting",
     "import_truth": "cluster.importing",
     "inject": "cluster.injecting",

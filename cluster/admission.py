@@ -11,7 +11,7 @@ from typing import Any
 
 from distributed import Worker, get_worker
 
-from cluster.tasks import device_kind
+from sampling.devices import gpu_ordinal, open_device, resolve
 from sampling.errors import UserError
 
 PACKAGES = ("analytic", "cluster", "sampling", "truth")
@@ -38,7 +38,7 @@ def admit(expected: str | None, device: str, dask_worker: Worker) -> str:
             f"it has mlptruth version {build()} and the client has {expected}: install the same on both"
         )
     try:
-        return device_kind(device, dask_worker.name)
+        return "cpu" if resolve(device) == "cpu" else open_device(device, gpu_ordinal(dask_worker.name)).kind
     except (UserError, ImportError, OSError, RuntimeError) as error:  # as from a broken torch or driver
         raise UnfitWorkerError(str(error)) from None
 

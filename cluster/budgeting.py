@@ -5,19 +5,16 @@ from __future__ import annotations
 from collections.abc import Iterable
 from dataclasses import asdict, dataclass
 from functools import partial
-from typing import TYPE_CHECKING
+from typing import Unpack
 
 import numpy as np
 
 from analytic.branching import DAMPED, LoadedPreset, Preset, engine_of, grow, loaded, name_of, working_bytes
 from analytic.budgets.experiments import Experiment
 from analytic.budgets.results import Budget
-from cluster.mapping import Mapper
-from cluster.unfinished import concluded
+from cluster.runtime.executor import Executor, Where
+from cluster.runtime.stopping import concluded
 from sampling import Network, UserError
-
-if TYPE_CHECKING:
-    from distributed import Client
 
 PRECISIONS = ("float32", "float64")
 
@@ -35,10 +32,8 @@ def budget(
     *,
     seed: int = 0,
     precision: str = "float32",
-    client: Client | None = None,
-    scheduler: str | None = None,
-    workers: int | None = None,
     progress: bool = False,
+    **where: Unpack[Where],
 ) -> Budget:
     """How far `experiment`'s disturbances move the preset's final means, on networks of one shape.
 
@@ -46,7 +41,7 @@ def budget(
     """
     chosen = _checked_networks(networks)
     first = chosen[0]
-    mapper = Mapper(client, scheduler, workers, "budget" if progress else "", working_bytes(first.sizes))
+    executor = Executor(progress=progress, **where)
     if not isinstance(experiment, Experiment):
         raise UserError(f"{experiment!r} is not an experiment: give one such as analytic.NoiseBudget()")
     if precision not in PRECISIONS:
@@ -70,7 +65,9 @@ def budget(
             len(chosen) - len(done),
         )
 
-    return concluded(mapper(partial(_run, experiment, runnable, seed, precision), chosen), conclude)
+    run = partial(_run, experiment, runnable, seed, precision)
+    results = executor.map(run, chosen, title="budget", worker_bytes=working_bytes(first.sizes))
+    return concluded(results, conclude)
 
 
 def _checked_networks(networks: Iterable[Network]) -> list[Network]:

@@ -8,16 +8,13 @@ from collections import deque
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import Unpack
 
-from cluster.mapping import Mapper
+from cluster.runtime.executor import Executor, Where
 from sampling.errors import UserError
 from truth.imported import Source, contents_of_source, far_from_its_own
 from truth.locations import file_at
 from truth.store import Store
-
-if TYPE_CHECKING:
-    from distributed import Client
 
 
 @dataclass(frozen=True)
@@ -32,13 +29,11 @@ def import_truth(
     store: str | os.PathLike[str],
     *,
     split: str | None = None,
-    client: Client | None = None,
-    scheduler: str | None = None,
-    workers: int | None = None,
     progress: bool = False,
+    **where: Unpack[Where],
 ) -> list[Imported]:
     """Import an ``.npz`` or a WhestBench data set. What the store already holds, whole, is left as it is."""
-    mapper = Mapper(client, scheduler, workers, "import" if progress else "")
+    executor = Executor(progress=progress, **where)
     opened, path = Store.for_writing(store), file_at(source) or Path(source).expanduser()
     sources: Iterable[Source]
     if path.is_dir():
@@ -70,7 +65,7 @@ def import_truth(
             else:
                 opened.register(item.network, item.key)
 
-    for contents in mapper(contents_of_source, missing(), count):
+    for contents in executor.map(contents_of_source, missing(), count, "import"):
         item = pending.popleft()
         if not contents.attributes.get("plausible", True):
             warnings.warn(far_from_its_own(item.network.name), stacklevel=2)

@@ -5,9 +5,8 @@ from __future__ import annotations
 import operator
 import os
 from collections.abc import Sequence
-from dataclasses import replace
 from functools import partial, reduce
-from typing import TYPE_CHECKING
+from typing import Unpack
 
 import numpy as np
 
@@ -20,13 +19,10 @@ from analytic.oracles.replicates import Needs
 from analytic.oracles.results import Injections, comparisons_of, row_of
 from analytic.oracles.selection import Pair, Selection, noise_note, select, sizes_in
 from analytic.oracles.trial import Findings, Trial, run_trial
-from cluster.mapping import Mapper
-from cluster.unfinished import concluded
+from cluster.runtime.executor import Executor, Where
+from cluster.runtime.stopping import concluded
 from sampling import UserError
 from truth.neuron_states import shares
-
-if TYPE_CHECKING:
-    from distributed import Client
 
 
 def inject(
@@ -39,17 +35,15 @@ def inject(
     compare: bool = False,
     networks: int | None = None,
     shape: str | None = None,
-    client: Client | None = None,
-    scheduler: str | None = None,
-    workers: int | None = None,
     progress: bool = False,
+    **where: Unpack[Where],
 ) -> Injections:
     """Replace `channels` at `layers` (default: all) by the truth, and see what is left of the final MSE.
 
     `injections` are more such rows, which share the reading and the plain run. With no row at all, it makes
     the standard table. `compare` also sets the engine's own values against the truth, layer by layer.
     """
-    mapper = Mapper(client, scheduler, workers, "inject" if progress else "")
+    executor = Executor(progress=progress, **where)
     if channels is None and layers is not None:
         raise UserError("--layers says where the channels are injected: add --channels")
     if networks is not None and networks < 1:
@@ -79,9 +73,9 @@ def inject(
         oracles = [Oracle.read(dataset, slice_layers(pair), "float32") for dataset in pair.datasets]
         return Trial(references.network(pair.name), oracles, runnable, plans, compare)
 
-    mapper = replace(mapper, item_bytes=max(_bytes(pair.sizes, len(slice_layers(pair))) for pair in pairs))
+    worker_bytes = max(_bytes(pair.sizes, len(slice_layers(pair))) for pair in pairs)
     conclude = partial(_conclude, references, name_of(preset), selection, plans)
-    return concluded(mapper(run_trial, map(trial, pairs), len(pairs)), conclude)
+    return concluded(executor.map(run_trial, map(trial, pairs), len(pairs), "inject", worker_bytes), conclude)
 
 
 def _conclude(

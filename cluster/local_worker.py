@@ -10,7 +10,8 @@ import sys
 import threading
 from importlib import import_module
 from queue import SimpleQueue
-from typing import Any
+
+from cluster.runtime.clusters import LOCAL_SETTINGS, LOOPBACK
 
 
 def main(name: int, threads: int, scratch: str, preload: list[str]) -> None:
@@ -24,9 +25,9 @@ def main(name: int, threads: int, scratch: str, preload: list[str]) -> None:
 
     threading.Thread(target=follow_parent, daemon=True).start()
     gc.disable()  # imports make many objects and no garbage
-    from cluster.quiet import quieten_dask
+    import dask
 
-    quieten_dask(scratch)
+    dask.config.set(LOCAL_SETTINGS, temporary_directory=scratch)
     from distributed import Worker
 
     for module in preload:
@@ -35,12 +36,7 @@ def main(name: int, threads: int, scratch: str, preload: list[str]) -> None:
     gc.enable()
 
     async def work(address: str) -> None:
-        loopback: dict[str, Any] = {
-            "host": "127.0.0.1",
-            "dashboard": False,
-            "dashboard_address": "127.0.0.1:0",
-        }
-        async with Worker(address, name=name, nthreads=threads, memory_limit=0, **loopback) as worker:
+        async with Worker(address, name=name, nthreads=threads, memory_limit=0, **LOOPBACK) as worker:
             await worker.finished()
 
     asyncio.run(work(addresses.get()))

@@ -6,7 +6,7 @@ import os
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import starmap
-from typing import TYPE_CHECKING
+from typing import Unpack
 
 import numpy as np
 
@@ -14,8 +14,8 @@ from cluster.estimators.child import Request
 from cluster.estimators.hosts import borrowed, hosting
 from cluster.estimators.methods import Baseline, Method, Predictions, Preset, Submission, method_of
 from cluster.estimators.suitability import cautions, check_fits
-from cluster.mapping import Mapper
-from cluster.unfinished import concluded
+from cluster.runtime.executor import Executor, Where
+from cluster.runtime.stopping import concluded
 from sampling.errors import UserError
 from sampling.network import Network
 from truth.neuron_states import sampled_saturation
@@ -24,9 +24,6 @@ from truth.scoring.results import Scores
 from truth.scoring.rules import Rules, estimator_seeds
 from truth.scoring.scores import NetworkScore, Run, score_network, summarise
 from truth.scoring.targets import load_targets
-
-if TYPE_CHECKING:
-    from distributed import Client
 
 MAX_REPEATS = 10_000
 MAX_BUDGET = 10**18
@@ -62,17 +59,15 @@ def score(
     shape: str | None = None,
     time_limit: float | None = None,
     states: bool = False,
-    client: Client | None = None,
-    scheduler: str | None = None,
-    workers: int | None = None,
     progress: bool = False,
+    **where: Unpack[Where],
 ) -> Scores:
     """Score baselines, presets, estimator files and ``.npz`` predictions on the first `networks` of `store`.
 
     `states` asks for the error by neuron state even where the truth has no cumulants. An error that stops it
     early has the `Scores` of the networks that were finished as its `partial`.
     """
-    mapper = Mapper(client, scheduler, workers, "score" if progress else "", HOST_BYTES)
+    executor = Executor(progress=progress, **where)
     _check_range("--flops", flops, MAX_BUDGET)
     _check_range("--budget", budget, MAX_BUDGET)
     _check_range("--repeats", repeats, MAX_REPEATS)
@@ -84,14 +79,16 @@ def score(
         raise UserError("there is nothing to score: give at least one method")
     if flops and not any(isinstance(it, Baseline) and "@" not in name for name, it in chosen.items()):
         raise UserError("--flops sets the spend of baselines without an @, and there are none: leave it out")
-    remote = client is not None or scheduler is not None
+    remote = not executor.local
     if remote:
         chosen = {
             name: own.portable() if isinstance(own, Submission) else own for name, own in chosen.items()
         }
     spend = max((method.flops or 0 for method in chosen.values() if isinstance(method, Baseline)), default=0)
     runs_here = (
-        not remote and workers in (None, 1) and not all(isinstance(m, Predictions) for m in chosen.values())
+        not remote
+        and executor.workers in (None, 1)
+        and not all(isinstance(m, Predictions) for m in chosen.values())
     )
     with hosting(warm=runs_here) as job:
         targets = load_targets(store, networks, shape)
@@ -134,7 +131,8 @@ def score(
                 len(targets) - len(rows),
             )
 
-        return concluded(starmap(scored, enumerate(mapper(_run_task, tasks, len(targets)))), conclude)
+        results = executor.map(_run_task, tasks, len(targets), "score", HOST_BYTES)
+        return concluded(starmap(scored, enumerate(results)), conclude)
 
 
 def _check_range(option: str, value: float | None, limit: float) -> None:

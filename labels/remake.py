@@ -16,10 +16,11 @@ import numpy as np
 
 import cluster
 import truth
-from cluster.connect import connect
-from cluster.placement import GPU_THREADS
+from cluster.runtime.clusters import local_cluster
+from cluster.runtime.executor import GPU_THREADS
 from sampling import Network
 from sampling.devices import gpu_count, resolve
+from sampling.machine import usable_cores
 
 ROOT = Path(__file__).parents[1]
 OFFICIAL = [int(line) for line in (ROOT / "labels/official-seeds.txt").read_text().split()]
@@ -74,8 +75,8 @@ def main():
     parser.add_argument("patterns", nargs="*", default=["*"], help="such as 'train-*'")
     parser.add_argument("--out", type=Path, help="a folder to write to, in place of the checkout")
     arguments = parser.parse_args()
-    gpus = {"workers": gpu_count(), "threads": GPU_THREADS} if resolve("auto") == "cuda" else {}
-    with connect(**gpus) as client:
+    size = (gpu_count(), GPU_THREADS) if resolve("auto") == "cuda" else (usable_cores(), 1)
+    with local_cluster(*size) as client:
         for labels in SETS:
             name = Path(labels.path).name
             path = arguments.out / name if arguments.out else ROOT / labels.path

@@ -30,15 +30,15 @@ def gpu_count() -> int:
     return count.value if driver.cuInit(0) == 0 and driver.cuDeviceGetCount(ctypes.byref(count)) == 0 else 0
 
 
-def gpu_ordinal(number: int) -> int:
-    """Which of the GPUs that it sees is for the worker of this number.
+def gpu_ordinal(name: object) -> int:
+    """Which of the GPUs that it sees is for the worker of this name: the first, unless that is a number.
 
     The cards are dealt in sorted order, since dask-cuda shows each worker the same ones in another order.
     """
     cards = [card.strip() for card in os.environ.get("CUDA_VISIBLE_DEVICES", "").split(",")]
-    if cards == [""]:
-        return number
-    return cards.index(sorted(cards, key=lambda card: (len(card), card))[number % len(cards)])
+    if not isinstance(name, int) or cards == [""]:
+        return name if isinstance(name, int) else 0
+    return cards.index(sorted(cards, key=lambda card: (len(card), card))[name % len(cards)])
 
 
 def resolve(name: str) -> str:

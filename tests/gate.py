@@ -34,20 +34,26 @@ class Gate:
 
 
 def main():
-    from cluster import cli, crew, pacing, pipeline, progress
-    from cluster.window import Window
+    from cluster import cli
+    from cluster.baking import loop, pacing
+    from cluster.runtime import dask_pool, progress
+    from cluster.runtime.dask_queue import DaskQueue
+    from cluster.runtime.queue import TaskQueue
     from truth import history
 
-    pipeline.COMMIT_SECONDS = crew.SURVEY_SECONDS = 0.1
-    crew.SILENT_SURVEYS = int(os.environ.get("SILENT_SURVEYS", 10**9))
+    loop.COMMIT_SECONDS = dask_pool.SURVEY_SECONDS = 0.1
+    dask_pool.SILENT_SURVEYS = int(os.environ.get("SILENT_SURVEYS", 10**9))
     history.GRACE_SECONDS, progress.LOG_SECONDS = GRACE_SECONDS, math.inf
-    gate, numbers, push = Gate(Path.cwd()), count(), Window.push
+    gate, numbers = Gate(Path.cwd()), count()
 
-    def gated_push(window, tag, call, *shared):
-        push(window, tag, partial(gate.run, next(numbers), call), *shared)
+    def gated(push):
+        return lambda queue, tag, call, *shared: push(
+            queue, tag, partial(gate.run, next(numbers), call), *shared
+        )
 
     def one_block(pacer, job, work_left):
         return range(job.submitted, job.submitted + 1)
 
-    Window.push, pacing.Pacer.next_task = gated_push, one_block
+    TaskQueue.push, DaskQueue.push = gated(TaskQueue.push), gated(DaskQueue.push)
+    pacing.Pacer.next_task = one_block
     cli.main()

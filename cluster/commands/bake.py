@@ -21,7 +21,7 @@ from cluster.commands.options import (
     parse_number,
     print_json,
 )
-from cluster.progress import duration
+from cluster.runtime.progress import duration
 
 
 def command(
@@ -67,7 +67,7 @@ def command(
     --samples and --mse are totals: the same command again does nothing, and a larger one pays only for
     the rest. With no network option, the networks in the store go on under their stored settings.
     """
-    from cluster.baking import bake
+    from cluster.baking.run import bake
 
     start = time.perf_counter()
     choice = NetworkChoice(seeds, seeds_file, networks, weights, dataset, width, depth, layout, name, split)

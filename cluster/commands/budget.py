@@ -88,7 +88,7 @@ def command(
     from analytic.budgets.results import Budget
     from cluster.budgeting import budget
     from cluster.reports import budgets, page
-    from cluster.unfinished import show_even_if_stopped
+    from cluster.runtime.stopping import show_even_if_stopped
 
     chosen = _experiment(
         experiment, {"channels": channels, "sigma": sigma, "layers": layers, "rank": rank, "age": age}

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import asdict
+from functools import partial
 from typing import Annotated
 
 from typer import Argument, Option
@@ -33,7 +34,7 @@ def command(
 ) -> None:
     """Write a store as a WhestBench data set, as plain Zarr for xarray, or as an .npz."""
     import truth
-    from cluster.mapping import Mapper
+    from cluster.runtime.executor import Executor
 
     exported = truth.export(
         truth.open(store, key=key, replicate=replicate),
@@ -42,7 +43,7 @@ def command(
         only=only or (),
         variables=variables.replace(",", " ").split(),
         split=split,
-        mapper=Mapper(scheduler=scheduler, workers=workers, title="export"),
+        mapper=partial(Executor(None, scheduler, workers, progress=True).map, title="export"),
     )
     if json:
         print_json({"out": out, "format": format, **asdict(exported)})

@@ -56,7 +56,7 @@ def command(
     from analytic.oracles.results import Injections
     from cluster.injecting import inject
     from cluster.reports import injection_tables, page
-    from cluster.unfinished import show_even_if_stopped
+    from cluster.runtime.stopping import show_even_if_stopped
 
     if layers and not channels:
         raise refuse("--layers says where the channels are injected: add --channels")

@@ -53,8 +53,8 @@ def command(
     file or folder, or an .npz of predictions.
     """
     from cluster.reports import page, score_tables
+    from cluster.runtime.stopping import show_even_if_stopped
     from cluster.scoring import score
-    from cluster.unfinished import show_even_if_stopped
     from truth.scoring.results import Scores
 
     if report:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import asdict
+from functools import partial
 
 from typer import Exit
 
@@ -17,9 +18,11 @@ def command(
     It changes nothing. The exit status is 1 if it finds a problem.
     """
     import truth
-    from cluster.mapping import Mapper
+    from cluster.runtime.executor import Executor
 
-    verdicts = truth.verify(store, Mapper(scheduler=scheduler, workers=workers, title="verify"))
+    verdicts = truth.verify(
+        store, partial(Executor(None, scheduler, workers, progress=True).map, title="verify")
+    )
     problems = [problem for verdict in verdicts for problem in verdict.problems]
     networks = [verdict for verdict in verdicts if verdict.name]
     if json:

@@ -21,7 +21,7 @@ from dataclasses import dataclass, replace
 
 from cluster.estimators.child import GRACE_SECONDS, Answer, Request
 from cluster.estimators.clock import Watch
-from cluster.local import THREAD_VARIABLES
+from cluster.runtime.clusters import THREAD_VARIABLES
 from truth.scoring.scores import Run
 
 START_SECONDS = 60.0

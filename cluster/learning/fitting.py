@@ -15,7 +15,7 @@ import numpy as np
 
 from analytic import read_fit
 from analytic.portable.presets import fingerprint, load
-from cluster.progress import progress_bar
+from cluster.runtime.progress import progress_bar
 from sampling import UserError
 from sampling.devices import resolve
 from truth.intervals import Ratio, paired_ratio

@@ -11,8 +11,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from cluster.learning.material import Location, Material
-from cluster.mapping import Mapper
-from cluster.progress import progress_bar
+from cluster.runtime.executor import Executor
+from cluster.runtime.progress import progress_bar
 from sampling.devices import resolve
 from sampling.errors import UserError
 from truth.storage import LocalStorage
@@ -37,7 +37,9 @@ class Folder:
         self.storage.put({name: text.encode(errors="replace") for name, text in files.items()})
 
     @contextmanager
-    def task(self, material: Material, plan: dict[str, Any], mapper: Mapper, epochs: int) -> Iterator[Task]:
+    def task(
+        self, material: Material, plan: dict[str, Any], executor: Executor, epochs: int
+    ) -> Iterator[Task]:
         """Fix the plan, then load the networks. `epochs` is the most that all runs together will take."""
         from analytic.training.corpus import load_corpus
         from analytic.training.task import Task
@@ -51,12 +53,12 @@ class Folder:
 
         try:
             corpus = load_corpus(
-                material.targets, material.examples(self.cache, mapper), resolve(material.device)
+                material.targets, material.examples(self.cache, executor), resolve(material.device)
             )
-            with progress_bar("train", "epochs", bool(mapper.title)) as report:
+            with progress_bar("train", "epochs", executor.progress) as report:
                 yield replace(Task.of(corpus, material.split, checkpoints), advance=advance)
         except KeyboardInterrupt:
-            if mapper.title:
+            if executor.progress:
                 print("Stopped. The same command goes on from the last epoch.", file=sys.stderr)
             raise
 

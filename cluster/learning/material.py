@@ -16,7 +16,7 @@ import numpy as np
 from analytic.portable import presets
 from analytic.training.examples import Example, ExampleCache, make_example
 from analytic.training.split import Split, split
-from cluster.mapping import Mapper
+from cluster.runtime.executor import Executor
 from sampling.devices import resolve
 from sampling.errors import UserError
 from truth.scoring.targets import Target, load_targets
@@ -49,13 +49,13 @@ class Material:
             "labels": labels.hexdigest(),
         }
 
-    def examples(self, folder: Path, mapper: Mapper) -> list[Example]:
+    def examples(self, folder: Path, executor: Executor) -> list[Example]:
         """From the cache in `folder`. Each one that is missing is stored as it arrives."""
         cache = ExampleCache(folder, self.preset)
         found = {target.name: example for target in self.targets if (example := cache.get(target.network()))}
         if missing := [target for target in self.targets if target.name not in found]:
             make = partial(make_example, preset=self.preset, device=self.device)
-            made = mapper(make, (target.network() for target in missing), len(missing))
+            made = executor.map(make, (target.network() for target in missing), len(missing), "features")
             for example, target in zip(made, missing, strict=True):
                 cache.put(target.network(), example)
                 found[target.name] = example

@@ -6,18 +6,15 @@ import json
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import Unpack
 
 from analytic.training.recipe import Recipe
 from analytic.training.sweep import Gate, Outcome, judge, plan_runs
 from cluster.learning.folder import REPORT, RESULT, Folder
 from cluster.learning.material import Location, gather
 from cluster.learning.results import Sweep
-from cluster.mapping import Mapper
 from cluster.reports.training import sweep_page
-
-if TYPE_CHECKING:
-    from distributed import Client
+from cluster.runtime.executor import Executor, Where
 
 
 def sweep(
@@ -34,13 +31,11 @@ def sweep(
     networks: int | None = None,
     cache: Location | None = None,
     device: str = "auto",
-    client: Client | None = None,
-    scheduler: str | None = None,
-    workers: int | None = None,
     progress: bool = False,
+    **where: Unpack[Where],
 ) -> Sweep:
     """`out` is by default ``NAME.sweep`` here, after the store. The same call again resumes."""
-    gate, mapper = gate or Gate(), Mapper(client, scheduler, workers, "features" if progress else "")
+    gate, executor = gate or Gate(), Executor(progress=progress, **where)
     folder = Folder(f"{Path(store).stem}.sweep" if out is None else out, cache, "--out")
     material = gather(store, test_on, preset, shape, networks, device)
     runs = plan_runs(baseline or Recipe(), len(material.split.training), vary or {}, ablate)
@@ -53,7 +48,7 @@ def sweep(
     from analytic.training.distilling import final_errors
     from analytic.training.fitting import fit
 
-    with folder.task(material, plan, mapper, sum(run.recipe.epochs for run in runs)) as task:
+    with folder.task(material, plan, executor, sum(run.recipe.epochs for run in runs)) as task:
         outcomes = tuple(
             Outcome(run, done.curve, final_errors(task, [done], material.split.held_out))
             for run, done in zip(runs, fit(task, [run.recipe for run in runs]), strict=True)

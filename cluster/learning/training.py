@@ -8,7 +8,7 @@ import shlex
 from dataclasses import asdict, fields, replace
 from importlib.metadata import version
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any, Unpack
 
 from analytic.portable import presets
 from analytic.portable.learned import Learned
@@ -17,13 +17,10 @@ from analytic.weights_file import FILE, read_corrector
 from cluster.learning.folder import REPORT, RESULT, Folder
 from cluster.learning.material import Location, Material, gather
 from cluster.learning.results import Training
-from cluster.mapping import Mapper
 from cluster.reports.training import training_page
+from cluster.runtime.executor import Executor, Where
 from sampling.devices import resolve
 from sampling.errors import UserError
-
-if TYPE_CHECKING:
-    from distributed import Client
 
 MAX_ENSEMBLE = 64
 
@@ -41,16 +38,14 @@ def train(
     networks: int | None = None,
     cache: Location | None = None,
     device: str = "auto",
-    client: Client | None = None,
-    scheduler: str | None = None,
-    workers: int | None = None,
     progress: bool = False,
+    **where: Unpack[Where],
 ) -> Training:
     """Train `ensemble` correctors for `preset`, distil them, and write the student into the folder `out`.
 
     The same call again goes on from the last epoch that was finished.
     """
-    recipe, mapper = recipe or Recipe(), Mapper(client, scheduler, workers, "features" if progress else "")
+    recipe, executor = recipe or Recipe(), Executor(progress=progress, **where)
     if not 1 <= ensemble <= MAX_ENSEMBLE:
         raise UserError(f"--ensemble {ensemble} is out of range: use 1 to {MAX_ENSEMBLE}")
     folder = Folder(out, cache, "OUT")
@@ -65,7 +60,7 @@ def train(
 
     from analytic.training.distilling import distil, final_errors, listed_corrector
 
-    with folder.task(material, plan, mapper, recipe.epochs * (ensemble + (ensemble > 1))) as task:
+    with folder.task(material, plan, executor, recipe.epochs * (ensemble + (ensemble > 1))) as task:
         lesson, parts = distil(task, recipe, ensemble, earlier), material.split
         result = Training(
             material,

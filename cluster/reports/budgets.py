@@ -8,7 +8,7 @@ from itertools import groupby
 from analytic.budgets.results import Budget, Line
 from cluster.commands.output import Table
 from cluster.reports import page
-from cluster.unfinished import partial_mark
+from cluster.runtime.stopping import partial_mark
 
 COLUMNS = {
     "added_mse": ("added MSE", ".2e"),

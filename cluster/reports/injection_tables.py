@@ -6,7 +6,7 @@ from analytic.channels import layers_text
 from analytic.oracles.comparison import Comparison
 from analytic.oracles.results import Injections, Row
 from cluster.commands.output import Table
-from cluster.unfinished import partial_mark
+from cluster.runtime.stopping import partial_mark
 from truth.intervals import Interval
 from truth.neuron_states import STATES
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from itertools import pairwise
 
 from cluster.commands.output import Table
-from cluster.unfinished import partial_mark
+from cluster.runtime.stopping import partial_mark
 from truth.intervals import Interval
 from truth.scoring.results import Scores
 

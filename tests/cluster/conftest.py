@@ -4,8 +4,8 @@ import signal
 import pytest
 
 import cluster
-from cluster import progress
-from cluster.connect import connect
+from cluster.runtime import progress
+from cluster.runtime.clusters import local_cluster
 from sampling import Network
 from tests.harness import lab_in
 from truth.scoring import results
@@ -29,7 +29,7 @@ def lab(tmp_path):
 @pytest.fixture(scope="session")
 def workers():
     """A client of two local workers."""
-    with connect(workers=2) as client:
+    with local_cluster(2) as client:
         yield client
 
 

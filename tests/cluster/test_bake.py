@@ -57,20 +57,20 @@ def test_a_new_replicate_repeats_the_stored_spec(tmp_path, client):
 
 def test_one_network_is_split_over_the_workers_and_prepared_once_on_each(tmp_path, client):
     def count_preparations():
-        from cluster import tasks
+        from cluster.baking import task
 
-        class Counted(tasks.Sampler):
+        class Counted(task.Sampler):
             count = 0
 
             def __init__(self, network, spec, device):
                 Counted.count += spec.replicate == 9  # and no task that an earlier bake left
                 super().__init__(network, spec, device)
 
-        tasks.Sampler = Counted
+        task.Sampler = Counted
 
     client.run(count_preparations)
     cluster.bake(tmp_path, [WIDE], samples=1e7, replicate=9, client=client)
-    assert list(client.run(lambda: sys.modules["cluster.tasks"].Sampler.count).values()) == [1, 1]
+    assert list(client.run(lambda: sys.modules["cluster.baking.task"].Sampler.count).values()) == [1, 1]
 
 
 def test_the_dataset_has_the_documented_variables_and_an_exact_layer_0(tmp_path, client):

@@ -24,7 +24,7 @@ def test_help_loads_no_numerical_library_and_info_only_numpy(tmp_path, lab):
 def test_verify_and_import_load_neither_dask_nor_xarray_for_a_small_job(tmp_path, lab):
     fill(tmp_path / "store", Network.from_seed(1, 8, 2))
     truth.export(truth.open(tmp_path / "store"), tmp_path / "means.npz", "npz")
-    script = f"import cluster.mapping, sys; cluster.mapping.START_SECONDS = 1e6; {LOADED}"
+    script = f"import cluster.runtime.executor, sys; cluster.runtime.executor.START_SECONDS = 1e6; {LOADED}"
     for arguments in (["verify", tmp_path / "store"], ["import", tmp_path / "means.npz", tmp_path / "new"]):
         outcome = lab.python("-c", script, *arguments).outcome()
         assert "1 network(s)" in outcome.out

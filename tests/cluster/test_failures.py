@@ -11,7 +11,8 @@ import psutil
 import pytest
 
 import cluster
-from cluster import interrupts, pacing, pipeline
+from cluster.baking import loop, pacing
+from cluster.runtime import stopping
 from sampling import Network
 from tests.gate import GRACE_SECONDS
 from tests.harness import assert_same_bits, committed, files_of, gone, problems_of, wait_for
@@ -31,10 +32,11 @@ def test_after_a_killed_client_the_same_command_pays_only_for_the_rest(tmp_path,
 
 
 def test_a_killed_local_worker_is_replaced_and_nothing_listens_beyond_loopback(tmp_path, lab, undisturbed):
-    client = lab.gated_bake(tmp_path / "store", *undisturbed.options, "--workers", 1).held()
-    (worker,) = client.children()
-    sockets = [it for process in (worker, worker.parent()) for it in process.net_connections()]
-    worker.kill()
+    client = lab.gated_bake(tmp_path / "store", *undisturbed.options, "--workers", 2).held()
+    workers = client.children()
+    sockets = [it for process in (*workers, workers[0].parent()) for it in process.net_connections()]
+    for worker in workers:
+        worker.kill()
     assert {it.laddr.ip for it in sockets if it.status == psutil.CONN_LISTEN} == {"127.0.0.1"}
     outcome = client.finish()
     assert (outcome.status, outcome.err) == (0, "")
@@ -74,7 +76,7 @@ def test_ctrl_c_while_the_workers_start_leaves_no_process(tmp_path, lab, undistu
 def test_a_signal_commits_what_is_finished_without_waiting_for_the_clock(
     tmp_path, workers, monkeypatch, number
 ):
-    added, absorb = [], pipeline.Job.absorb
+    added, absorb = [], loop.Job.absorb
 
     def absorb_and_signal(job, result):
         absorb(job, result)
@@ -82,8 +84,8 @@ def test_a_signal_commits_what_is_finished_without_waiting_for_the_clock(
         if len(added) == 2:
             signal.raise_signal(number)
 
-    monkeypatch.setattr(pipeline.Job, "absorb", absorb_and_signal)
-    monkeypatch.setattr(pipeline, "COMMIT_SECONDS", 1e9)
+    monkeypatch.setattr(loop.Job, "absorb", absorb_and_signal)
+    monkeypatch.setattr(loop, "COMMIT_SECONDS", 1e9)
     monkeypatch.setattr(pacing, "SHORTEST", 0.01)
     with pytest.raises(KeyboardInterrupt):
         cluster.bake(tmp_path, [Network.from_seed(1, 16, 2)], samples=1e12, client=workers)
@@ -94,9 +96,9 @@ def test_a_second_ctrl_c_is_not_deferred_but_an_echo_of_the_first_is(monkeypatch
     reached = []
 
     def press_three_times():
-        with interrupts.deferred_interrupts():
+        with stopping.deferred_interrupts():
             for echo_seconds in (1e9, 1e9, -1):
-                monkeypatch.setattr(interrupts, "ECHO_SECONDS", echo_seconds)
+                monkeypatch.setattr(stopping, "ECHO_SECONDS", echo_seconds)
                 signal.raise_signal(signal.SIGINT)
                 reached.append(echo_seconds)
 

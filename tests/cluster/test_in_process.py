@@ -9,7 +9,8 @@ import pytest
 from threadpoolctl import threadpool_info, threadpool_limits
 
 import cluster
-from cluster import pipeline, placement
+from cluster.baking import loop, task
+from cluster.runtime import executor
 from sampling import Network, UserError
 from sampling.devices import resolve
 from tests.harness import assert_same_bits, committed, uneven_network
@@ -22,7 +23,7 @@ def no_cluster(monkeypatch):
     def refuse(*arguments, **options):
         raise ConnectionRefusedError
 
-    monkeypatch.setattr(placement, "connect", refuse)
+    monkeypatch.setattr(executor, "local_cluster", refuse)
 
 
 def test_threads_give_the_bits_that_workers_give(tmp_path, workers, request):
@@ -33,10 +34,21 @@ def test_threads_give_the_bits_that_workers_give(tmp_path, workers, request):
     assert_same_bits(tmp_path / "workers", tmp_path / "threads")
 
 
-@pytest.mark.parametrize("options", [{"samples": 1e9}, {"mse": 1e-3}, {"samples": 1, "workers": 1}], ids=str)
-def test_a_long_or_open_ended_bake_or_one_with_workers_gets_a_cluster(tmp_path, no_cluster, options):
+@pytest.mark.parametrize(
+    "options", [{"samples": 1e9}, {"mse": 1e-3}, {"samples": 1e6, "workers": 2}], ids=str
+)
+def test_a_long_or_open_ended_bake_or_one_with_workers_gets_a_cluster(
+    tmp_path, no_cluster, options, monkeypatch
+):
+    monkeypatch.setattr(executor, "usable_cores", lambda: 2)
     with pytest.raises(ConnectionRefusedError):
         cluster.bake(tmp_path, [Network.from_seed(1, 16, 2)], **options)
+
+
+def test_one_worker_is_this_process_whose_prepared_networks_go_with_the_bake(tmp_path, no_cluster):
+    cluster.bake(tmp_path, [Network.from_seed(seed, 16, 2) for seed in range(3)], mse=1e-3, workers=1)
+    assert committed(tmp_path) > 0
+    assert not [key for key in task._slots if key[0] == Network.from_seed(2, 16, 2).identity]
 
 
 def test_the_caller_keeps_its_blas_threads_and_is_left_no_others(tmp_path, no_cluster):
@@ -49,14 +61,14 @@ def test_the_caller_keeps_its_blas_threads_and_is_left_no_others(tmp_path, no_cl
 
 
 def test_ctrl_c_commits_what_is_finished(tmp_path, no_cluster, monkeypatch):
-    absorb = pipeline.Job.absorb
+    absorb = loop.Job.absorb
 
     def absorb_and_signal(job, result):
         absorb(job, result)
         signal.raise_signal(signal.SIGINT)
 
-    monkeypatch.setattr(pipeline.Job, "absorb", absorb_and_signal)
-    monkeypatch.setattr(placement, "CLUSTER_WORK", 1e99)
+    monkeypatch.setattr(loop.Job, "absorb", absorb_and_signal)
+    monkeypatch.setattr(executor, "START_SECONDS", 1e99)
     with pytest.raises(KeyboardInterrupt):
         cluster.bake(tmp_path, [Network.from_seed(1, 16, 2)], samples=1e12)
     assert 0 < committed(tmp_path) < 1e12
@@ -79,7 +91,7 @@ def test_a_short_bake_does_not_import_the_scheduler(tmp_path):
 
 
 def test_bakes_from_two_threads_take_turns(tmp_path, no_cluster, monkeypatch):
-    run, second_is_in, threads = pipeline.Pipeline.run, threading.Event(), []
+    run, second_is_in, threads = loop.BakeLoop.run, threading.Event(), []
 
     def bake(name):
         cluster.bake(tmp_path / name, [Network.from_seed(1, 16, 2)], samples=1)
@@ -93,7 +105,7 @@ def test_bakes_from_two_threads_take_turns(tmp_path, no_cluster, monkeypatch):
             assert not second_is_in.wait(0.5)
         run(self, *arguments)
 
-    monkeypatch.setattr(pipeline.Pipeline, "run", run_and_start_another)
+    monkeypatch.setattr(loop.BakeLoop, "run", run_and_start_another)
     bake("first")
     threads[0].join()
     assert_same_bits(tmp_path / "first", tmp_path / "second")

@@ -14,9 +14,9 @@ import safetensors.numpy
 import typer
 
 import truth
-from cluster import connect, mapping
 from cluster.admission import PACKAGES
 from cluster.cli import build_app
+from cluster.runtime import executor
 from sampling import Network
 from tests.harness import ROOT, command, fill
 from tests.manual import DEPTH, PAGES, WIDTH, examples_of
@@ -49,8 +49,8 @@ def desk(tmp_path, brought, workers, monkeypatch):
     for path in brought.iterdir():
         (tmp_path / path.name).symlink_to(path)
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(connect, "local_cluster", lambda *_: nullcontext(workers))
-    monkeypatch.setattr(mapping, "START_SECONDS", np.inf)
+    monkeypatch.setattr(executor, "local_cluster", lambda *_: nullcontext(workers))
+    monkeypatch.setattr(executor, "START_SECONDS", np.inf)
     monkeypatch.setattr(locations, "OFFICIAL_FILE", brought / "labels.npz")
 
 

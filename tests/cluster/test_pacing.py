@@ -2,9 +2,9 @@
 
 import pytest
 
-from cluster.goal import Goal
-from cluster.jobs import Job
-from cluster.pacing import Pacer
+from cluster.baking.goal import Goal
+from cluster.baking.job import Job
+from cluster.baking.pacing import Pacer
 from sampling import Network, Spec
 from truth.total import Total
 

@@ -1,5 +1,9 @@
 """What users of WhestBench's own tools have tripped over, where no other file's tests hold it."""
 
+import math
+import signal
+
+import flopscope
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -8,22 +12,31 @@ import pytest
 import cluster
 import truth
 from analytic import PRESETS
-from cluster import pipeline
+from cluster.baking.job import Job
+from cluster.runtime import stopping
 from sampling import Network, Spec
 from sampling.portable.baselines import BASELINES
 from sampling.spec import STREAMS
-from tests.harness import command, fill
+from tests.harness import command, committed, fill
 from truth.formats.whest import DataSet
 from truth.scoring.rules import estimator_seeds
 
 
-def test_a_billion_samples_at_1024x16_meet_no_limit_on_flops(tmp_path, workers, monkeypatch):
-    planned = []
-    monkeypatch.setattr(pipeline.Pipeline, "run", lambda self, *_: planned.extend(self.waiting))
-    cluster.bake(tmp_path, [Network.from_seed(0)], samples=1e9, client=workers)
-    (job,) = planned
-    assert job.aim >= 10**9
-    assert job.target * job.layout.block_work > 1e16
+def test_a_bake_of_a_billion_samples_at_1024x16_is_billed_to_no_flop_budget(tmp_path, monkeypatch):
+    """It is stopped after its first result, which is already far more work than the budget allows."""
+    absorb, aims = Job.absorb, []
+
+    def absorb_and_stop(job, result):
+        absorb(job, result)
+        aims.append(job.aim)
+        signal.raise_signal(signal.SIGINT)
+
+    monkeypatch.setattr(Job, "absorb", absorb_and_stop)
+    monkeypatch.setattr(stopping, "ECHO_SECONDS", math.inf)
+    with flopscope.BudgetContext(flop_budget=1) as budget, pytest.raises(KeyboardInterrupt):
+        cluster.bake(tmp_path, [Network.from_seed(0)], samples=1e9, stats="means", device="cpu", workers=1)
+    assert budget.flops_used == 0
+    assert aims[0] >= 10**9 > committed(tmp_path) > 0
 
 
 def test_a_reference_shares_no_draws_with_whestbenchs_streams_or_an_estimators():

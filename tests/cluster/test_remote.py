@@ -11,7 +11,7 @@ from cryptography.hazmat.primitives.asymmetric import ec
 from distributed import Client
 
 import cluster
-from cluster import connect
+from cluster.runtime import clusters
 from tests.harness import (
     assert_same_bits,
     closed_port,
@@ -79,7 +79,7 @@ def test_a_cluster_of_another_version_is_refused_before_anything_is_written(tmp_
     "address", ["tcp://127.0.0.1:{}", "tls://127.0.0.1:{}", "nonsense://127.0.0.1:{}", ""]
 )
 def test_a_scheduler_that_is_not_there_gets_one_line(tmp_path, capsys, monkeypatch, address):
-    monkeypatch.setattr(connect, "CONNECT_SECONDS", 0.3)
+    monkeypatch.setattr(clusters, "CONNECT_SECONDS", 0.3)
     with closed_port() as port:
         options = ["--seeds", 1, "--samples", 1, "--scheduler", address.format(port)]
         assert "scheduler" in command(capsys, "bake", tmp_path / "store", *options).refusal

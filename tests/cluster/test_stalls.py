@@ -11,16 +11,16 @@ from distributed import Client, LocalCluster, get_worker
 from distributed.core import Status
 
 import cluster
-from cluster import crew, local, window
-from cluster.connect import connect
-from cluster.mapping import Mapper
+from cluster.runtime import clusters, dask_pool, dask_queue
+from cluster.runtime.clusters import local_cluster
+from cluster.runtime.executor import Executor
 from tests.harness import assert_same_bits, uneven_network, wait_for
 
 
 @pytest.fixture(autouse=True)
 def impatient(monkeypatch):
-    monkeypatch.setattr(crew, "SURVEY_SECONDS", 0.2)
-    monkeypatch.setattr(crew, "ANSWER_SECONDS", 0.5)
+    monkeypatch.setattr(dask_pool, "SURVEY_SECONDS", 0.2)
+    monkeypatch.setattr(dask_pool, "ANSWER_SECONDS", 0.5)
 
 
 @contextmanager
@@ -67,27 +67,27 @@ def test_a_worker_that_was_silent_before_the_start_holds_up_no_job(tmp_path, wor
     cluster.bake(tmp_path / "healthy", **options)
     with stopped(pid), pytest.warns(UserWarning) as caught:
         cluster.bake(tmp_path / "stopped", **options)
-        assert list(Mapper(workers)(abs, range(-9, 0))) == list(range(9, 0, -1))
+        assert list(Executor(workers).map(abs, range(-9, 0))) == list(range(9, 0, -1))
     assert any(f"worker {worker} has stopped answering" in str(it.message) for it in caught)
     assert_same_bits(tmp_path / "healthy", tmp_path / "stopped")
 
 
 @pytest.mark.filterwarnings("ignore:worker")
 def test_results_and_data_that_only_a_stopped_worker_has_are_made_again(workers):
-    with crew.crew_of(workers, local=True) as members:
-        queue = window.Window(members)
+    with dask_pool.dask_pool(workers, local=True) as pool:
+        queue = dask_queue.DaskQueue(pool)
         data = queue.share("weights")
         queue.push(None, lambda value: (value, os.getpid()), data)
         _, pid = drain(queue)[0]
         holder = next(worker for worker, its in workers.run(os.getpid).items() if its == pid)
         queue.push(None, os.getpid, near=holder)
-        wait_for(queue._tickets[0].future.done)
+        wait_for(queue._tasks[0].future.done)
         with stopped(pid):
             for _ in range(4):
                 queue.push(None, str.upper, data)
             other, *results = drain(queue)
         assert (results, other != pid) == (["WEIGHTS"] * 4, True)
-        wait_for(lambda: holder in members.threads)
+        wait_for(lambda: holder in pool.threads)
 
 
 def test_a_paused_workers_tasks_go_to_the_others(workers, tmp_path):
@@ -96,18 +96,18 @@ def test_a_paused_workers_tasks_go_to_the_others(workers, tmp_path):
             time.sleep(0.02)
         return get_worker().address
 
-    with pytest.warns(UserWarning, match="is paused"), crew.crew_of(workers, local=True) as members:
-        queue, (first, second) = window.Window(members), members.threads
-        members.threads, members.refused = {first: 1}, {second: "so that it cannot steal them"}
+    with pytest.warns(UserWarning, match="is paused"), dask_pool.dask_pool(workers, local=True) as pool:
+        queue, (first, second) = dask_queue.DaskQueue(pool), pool.threads
+        pool.threads, pool.aside = {first: 1}, {second: "so that it cannot steal them"}
         for _ in range(3):
             queue.push(None, work)
-        members.refused = {}
+        pool.aside = {}
         wait_for(lambda: len(workers.processing()[first]) >= 3)
         with paused(workers, first):
             (tmp_path / "go").touch()
             assert drain(queue)[1:] == [second] * 2
-            wait_for(lambda: first in members.stalled)
-            time.sleep(crew.SURVEY_SECONDS)
+            wait_for(lambda: first in pool.aside)
+            time.sleep(dask_pool.SURVEY_SECONDS)
 
 
 def stuck_once(folder, item):
@@ -120,10 +120,10 @@ def stuck_once(folder, item):
 
 
 def test_a_task_that_is_stuck_on_a_worker_that_answers_is_done_by_another(workers, tmp_path, monkeypatch):
-    monkeypatch.setattr(window, "OVERDUE_SECONDS", 0.2)
+    monkeypatch.setattr(dask_queue, "OVERDUE_SECONDS", 0.2)
     try:
         with pytest.warns(UserWarning, match="is overdue with a task"):
-            assert list(Mapper(workers)(partial(stuck_once, tmp_path), range(20))) == list(range(20))
+            assert list(Executor(workers).map(partial(stuck_once, tmp_path), range(20))) == list(range(20))
     finally:
         (tmp_path / "go").touch()
 
@@ -137,10 +137,10 @@ def test_a_slow_task_is_not_given_up_for_its_repetition(workers, tmp_path, monke
             time.sleep(0.02)
         return first
 
-    monkeypatch.setattr(window, "OVERDUE_SECONDS", 0.2)
-    monkeypatch.setattr(window, "UNTIMED_SECONDS", 0)
-    with crew.crew_of(workers, local=True) as members:
-        (queue := window.Window(members)).push(None, slow_then_stuck)
+    monkeypatch.setattr(dask_queue, "OVERDUE_SECONDS", 0.2)
+    monkeypatch.setattr(dask_queue, "UNTIMED_SECONDS", 0)
+    with dask_pool.dask_pool(workers, local=True) as pool:
+        (queue := dask_queue.DaskQueue(pool)).push(None, slow_then_stuck)
         try:
             assert drain(queue) == [True]
         finally:
@@ -153,22 +153,22 @@ def test_no_task_is_repeated_while_every_worker_is_busy(workers, tmp_path, monke
         while not (tmp_path / "go").exists():
             time.sleep(0.02)
 
-    monkeypatch.setattr(window, "OVERDUE_SECONDS", 0)
-    monkeypatch.setattr(window, "UNTIMED_SECONDS", 0)
-    with crew.crew_of(workers, local=True) as members:
-        queue = window.Window(members)
-        for worker in members.threads:
+    monkeypatch.setattr(dask_queue, "OVERDUE_SECONDS", 0)
+    monkeypatch.setattr(dask_queue, "UNTIMED_SECONDS", 0)
+    with dask_pool.dask_pool(workers, local=True) as pool:
+        queue = dask_queue.DaskQueue(pool)
+        for worker in pool.threads:
             queue.push(None, work, near=worker)
         try:
             wait_for(lambda: len(list(tmp_path.iterdir())) == 2)
             assert [queue.pop() for _ in range(3)] == [[]] * 3
-            assert not members.overdue
+            assert not pool.overdue
         finally:
             (tmp_path / "go").touch()
 
 
 def test_a_local_worker_that_never_starts_is_named_and_not_waited_for(monkeypatch):
-    start = local._WorkerProcess._start
+    start = clusters._WorkerProcess._start
 
     def first_is_stopped(self):
         process = start(self)
@@ -176,9 +176,9 @@ def test_a_local_worker_that_never_starts_is_named_and_not_waited_for(monkeypatc
             psutil.Process(process.pid).suspend()
         return process
 
-    monkeypatch.setattr(local._WorkerProcess, "_start", first_is_stopped)
-    monkeypatch.setattr(local, "STRAGGLER_SECONDS", 0)
-    with pytest.warns(UserWarning, match="local worker 0 .* has not started"), connect(workers=2) as client:
+    monkeypatch.setattr(clusters._WorkerProcess, "_start", first_is_stopped)
+    monkeypatch.setattr(clusters, "STRAGGLER_SECONDS", 0)
+    with pytest.warns(UserWarning, match="local worker 0 .* has not started"), local_cluster(2) as client:
         assert len(client.nthreads()) == 1
 
 
@@ -187,4 +187,4 @@ def test_an_adaptive_cluster_without_a_minimum_starts_a_worker():
     options["protocol"] = "tcp://"
     with LocalCluster(n_workers=0, **options) as adaptive, Client(adaptive, set_as_default=False) as client:
         adaptive.adapt(maximum=1, interval="50ms")
-        assert list(Mapper(client)(abs, [-1, -2])) == [1, 2]
+        assert list(Executor(client).map(abs, [-1, -2])) == [1, 2]

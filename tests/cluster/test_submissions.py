@@ -10,7 +10,7 @@ import pytest
 from threadpoolctl import threadpool_info, threadpool_limits
 
 import cluster
-from cluster.mapping import Mapper
+from cluster.runtime.executor import Executor
 from tests.harness import wait_for
 from truth.scoring import rules
 
@@ -117,5 +117,5 @@ def test_work_outside_a_cluster_gets_one_blas_thread_too(tmp_path, monkeypatch):
     monkeypatch.setenv("OPENBLAS_NUM_THREADS", "2")
     assert not scored(tmp_path, predict="assert os.environ['OPENBLAS_NUM_THREADS'] == '1'")[0].failures
     with threadpool_limits(2, "blas"):
-        (libraries,) = Mapper()(lambda _: threadpool_info(), [0])
+        (libraries,) = Executor().map(lambda _: threadpool_info(), [0])
     assert {it["num_threads"] for it in libraries if it["user_api"] == "blas"} == {1}

@@ -8,7 +8,7 @@ import tempfile
 import pytest
 from numba.core import caching
 
-from cluster.mapping import Mapper
+from cluster.runtime.executor import Executor
 from sampling import Network, machine
 from sampling.devices import gpu_ordinal
 from sampling.kernels.cpu.compiling import compiled
@@ -102,7 +102,7 @@ def test_a_cluster_and_a_report_need_neither_a_home_nor_dasks_scratch_folder(tmp
 def test_without_any_temporary_folder_the_error_names_the_way_out(tmp_path, monkeypatch):
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path / "absent"))
     with pytest.raises(OSError, match="set TMPDIR"):
-        list(Mapper(workers=2)(abs, [1, 2]))
+        list(Executor(workers=2).map(abs, [1, 2]))
 
 
 @pytest.mark.parametrize(

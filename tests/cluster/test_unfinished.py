@@ -7,7 +7,7 @@ from itertools import islice
 import pytest
 
 import cluster
-from cluster.mapping import Mapper
+from cluster.runtime.executor import Executor
 from sampling import Network
 from tests.cluster.test_score import estimator
 from tests.harness import command, fill
@@ -31,11 +31,11 @@ def store(tmp_path_factory):
 
 
 def stop_after(monkeypatch, count, error):
-    def results(mapper, function, items, left):
+    def results(executor, function, items, *sizes):
         yield from map(function, islice(items, count))
         raise error
 
-    monkeypatch.setattr(Mapper, "_results", results)
+    monkeypatch.setattr(Executor, "_results", results)
 
 
 def untimed(figures):

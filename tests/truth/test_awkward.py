@@ -10,7 +10,7 @@ from scipy.special import erfc
 
 import cluster
 import truth
-from cluster.goal import Goal
+from cluster.baking.goal import Goal
 from sampling import Network, Spec, UserError
 from sampling.closed_form import first_layer_cumulants
 from sampling.sampler import Sampler

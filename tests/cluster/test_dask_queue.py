@@ -11,30 +11,31 @@ import pytest
 from distributed import Client, get_worker
 
 import cluster
-from cluster import admission, forecast
-from cluster.crew import Crew, crew_of
-from cluster.window import Window
+from cluster import admission
+from cluster.baking import forecast
+from cluster.runtime.dask_pool import DaskPool, dask_pool
+from cluster.runtime.dask_queue import DaskQueue
 from sampling import Network, UserError
 from tests.harness import PATIENCE, wait_for
 
 
 @pytest.fixture
-def crew(workers):
+def pool(workers):
     """Its members are the test's to choose."""
-    crew = Crew(workers, "cpu", local=True)
-    crew.survey()
-    crew.survey = lambda: None
-    return crew
+    pool = DaskPool(workers, "cpu", local=True)
+    pool.survey()
+    pool.survey = lambda: None
+    return pool
 
 
-def admit_only(crew, worker):
-    crew.refused = {other: "unfit" for other in crew.client.nthreads() if other != worker}
-    crew.threads = {worker: 1}
+def admit_only(pool, worker):
+    pool.aside = pool.refused = {other: "unfit" for other in pool.client.nthreads() if other != worker}
+    pool.threads = {worker: 1}
 
 
-def drain(window):
+def drain(queue):
     results = []
-    wait_for(lambda: results.extend(result for _, result in window.pop()) or not window)
+    wait_for(lambda: results.extend(result for _, result in queue.pop()) or not queue)
     return results
 
 
@@ -42,61 +43,61 @@ def address():
     return get_worker().address
 
 
-def test_a_refused_worker_cannot_steal_a_task(crew):
-    admit_only(crew, fit := min(crew.threads))
-    window = Window(crew)
+def test_a_refused_worker_cannot_steal_a_task(pool):
+    admit_only(pool, fit := min(pool.threads))
+    queue = DaskQueue(pool)
     for _ in range(6):
-        window.push(None, address)
-    tasks = crew.client.cluster.scheduler.tasks
-    keys = [ticket.future.key for ticket in window._tickets]
-    wait_for(lambda: all(ticket.future.done() for ticket in window._tickets))
+        queue.push(None, address)
+    tasks = pool.client.cluster.scheduler.tasks
+    keys = [task.future.key for task in queue._tasks]
+    wait_for(lambda: all(task.future.done() for task in queue._tasks))
     assert not any(tasks[key].loose_restrictions for key in keys)
-    assert drain(window) == [fit] * 6
+    assert drain(queue) == [fit] * 6
 
 
 @pytest.mark.parametrize("error", [ValueError("unsupported pickle protocol"), ImportError("no cluster")])
-def test_whatever_a_worker_raised_before_it_was_refused_does_not_end_the_job(crew, error):
-    fit, unfit = crew.threads
-    wait_for(lambda: not any(crew.client.processing().values()))  # or the other might steal it
+def test_whatever_a_worker_raised_before_it_was_refused_does_not_end_the_job(pool, error):
+    fit, unfit = pool.threads
+    wait_for(lambda: not any(pool.client.processing().values()))  # or the other might steal it
 
     def work():
         if address() == unfit:
             raise error
         return "done"
 
-    window, crew.survey = Window(crew), partial(admit_only, crew, fit)
-    window.push(None, work, near=unfit)
-    assert drain(window) == ["done"]
-    assert unfit in crew.refused
+    queue, pool.survey = DaskQueue(pool), partial(admit_only, pool, fit)
+    queue.push(None, work, near=unfit)
+    assert drain(queue) == ["done"]
+    assert unfit in pool.refused
 
 
-def test_an_admitted_workers_error_is_raised_even_if_it_reads_like_a_refusal(crew, tmp_path):
+def test_an_admitted_workers_error_is_raised_even_if_it_reads_like_a_refusal(pool, tmp_path):
     def fail():
         (tmp_path / os.urandom(8).hex()).touch()
         raise ModuleNotFoundError("No module named 'cluster'")
 
-    admit_only(crew, min(crew.threads))
-    crew.refused = {"other": "worker other is refused: No module named 'cluster'"}
-    (window := Window(crew)).push(None, fail)
+    admit_only(pool, min(pool.threads))
+    pool.refused = {"other": "worker other is refused: No module named 'cluster'"}
+    (queue := DaskQueue(pool)).push(None, fail)
     with pytest.raises(ModuleNotFoundError):
-        drain(window)
+        drain(queue)
     assert len(list(tmp_path.iterdir())) == 1
 
 
-def test_a_task_whose_workers_have_left_goes_to_those_that_came(crew):
-    came = min(crew.threads)
-    admit_only(crew, "tcp://127.0.0.1:1")  # only a name: the scheduler has no such worker
-    (window := Window(crew)).push(None, address)
-    assert window.pop() == []
-    admit_only(crew, came)
-    assert drain(window) == [came]
+def test_a_task_whose_workers_have_left_goes_to_those_that_came(pool):
+    came = min(pool.threads)
+    admit_only(pool, "tcp://127.0.0.1:1")  # only a name: the scheduler has no such worker
+    (queue := DaskQueue(pool)).push(None, address)
+    assert queue.pop() == []
+    admit_only(pool, came)
+    assert drain(queue) == [came]
 
 
 def test_a_result_that_is_lost_with_the_last_worker_does_not_block_the_client(lab, monkeypatch):
     scheduler = lab.scheduler()
     worker = lab.worker(scheduler.address)
-    with Client(scheduler.address, set_as_default=False) as client, crew_of(client) as crew:
-        (window := Window(crew)).push(None, os.getpid)
+    with Client(scheduler.address, set_as_default=False) as client, dask_pool(client) as pool:
+        (queue := DaskQueue(pool)).push(None, os.getpid)
         gather = client.gather
 
         def lose_then_gather(futures, **options):
@@ -106,14 +107,14 @@ def test_a_result_that_is_lost_with_the_last_worker_does_not_block_the_client(la
             return gather(futures, **options) if options else futures[0].result(PATIENCE)
 
         monkeypatch.setattr(client, "gather", lose_then_gather)
-        wait_for(lambda: window.pop() or worker.popen.poll() is not None)
+        wait_for(lambda: queue.pop() or worker.popen.poll() is not None)
         monkeypatch.undo()
         replacement = lab.worker(scheduler.address)
-        assert drain(window) == [replacement.popen.pid]
+        assert drain(queue) == [replacement.popen.pid]
 
 
 def test_a_dry_run_outlives_a_failure_on_an_unfit_worker(workers, tmp_path, monkeypatch):
-    sample = forecast.tasks.sample
+    sample = forecast.task.sample
 
     def unfit_at_first(*arguments, **options):
         if not (mark := tmp_path / "failed").exists():
@@ -121,7 +122,7 @@ def test_a_dry_run_outlives_a_failure_on_an_unfit_worker(workers, tmp_path, monk
             raise ModuleNotFoundError("No module named 'cluster'")
         return sample(*arguments, **options)
 
-    monkeypatch.setattr(forecast, "tasks", SimpleNamespace(sample=unfit_at_first))
+    monkeypatch.setattr(forecast, "task", SimpleNamespace(sample=unfit_at_first))
     network = Network.from_seed(1, 16, 2)
     (baked,) = cluster.bake(tmp_path / "store", [network], samples=1e6, client=workers, dry_run=True)
     assert baked.seconds > 0
@@ -132,23 +133,23 @@ def test_a_worker_that_stays_without_answering_is_refused_until_it_answers(worke
     async def never(*arguments, **options):
         await asyncio.Event().wait()
 
-    crew = Crew(workers, "cpu", local=False)
+    pool = DaskPool(workers, "cpu", local=False)
     with monkeypatch.context() as patch:
         patch.setattr(workers, "run", never)
-        patch.setattr("cluster.crew.CALL_SECONDS", 0.5)
-        crew.survey()
-        assert (crew.threads, crew.refused) == ({}, {})
-        crew.survey()
-        assert ["no answer; let the scheduler connect" in why for why in crew.refused.values()] == [True] * 2
-    wait_for(lambda: crew.survey() or len(crew.threads) == 2)
-    assert not crew.refused
+        patch.setattr("cluster.runtime.dask_pool.CALL_SECONDS", 0.5)
+        pool.survey()
+        assert (pool.threads, pool.refused) == ({}, {})
+        pool.survey()
+        assert ["no answer; let the scheduler connect" in why for why in pool.refused.values()] == [True] * 2
+    wait_for(lambda: pool.survey() or len(pool.threads) == 2)
+    assert not pool.refused
 
 
 def test_a_broken_gpu_library_makes_a_worker_unfit(monkeypatch):
     def broken(*arguments):
         raise OSError("libcudnn.so.9: cannot open shared object file")
 
-    monkeypatch.setattr(admission, "device_kind", broken)
+    monkeypatch.setattr(admission, "resolve", broken)
     with pytest.raises(admission.UnfitWorkerError, match="libcudnn"):
         admission.admit(None, "auto", SimpleNamespace(name=0))
 
@@ -168,14 +169,14 @@ def test_a_cluster_in_place_of_its_client_is_refused(workers, tmp_path):
         cluster.bake(tmp_path, [Network.from_seed(1, 16, 2)], samples=1, client=workers.cluster)
 
 
-def test_a_task_that_outlives_one_worker_after_another_is_given_up(crew):
-    admit_only(crew, "tcp://127.0.0.1:1")  # these are only names
-    (window := Window(crew)).push(None, address)
+def test_a_task_that_outlives_one_worker_after_another_is_given_up(pool):
+    admit_only(pool, "tcp://127.0.0.1:1")  # these are only names
+    (queue := DaskQueue(pool)).push(None, address)
 
     def replace_workers():
         for port in range(2, 20):
-            admit_only(crew, f"tcp://127.0.0.1:{port}")
-            window.pop(0.001)
+            admit_only(pool, f"tcp://127.0.0.1:{port}")
+            queue.pop(0.001)
 
     with pytest.raises(ChildProcessError, match="keep dying"):
         replace_workers()

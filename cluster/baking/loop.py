@@ -1,4 +1,4 @@
-"""The client's loop: keep a bounded window of tasks in flight, add results in order, commit as it goes."""
+"""The client's loop: keep a bounded number of tasks in flight, add results in order, commit as it goes."""
 
 from __future__ import annotations
 
@@ -8,14 +8,13 @@ from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
-from dataclasses import dataclass
 from functools import partial
 
-from cluster import tasks
-from cluster.jobs import Job
-from cluster.memory import piece_bytes
-from cluster.ordering import POLL_SECONDS, InOrder
-from cluster.pacing import RESULT_BYTES, Pacer
+from cluster.baking import task
+from cluster.baking.job import Job
+from cluster.baking.pacing import RESULT_BYTES, Pacer
+from cluster.baking.plan import piece_bytes
+from cluster.runtime.queue import POLL_SECONDS, TaskQueue
 from truth.store import Store
 from truth.total import Total
 
@@ -31,15 +30,9 @@ Report = Callable[[int, int], None]
 """Called with the samples so far and the samples aimed for, over all unfinished jobs."""
 
 
-@dataclass(frozen=True)
-class _Task:
-    job: Job
-    blocks: range
-
-
-class Pipeline:
-    def __init__(self, window: InOrder[_Task], store: Store, jobs: Sequence[Job]) -> None:
-        self.window, self.crew, self.store = window, window.crew, store
+class BakeLoop:
+    def __init__(self, queue: TaskQueue[tuple[Job, range]], store: Store, jobs: Sequence[Job]) -> None:
+        self.queue, self.pool, self.store = queue, queue.pool, store
         self.waiting = deque(jobs)
         self.active: list[Job] = []
         self.commits: deque[Future[None]] = deque()
@@ -47,7 +40,7 @@ class Pipeline:
         self.done = sum(job.samples for job in jobs)
         self.aim = sum(job.aim for job in jobs)
         self.work_waiting = sum(_work_left(job) for job in jobs)
-        self.pacer = Pacer(self.crew.slots, self.crew.kind)
+        self.pacer = Pacer(self.pool.slots, self.pool.kind)
         largest = max(piece_bytes(job.network, job.spec) for job in jobs)
         self.held = RUNNING if largest > RESULT_BYTES else HELD
         self.commit_seconds = COMMIT_SECONDS * min(max(1, largest / COMMIT_BYTES), SLOWEST)
@@ -70,16 +63,16 @@ class Pipeline:
                 while self.active and self._collect(timeout=0):
                     pass
             finally:
-                self.window.discard(lambda task: True)
+                self.queue.discard(lambda tag: True)
                 for job in self.active:
                     self._commit(job)
         self._await_commits(0)
 
     def _fill(self) -> None:
-        pacer, present = self.pacer, self.crew.threads
-        pacer.slots, pacer.device_kind = self.crew.slots, self.crew.kind
+        pacer, present = self.pacer, self.pool.threads
+        pacer.slots, pacer.device_kind = self.pool.slots, self.pool.kind
         pacer.paces = {worker: pace for worker, pace in pacer.paces.items() if worker in present}
-        room = self.window.room(RUNNING if pacer.paces else 1, self.held)  # untimed tasks are short
+        room = self.queue.room(RUNNING if pacer.paces else 1, self.held)  # untimed tasks are short
         while room:
             if job := next((job for job in self.active if job.submitted < job.target), None):
                 self._submit(job)
@@ -96,31 +89,30 @@ class Pipeline:
         if not job.finished:
             self.active.append(job)
             if job.network.seed is None:
-                self.weights[job] = self.window.share(job.network)
+                self.weights[job] = self.queue.share(job.network)
 
     def _submit(self, job: Job) -> None:
         blocks = self.pacer.next_task(job, self.work_waiting + sum(map(_work_left, self.active)))
         network = job.network
         call = partial(
-            tasks.sample,
+            task.sample,
             identity=network.identity,
             spec=job.spec,
-            device=self.crew.device,
+            device=self.pool.device,
             blocks=blocks,
             merge=self.pacer.merges(job, blocks.start),
         )
         if job in self.weights:
-            self.window.push(_Task(job, blocks), call, self.weights[job])
+            self.queue.push((job, blocks), call, self.weights[job])
         else:
-            self.window.push(_Task(job, blocks), partial(call, network))
+            self.queue.push((job, blocks), partial(call, network))
         job.submitted = blocks.stop
 
     def _collect(self, timeout: float) -> bool:
-        """Add the results at the head of the window, and say whether there were any."""
-        ready = self.window.pop(timeout)
-        for task, result in ready:
-            job = task.job
-            self.pacer.observe(result.worker, result.seconds, len(task.blocks) * job.layout.block_work)
+        """Add the results at the head of the queue, and say whether there were any."""
+        ready = self.queue.pop(timeout)
+        for (job, blocks), result in ready:
+            self.pacer.observe(result.worker, result.seconds, len(blocks) * job.layout.block_work)
             if job in self.active:
                 with self._counting(job):
                     job.absorb(result)
@@ -138,7 +130,7 @@ class Pipeline:
     def _finish(self, job: Job) -> None:
         self._commit(job)
         self.active.remove(job)
-        self.window.discard(lambda task: task.job is job)
+        self.queue.discard(lambda tag: tag[0] is job)
         self.weights.pop(job, None)
         job.total = Total(job.network.sizes, job.spec)  # memory stays flat over any number of networks
 

@@ -1,23 +1,31 @@
-"""From a request to jobs. Every refusal that can be made before sampling is made here."""
+"""What to bake, its memory and its time. Every refusal that can be made before sampling is made here."""
 
 from __future__ import annotations
 
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import asdict, replace
+from itertools import pairwise
 from typing import Any
 
-from cluster.memory import workers_that_fit
+from cluster.baking.job import Job
 from sampling.errors import UserError
+from sampling.layout import PAIR_WORK, layout_of
+from sampling.machine import memory_limit
+from sampling.moments import neuron_rows
 from sampling.network import Network
 from sampling.spec import Spec
 from truth.store import Store
 
-Request = tuple[Network, Spec]
+GB = 2**30
+WORK_SECONDS = 1.6e-12
+"""About what a core takes for a unit of work."""
+NETWORK_WORK, POINT_WORK = 3e10, 4e5
+"""What even the smallest network adds, which is mostly Python's and so gains little from threads."""
 
 
 def requests_for(
     store: Store, networks: Iterable[Network] | None, settings: Mapping[str, Any], local: bool
-) -> list[Request]:
+) -> list[tuple[Network, Spec]]:
     """`settings` are the fields of a spec that the user gave. Without networks, those in the store go on."""
     spec = Spec(**settings)
     if networks is None:
@@ -65,3 +73,36 @@ def _continued(store: Store, name: str, default: Spec, settings: Collection[str]
         others = [field for field in settings if field != "replicate"]
         return replace(_continued(store, name, default, others), replicate=default.replicate)
     return max(agreeing, key=agreeing.__getitem__, default=default)
+
+
+def piece_bytes(network: Network, spec: Spec) -> int:
+    """The size of one block's sums."""
+    width = network.width
+    return 16 * width * (neuron_rows(spec.stats) * network.depth + 4 * len(spec.pair_layers) * width)
+
+
+def worker_bytes(network: Network, spec: Spec) -> int:
+    """Roughly a CPU worker's peak: the weights and their copies, a group's first layer, and sums."""
+    weights = 4 * sum(before * after for before, after in pairwise(network.sizes))
+    layout = layout_of(network.sizes, spec)
+    points = max(map(len, layout.groups(layout.min_blocks))) * layout.design.points
+    return GB // 3 + 4 * weights + points * network.width * 12 + 10 * piece_bytes(network, spec)
+
+
+def workers_that_fit(network: Network, spec: Spec, local: bool) -> int:
+    """How many workers this machine has room for beside the client. If none, or no client, it refuses."""
+    memory = memory_limit()
+    client, worker = 12 * piece_bytes(network, spec), worker_bytes(network, spec)
+    if client + worker * local > memory:
+        remedy = "fewer --layers" if len(spec.pair_layers) > 1 else "a smaller shape or more memory"
+        raise UserError(
+            f"{network.name} with --stats {spec.stats} needs about {(client + worker * local) / GB:,.1f} GB "
+            f"of memory and this machine or job has {memory / GB:,.1f}: use {remedy}"
+        )
+    return max(1, (memory - client) // worker)
+
+
+def core_seconds(job: Job) -> float:
+    """A guess, which serves only to say whether a cluster pays."""
+    each = POINT_WORK + job.layout.point_work + PAIR_WORK * job.layout.pairs
+    return WORK_SECONDS * (NETWORK_WORK + (job.aim - job.samples) * each)

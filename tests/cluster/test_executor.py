@@ -6,8 +6,8 @@ from itertools import count
 
 import pytest
 
-from cluster import mapping
-from cluster.mapping import Mapper
+from cluster.runtime import executor
+from cluster.runtime.executor import Executor
 from sampling import UserError
 
 
@@ -17,10 +17,10 @@ def test_results_come_in_order_and_items_are_drawn_as_there_is_room(workers):
         return item
 
     drawn = count()
-    results = Mapper(workers)(slow_at_first, ((len, next(drawn)) for _ in range(40)), 40)
+    results = Executor(workers).map(slow_at_first, ((len, next(drawn)) for _ in range(40)), 40)
     assert next(results) == (len, 0)  # an item that looks like a Dask task is left alone
     skipped = next(drawn)
-    assert skipped <= 2 * mapping.HELD
+    assert skipped <= 2 * executor.HELD
     assert [index for _, index in results] == [index for index in range(1, 41) if index != skipped]
 
 
@@ -30,7 +30,7 @@ def test_an_items_error_is_raised_in_its_turn(workers):
             raise UserError("three")
         return item
 
-    results = Mapper(workers)(refuse_three, range(9))
+    results = Executor(workers).map(refuse_three, range(9))
     assert [next(results) for _ in range(3)] == [0, 1, 2]
     with pytest.raises(UserError, match="three"):
         next(results)
@@ -38,8 +38,8 @@ def test_an_items_error_is_raised_in_its_turn(workers):
 
 @pytest.mark.parametrize(("options", "items"), [({}, 0), ({}, 50), ({"workers": 1}, 5), ({"workers": 2}, 1)])
 def test_no_cluster_starts_where_it_cannot_pay(monkeypatch, options, items):
-    monkeypatch.setattr(mapping, "START_SECONDS", 1e6)
-    assert list(Mapper(**options)(lambda _: os.getpid(), range(items))) == [os.getpid()] * items
+    monkeypatch.setattr(executor, "START_SECONDS", 1e6)
+    assert list(Executor(**options).map(lambda _: os.getpid(), range(items))) == [os.getpid()] * items
 
 
 def test_it_moves_to_a_cluster_once_that_pays(monkeypatch):
@@ -47,8 +47,8 @@ def test_it_moves_to_a_cluster_once_that_pays(monkeypatch):
         time.sleep(0.02)
         return item, os.getpid()
 
-    monkeypatch.setattr(mapping, "START_SECONDS", -1e6)
-    monkeypatch.setattr(mapping, "usable_cores", lambda: 2)
-    items, processes = zip(*Mapper()(waiting, range(6)), strict=True)
+    monkeypatch.setattr(executor, "START_SECONDS", 0)
+    monkeypatch.setattr(executor, "usable_cores", lambda: 2)
+    items, processes = zip(*Executor().map(waiting, range(6)), strict=True)
     assert items == tuple(range(6))
     assert processes[0] == os.getpid() not in processes[1:]

@@ -9,7 +9,7 @@ import time
 import warnings
 from collections.abc import Awaitable, Iterator
 from concurrent import futures
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from itertools import chain
 from typing import Any
 
@@ -17,7 +17,7 @@ from distributed import Client, Future
 from distributed.comm import CommClosedError
 
 from cluster import admission
-from cluster.ordering import Workers
+from cluster.runtime.queue import Pool
 from sampling.errors import UserError
 
 SURVEY_SECONDS = 2.0
@@ -31,23 +31,24 @@ ANSWER_SECONDS = 5.0
 CALLS_AT_ONCE = 128
 
 
-class Crew(Workers):
+class DaskPool(Pool):
     def __init__(self, client: Client, device: str, local: bool) -> None:
         super().__init__(device)
         self.client, self.address = client, client.scheduler.address
         self.build = None if local else admission.build()  # a local worker imports the client's own files
         self.refused: dict[str, str] = {}
         """The workers that are not admitted, each with the reason."""
-        self.stalled: dict[str, str] = {}
-        """Those that are set aside until they go on, each with the reason."""
+        self.aside: dict[str, str] = {}
+        """Those, and the ones that have stalled."""
         self.stranded: set[object] = set()
-        """The keys of the tasks and results that stalled workers have."""
+        """The keys of the tasks and results that workers have which are set aside."""
         self.overdue: dict[str, Future] = {}
         """The task that each of these must finish before it is given another."""
         self._heartbeats: dict[str, tuple[float, int]] = {}
         """Each worker's last one, and in how many surveys in a row it was silent or paused."""
         self._asked: dict[str, futures.Future[Any]] = {}
         self._answers: dict[str, object] = {}
+        self._told: set[str] = set()
         self._lock, self._calls = threading.Lock(), asyncio.Semaphore(CALLS_AT_ONCE)
 
     @property
@@ -70,11 +71,9 @@ class Crew(Workers):
             present = self.ask_scheduler("identity", n_workers=-1)["workers"]
             stalled = self._stalled(present)
             self._admit(present.keys() - stalled.keys())
-            held = [
-                self.ask_scheduler(it, workers=list(stalled)) for it in ("processing", "has_what") if stalled
-            ]
-            self.stranded = {key for keys in held for key in chain(*keys.values())}
-            self.stalled = stalled
+            aside = stalled | self.refused
+            held = [self.ask_scheduler(it, workers=list(aside)) for it in ("processing", "has_what") if aside]
+            self.stranded, self.aside = {key for keys in held for key in chain(*keys.values())}, aside
             self.kinds = {
                 worker: answer for worker, answer in self._answers.items() if isinstance(answer, str)
             }
@@ -121,60 +120,58 @@ class Crew(Workers):
         if self.client.status != "running":
             raise CommClosedError
 
-    def _watch(self, stop: threading.Event) -> None:
-        """In a thread, so that a worker that is slow to answer holds up no results."""
-        told: set[str] = set()
-        idle = not self.threads
-        while not stop.is_set():
-            news = {*self.stalled.values(), *self.refused.values()}
-            if not self.threads and not idle and (self.build or self.stalled):
-                _say_waiting(self.address)
-            idle = not self.threads
-            _tell(news, told)
-            if not stop.wait(SURVEY_SECONDS * max(1, len(self._heartbeats) / 200)):
-                with suppress(Exception):  # whoever waits for results reports a lost scheduler
-                    try:
-                        self.survey()
-                    except TimeoutError as error:
-                        _tell({f"{error}: waiting for it (Ctrl-C stops)"}, told)
+    def _tell(self, *news: str) -> None:
+        for line in sorted({*news} - self._told):
+            warnings.warn(line, stacklevel=1)
+        self._told |= {*news}
+
+    def _say_waiting(self) -> None:
+        print(f"Waiting for a worker to join {self.address} (Ctrl-C stops).", file=sys.stderr)
 
     def _await_first(self) -> None:
-        told: set[str] = set()
+        self.survey()
+        if not self.threads and not self.refused and self.build:
+            self._say_waiting()
+            self._demand = self.client.submit(int, pure=False)  # an adaptive cluster grows only for a task
         while not self.threads:
             if self.refused and not self._asked:
                 raise UserError(min(self.refused.values()))
-            _tell(set(self.stalled.values()), told)
+            self._tell(*self.aside.values())
             time.sleep(SURVEY_SECONDS if self._heartbeats else 0.25)
             self.check_scheduler()
             self.survey()
 
+    def _watch(self, stop: threading.Event) -> None:
+        """In a thread, so that a worker that is slow to answer holds up no results."""
+        idle = False
+        while not stop.is_set():
+            self._tell(*self.aside.values())
+            if not self.threads and not idle and (self.build or self.aside):
+                self._say_waiting()
+            idle = not self.threads
+            if not stop.wait(SURVEY_SECONDS * max(1, len(self._heartbeats) / 200)):
+                try:
+                    self.survey()
+                except Exception as error:  # whoever waits for results reports a lost scheduler
+                    if isinstance(error, TimeoutError) and not stop.is_set():
+                        self._tell(f"{error}: waiting for it (Ctrl-C stops)")
+
 
 @contextmanager
-def crew_of(client: Client, device: str = "cpu", local: bool = False) -> Iterator[Crew]:
+def dask_pool(client: Client, device: str = "cpu", local: bool = False) -> Iterator[DaskPool]:
     """Waits for a first worker. If none of those that are there fits, it refuses."""
-    crew, stop, demand = Crew(client, device, local), threading.Event(), None
+    pool, stop = DaskPool(client, device, local), threading.Event()
     try:
-        crew.survey()
-        if not crew.threads and not crew.refused and not local:
-            _say_waiting(crew.address)
-            demand = client.submit(int, pure=False)  # an adaptive cluster starts workers only for a task
-        crew._await_first()
-        threading.Thread(target=crew._watch, args=[stop], daemon=True).start()
-        yield crew
+        pool._await_first()
+        threading.Thread(target=pool._watch, args=[stop], daemon=True).start()
+        yield pool
     except Exception as error:
         if client.status == "running" and not isinstance(error, CommClosedError | futures.CancelledError):
             raise
-        lost = "the local workers keep dying" if local else f"lost the scheduler at {crew.address}"
+        lost = "the local workers keep dying" if local else f"lost the scheduler at {pool.address}"
         raise ConnectionError(f"{lost}: once the cluster is back, run the same command again") from error
     finally:
         stop.set()
-        del demand
-
-
-def _tell(news: set[str], told: set[str]) -> None:
-    for line in sorted(news - told):
-        warnings.warn(line, stacklevel=1)
-    told |= news
 
 
 def _reason(worker: str, error: object) -> str:
@@ -184,7 +181,3 @@ def _reason(worker: str, error: object) -> str:
         cause = str(error) or "no answer"
         return f"worker {worker} is refused: {cause}; let the scheduler connect to it, or change its --host"
     return f"worker {worker} is refused: {error}; install mlptruth version {admission.build()} there"
-
-
-def _say_waiting(address: str) -> None:
-    print(f"Waiting for a worker to join {address} (Ctrl-C stops).", file=sys.stderr)

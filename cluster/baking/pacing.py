@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 
-from cluster.jobs import Job
-from cluster.memory import piece_bytes
+from cluster.baking.job import Job
+from cluster.baking.plan import piece_bytes
 
 SHORTEST, LONGEST = 4.0, 60.0
 """The cap on a task's seconds rises between these with the cluster's size, to spare the client."""

@@ -6,9 +6,10 @@ import platform
 from dataclasses import asdict, dataclass, field
 from functools import cache
 from importlib.metadata import version
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from cluster.goal import Goal
+from cluster.baking.goal import Goal
+from cluster.baking.task import Sampled
 from sampling.errors import UserError
 from sampling.layout import Layout
 from sampling.network import Network
@@ -16,9 +17,6 @@ from sampling.spec import FORMAT, Spec
 from truth.baked import contents_of, total_of
 from truth.store import Store
 from truth.total import Total
-
-if TYPE_CHECKING:
-    from cluster.tasks import Result
 
 CARRIED = ("weights_sha256", "seconds", "hardware", "kernels")
 
@@ -83,7 +81,7 @@ class Job:
     def finished(self) -> bool:
         return self.blocks >= self.target
 
-    def absorb(self, result: Result) -> None:
+    def absorb(self, result: Sampled) -> None:
         """Add the next result, as far as the goal."""
         known = self.provenance
         if known.get("weights_sha256", result.weights_sha256) != result.weights_sha256:

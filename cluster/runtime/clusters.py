@@ -1,6 +1,6 @@
-"""A Dask cluster on this machine, listening on loopback only.
+"""Clients of Dask clusters: of one that runs elsewhere, or of a new one that listens on loopback only.
 
-Workers are plain subprocesses and not Dask's nannies: they start while the client is still importing,
+Local workers are plain subprocesses and not Dask's nannies: they start while the client is still importing,
 a calling script needs no ``__main__`` guard, and they cannot outlive a client that was killed.
 """
 
@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import logging
 import os
+import re
 import subprocess
 import sys
 import threading
@@ -15,20 +16,56 @@ import time
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
-from cluster.interrupts import deferred_interrupts
+from cluster.runtime.stopping import deferred_interrupts
+from sampling.errors import UserError
 from sampling.machine import temporary_folder
 
 if TYPE_CHECKING:
     from distributed import Client
 
+CONNECT_SECONDS = 10
 RESTARTS = 8
 """How often in a row a worker may die young."""
 YOUNG_SECONDS = 60
 STRAGGLER_SECONDS, SILENT_SECONDS = 20, 120
 """How long the workers are waited for once one has joined, and before it is said that none has."""
 THREAD_VARIABLES = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
+LOOPBACK: dict[str, Any] = {"host": "127.0.0.1", "dashboard": False, "dashboard_address": "127.0.0.1:0"}
+LOCAL_SETTINGS = {
+    "distributed.worker.profile.enabled": False,  # it takes the interpreter lock 100 times a second
+    "distributed.admin.tick.interval": "500ms",
+    "distributed.admin.system-monitor.interval": "5s",
+    "distributed.admin.system-monitor.gil.enabled": False,
+    "distributed.scheduler.worker-ttl": None,  # a local worker's death closes its connection
+    "distributed.scheduler.http.routes": [],
+    "distributed.worker.http.routes": [],
+    "logging.distributed": "critical",  # a failed task is raised in the client
+}
+
+
+@contextmanager
+def remote_cluster(address: str) -> Iterator[Client]:
+    from distributed import Client
+    from distributed.utils import silence_logging_cmgr
+
+    if not re.fullmatch(r"(\w+://)?(\[[\w:.%]+\]|[\w.-]+):\d{1,5}/?", address):
+        raise UserError(f"--scheduler {address!r} is not an address: write it like tcp://HOST:8786")
+    with silence_logging_cmgr(logging.CRITICAL):  # failures are raised, each as one line
+        client = Client.__new__(Client)
+        try:
+            Client.__init__(client, address.rstrip("/"), timeout=CONNECT_SECONDS, set_as_default=False)
+        except (OSError, TypeError, ValueError, RuntimeError) as error:
+            client.close()  # left to the collector, it could close inside the next one's start, and deadlock
+            if address.startswith("tls://"):
+                advice = "check that it runs there, and the DASK_DISTRIBUTED__COMM__TLS__* certificates"
+            else:
+                advice = "check that `dask scheduler` runs there, and whether it needs tls://"
+            cause = str(error.__cause__ or error).rpartition(": ")[2][:120] or "no answer"
+            raise UserError(f"cannot reach a scheduler at {address} ({cause}): {advice}") from None
+        with client:
+            yield client
 
 
 class _WorkerProcess:
@@ -86,11 +123,10 @@ def _client_of(
     processes: Sequence[_WorkerProcess], scratch: str, stack: ExitStack, stop: threading.Event
 ) -> Client:
     """Start a scheduler, which `stack` will close. Wait until the workers join or `stop` is set."""
+    import dask
     from distributed import Client, LocalCluster
 
-    from cluster.quiet import quieten_dask
-
-    stack.enter_context(quieten_dask(scratch))
+    stack.enter_context(dask.config.set(LOCAL_SETTINGS, temporary_directory=scratch))
     options = {"dashboard": False, "dashboard_address": "127.0.0.1:0"}
     cluster = stack.enter_context(
         LocalCluster(n_workers=0, host="127.0.0.1", scheduler_kwargs=options, silence_logs=logging.CRITICAL)

@@ -1,0 +1,1 @@
+"""A bake, from the request to the commits."""
