@@ -14,16 +14,13 @@ from sampling.kernels.arrangement import Arrangement
 from sampling.kernels.device import Device, Pass
 from sampling.kernels.multilevel import choose_levels, weighted_runs
 from sampling.kernels.pilot import run_pilot
-from sampling.kernels.tally import Pairs, Tally
+from sampling.kernels.tally import Tally
 from sampling.layout import layout_of
 from sampling.moments import neuron_cumulants, neuron_rows
 from sampling.network import Network
 from sampling.portable.library import Array
 from sampling.spec import Spec
 from sampling.sums import Sums
-
-ROUNDED_CORRECTIONS = 256
-"""From this width, a correction's slices are rounded too. Its few points magnify that noise."""
 
 
 class Sampler:
@@ -128,16 +125,12 @@ class Sampler:
         joint = device.zeros((len(groups), 4, len(layers), width, width))
         streams = [self.spec.stream(self.sha256, "rounding", group.start) for group in groups if layers]
 
-        def add_pairs(pairs: Pairs, position: int, weight: float, group: int, centred: Array) -> None:
-            pairs.add(centred, weight / len(groups[group]), joint[group, :, position], streams[group])
+        def add_pairs(position: int, weight: float, group: int, centred: Array) -> None:
+            self._pairs.add(centred, weight / len(groups[group]), joint[group, :, position], streams[group])
 
         for kernel, rows, weight in weighted_runs(self.levels):
             each = weight / (1 + design.mirrored)
-            rounded = rows.stop == design.rows or width >= ROUNDED_CORRECTIONS
-            pairs = self._pairs if rounded else device.pairs(False)
-            watchers = {
-                layer: partial(add_pairs, pairs, position, each) for position, layer in enumerate(layers)
-            }
+            watchers = {layer: partial(add_pairs, position, each) for position, layer in enumerate(layers)}
             kernel.add(Pass(first_layer[:, rows], design.mirrored, bounds, each, watchers), powers)
         powers /= device.array(np.diff(bounds), "float64")[:, None, None, None]
         return powers, joint

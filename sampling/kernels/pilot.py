@@ -45,8 +45,8 @@ class Neurons:
     """d is the product of the last layer's e and the weights, plus this."""
     deviation: np.ndarray
     highest: np.ndarray
-    probed: np.ndarray
-    """The largest d of the plain points, and of the probes."""
+    lowest: np.ndarray
+    """Of d, at the plain points."""
     post_mean: np.ndarray
     post_variance: np.ndarray
     pre_event: np.ndarray
@@ -167,7 +167,7 @@ def _rectify(
     return e, {
         "deviation": deviation,
         "highest": device.fetch(xp.amax(d[:PLAIN], axis=0)),
-        "probed": device.fetch(xp.amax(d[PLAIN:], axis=0)),
+        "lowest": device.fetch(xp.amin(d[:PLAIN], axis=0)),
         "firing": scale * (fired <= RARE),
         "post_mean": device.fetch(post_mean),
         "post_variance": post_deviation**2,

@@ -60,8 +60,10 @@ def make_copy(
 def _code_range(neurons: Neurons, precision: str, headroom: float) -> tuple[np.ndarray, np.ndarray]:
     """Each neuron's step between codes, and the e that code 0 stands for."""
     reach = REACH * neurons.deviation
-    low = np.maximum(neurons.drop - reach, neurons.floor)
-    high = neurons.drop + np.max([reach, headroom * neurons.highest, neurons.probed], axis=0)
+    span = np.maximum(reach, np.maximum(neurons.highest, -neurons.lowest)) + neurons.pre_event
+    probed = np.where(neurons.pre_event > 0, span, reach)
+    low = np.maximum(neurons.drop - np.maximum(probed, -headroom * neurons.lowest), neurons.floor)
+    high = neurons.drop + np.maximum(probed, headroom * neurons.highest)
     step = np.maximum(np.maximum(high - low, reach), 1e-12) / 255
     return step, low + 128 * step if precision == "int8" else neurons.post_mean
 
