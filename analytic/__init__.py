@@ -8,14 +8,14 @@ from runpy import run_path
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from analytic.budgets.experiments import ClosureBudget as ClosureBudget
-    from analytic.budgets.experiments import NoiseBudget as NoiseBudget
-    from analytic.budgets.experiments import TruncationBudget as TruncationBudget
-    from analytic.budgets.experiments import WindowBudget as WindowBudget
-    from analytic.oracles.errors import cross_error as cross_error
-    from analytic.oracles.injection import Injection as Injection
-    from analytic.oracles.injection import inject as inject
-    from analytic.oracles.replicates import replicates as replicates
+    from analytic.experiments.budgets.kinds import ClosureBudget as ClosureBudget
+    from analytic.experiments.budgets.kinds import NoiseBudget as NoiseBudget
+    from analytic.experiments.budgets.kinds import TruncationBudget as TruncationBudget
+    from analytic.experiments.budgets.kinds import WindowBudget as WindowBudget
+    from analytic.experiments.oracles.cross_error import cross_error as cross_error
+    from analytic.experiments.oracles.injection import Injection as Injection
+    from analytic.experiments.oracles.injection import inject as inject
+    from analytic.experiments.oracles.replicates import replicates as replicates
     from analytic.portable.engine import Engine as Engine
     from analytic.portable.engine import Hooks as Hooks
     from analytic.portable.presets import PRESETS as PRESETS
@@ -28,10 +28,15 @@ if TYPE_CHECKING:
 run_path(f"{__path__[0]}/../sampling/shadowing.py")["require"]("sampling", "truth")
 
 _NAMES = {
-    "analytic.budgets.experiments": ["ClosureBudget", "NoiseBudget", "TruncationBudget", "WindowBudget"],
-    "analytic.oracles.errors": ["cross_error"],
-    "analytic.oracles.injection": ["Injection", "inject"],
-    "analytic.oracles.replicates": ["replicates"],
+    "analytic.experiments.budgets.kinds": [
+        "ClosureBudget",
+        "NoiseBudget",
+        "TruncationBudget",
+        "WindowBudget",
+    ],
+    "analytic.experiments.oracles.cross_error": ["cross_error"],
+    "analytic.experiments.oracles.injection": ["Injection", "inject"],
+    "analytic.experiments.oracles.replicates": ["replicates"],
     "analytic.portable.engine": ["Engine", "Hooks"],
     "analytic.portable.presets": ["PRESETS"],
     "analytic.propagation": ["DampedWarning", "LayerState", "Propagation", "propagate"],

@@ -9,9 +9,18 @@ from typing import Unpack
 
 import numpy as np
 
-from analytic.branching import DAMPED, LoadedPreset, Preset, engine_of, grow, loaded, name_of, working_bytes
-from analytic.budgets.experiments import Experiment
-from analytic.budgets.results import Budget
+from analytic.experiments.branching import (
+    DAMPED,
+    LoadedPreset,
+    Preset,
+    engine_of,
+    grow,
+    loaded,
+    name_of,
+    working_bytes,
+)
+from analytic.experiments.budgets.kinds import Experiment
+from analytic.experiments.budgets.results import Budget
 from cluster.runtime.executor import Executor, Where
 from cluster.runtime.stopping import concluded
 from sampling import Network, UserError

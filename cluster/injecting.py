@@ -11,14 +11,14 @@ from typing import Unpack
 import numpy as np
 
 import truth
-from analytic.branching import DAMPED, Preset, engine_of, loaded, name_of, working_bytes
-from analytic.channels import SLICES
-from analytic.oracles.injection import Channels, Injection, Layers, Plan, standard_injections
-from analytic.oracles.oracle import Oracle
-from analytic.oracles.replicates import Needs
-from analytic.oracles.results import Injections, comparisons_of, row_of
-from analytic.oracles.selection import Pair, Selection, noise_note, select, sizes_in
-from analytic.oracles.trial import Findings, Trial, run_trial
+from analytic.experiments.branching import DAMPED, Preset, engine_of, loaded, name_of, working_bytes
+from analytic.experiments.channels import SLICES
+from analytic.experiments.oracles.injection import Channels, Injection, Layers, Plan, standard_injections
+from analytic.experiments.oracles.oracle import Oracle
+from analytic.experiments.oracles.replicates import Needs
+from analytic.experiments.oracles.results import Injections, comparisons_of, row_of
+from analytic.experiments.oracles.selection import Pair, Selection, noise_note, select, sizes_in
+from analytic.experiments.oracles.trial import Findings, Trial, run_trial
 from cluster.runtime.executor import Executor, Where
 from cluster.runtime.stopping import concluded
 from sampling import UserError

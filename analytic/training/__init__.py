@@ -1,1 +1,1 @@
-"""Training the corrector. `recipe`, `split`, `examples`, `results` and `sweep` need no torch."""
+"""Learning from labelled networks: a corrector, or the constants of the engine. This level needs no torch."""

@@ -23,7 +23,7 @@ from cluster.commands.options import (
 from cluster.commands.output import print_parts
 
 if TYPE_CHECKING:
-    from analytic.budgets.experiments import Experiment
+    from analytic.experiments.budgets.kinds import Experiment
 
 DEFAULT_NETWORKS, DEFAULT_WIDTH = "4", "256"
 FIELDS = {
@@ -85,7 +85,7 @@ def command(
     of layers at a time. truncation: old sources read at low rank, in early layers or in all. closure: old
     sources folded into their slices.
     """
-    from analytic.budgets.results import Budget
+    from analytic.experiments.budgets.results import Budget
     from cluster.budgeting import budget
     from cluster.reports import budgets, page
     from cluster.runtime.stopping import show_even_if_stopped

@@ -53,7 +53,7 @@ def command(
     --channels runs with every --layers. With neither, it makes a standard table of injections.
     """
     from analytic import Injection
-    from analytic.oracles.results import Injections
+    from analytic.experiments.oracles.results import Injections
     from cluster.injecting import inject
     from cluster.reports import injection_tables, page
     from cluster.runtime.stopping import show_even_if_stopped

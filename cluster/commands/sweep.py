@@ -57,7 +57,7 @@ def command(
     The baseline runs on three seeds. The gate is written to disk before the first run, and the same
     command again goes on where it stopped.
     """
-    from analytic.training.sweep import Gate
+    from analytic.training.corrector.sweep import Gate
     from cluster.learning.sweeping import sweep
     from cluster.reports import training as report
 

@@ -65,8 +65,8 @@ def fit(
     held_out = [target.name for target in held]
     trained = [target for target in targets if target.name not in held_out]
 
-    from analytic.calibration.descent import Labelled
-    from analytic.calibration.fitting import Fit, final_errors, fit
+    from analytic.training.constants.descent import Labelled
+    from analytic.training.constants.fitting import Fit, final_errors, fit
 
     words = ["mlptruth", "fit", *(Path(path).name for path in (*stores, out))]  # the file is passed on
     words += ["--preset", preset, "--steps", str(steps), "--seed", str(seed), *["--head"] * head]

@@ -18,7 +18,7 @@ from sampling.errors import UserError
 from truth.storage import LocalStorage
 
 if TYPE_CHECKING:
-    from analytic.training.task import Task
+    from analytic.training.corrector.task import Task
 
 PLAN, RESULT, REPORT = "plan.json", "result.json", "report.html"
 
@@ -41,8 +41,8 @@ class Folder:
         self, material: Material, plan: dict[str, Any], executor: Executor, epochs: int
     ) -> Iterator[Task]:
         """Fix the plan, then load the networks. `epochs` is the most that all runs together will take."""
-        from analytic.training.corpus import load_corpus
-        from analytic.training.task import Task
+        from analytic.training.corrector.corpus import load_corpus
+        from analytic.training.corrector.task import Task
 
         self._fix(plan | material.record())
         done, checkpoints = 0, LocalStorage(self.path / "checkpoints")

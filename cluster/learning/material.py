@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from analytic.portable import presets
-from analytic.training.examples import Example, ExampleCache, make_example
+from analytic.training.corrector.examples import Example, ExampleCache, make_example
 from analytic.training.split import Split, split
 from cluster.runtime.executor import Executor
 from sampling.devices import resolve
@@ -105,7 +105,7 @@ def _check_shapes(targets: list[Target]) -> None:
 def _check_memory(sizes: tuple[int, ...], count: int, device: str) -> None:
     import torch
 
-    from analytic.training.corpus import bytes_needed
+    from analytic.training.corrector.corpus import bytes_needed
     from sampling.machine import free_memory
 
     free = torch.cuda.mem_get_info()[0] if device == "cuda" else free_memory()

@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
+from analytic.training.corrector.sweep import Gate, Outcome, Verdict, ablations
 from analytic.training.results import Curve, Errors
-from analytic.training.sweep import Gate, Outcome, Verdict, ablations
 from cluster.learning.material import Material
 from truth.intervals import Interval, Ratio
 

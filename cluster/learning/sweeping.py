@@ -8,8 +8,8 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Unpack
 
+from analytic.training.corrector.sweep import Gate, Outcome, judge, plan_runs
 from analytic.training.recipe import Recipe
-from analytic.training.sweep import Gate, Outcome, judge, plan_runs
 from cluster.learning.folder import REPORT, RESULT, Folder
 from cluster.learning.material import Location, gather
 from cluster.learning.results import Sweep
@@ -45,8 +45,8 @@ def sweep(
         "runs": {run.name: asdict(run.recipe) for run in runs},
     }
 
-    from analytic.training.distilling import final_errors
-    from analytic.training.fitting import fit
+    from analytic.training.corrector.distilling import final_errors
+    from analytic.training.corrector.fitting import fit
 
     with folder.task(material, plan, executor, sum(run.recipe.epochs for run in runs)) as task:
         outcomes = tuple(

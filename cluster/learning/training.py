@@ -58,7 +58,7 @@ def train(
     plan = {"job": "train", **asdict(recipe), "ensemble": ensemble}
     plan["start"] = earlier and hashlib.sha256(json.dumps(vars(earlier.cell)).encode()).hexdigest()
 
-    from analytic.training.distilling import distil, final_errors, listed_corrector
+    from analytic.training.corrector.distilling import distil, final_errors, listed_corrector
 
     with folder.task(material, plan, executor, recipe.epochs * (ensemble + (ensemble > 1))) as task:
         lesson, parts = distil(task, recipe, ensemble, earlier), material.split

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from itertools import groupby
 
-from analytic.budgets.results import Budget, Line
+from analytic.experiments.budgets.results import Budget, Line
 from cluster.commands.output import Table
 from cluster.reports import page
 from cluster.runtime.stopping import partial_mark

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from analytic.channels import layers_text
-from analytic.oracles.comparison import Comparison
-from analytic.oracles.results import Injections, Row
+from analytic.experiments.channels import layers_text
+from analytic.experiments.oracles.comparison import Comparison
+from analytic.experiments.oracles.results import Injections, Row
 from cluster.commands.output import Table
 from cluster.runtime.stopping import partial_mark
 from truth.intervals import Interval

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Mapping
 from itertools import groupby
 
-from analytic.oracles.comparison import Comparison
-from analytic.oracles.results import Injections, Row
+from analytic.experiments.oracles.comparison import Comparison
+from analytic.experiments.oracles.results import Injections, Row
 from cluster.reports import charts, page
 from cluster.reports.injection_tables import channel_table, ratios_table, summary
 from truth.intervals import Interval

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 
+from analytic.training.corrector.sweep import ABLATION, ablations
 from analytic.training.results import Curve
-from analytic.training.sweep import ABLATION, ablations
 from cluster.commands.output import Table
 from cluster.learning.material import Material
 from cluster.learning.results import Sweep, Training

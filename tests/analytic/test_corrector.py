@@ -12,13 +12,13 @@ import torch
 import analytic
 import cluster
 from analytic.portable import corrector, features, presets
-from analytic.training import stack
-from analytic.training.corpus import load_corpus, pick
-from analytic.training.examples import make_example
-from analytic.training.fitting import fit
+from analytic.training.corrector import stack
+from analytic.training.corrector.corpus import load_corpus, pick
+from analytic.training.corrector.examples import make_example
+from analytic.training.corrector.fitting import fit
+from analytic.training.corrector.task import Task
 from analytic.training.recipe import PARTS, Recipe
 from analytic.training.results import Curve
-from analytic.training.task import Task
 from analytic.weights_file import read_corrector
 from cluster.learning.material import gather
 from sampling import Network, UserError

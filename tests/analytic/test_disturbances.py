@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import analytic
-from analytic.budgets.disturbances import Closure, Noise, Truncation
+from analytic.experiments.budgets.disturbances import Closure, Noise, Truncation
 from sampling import Network
 
 pytestmark = pytest.mark.filterwarnings("ignore::analytic.DampedWarning")

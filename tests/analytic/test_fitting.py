@@ -8,11 +8,11 @@ import torch
 
 import analytic
 import cluster
-from analytic.calibration import fitting
-from analytic.calibration.descent import Labelled
-from analytic.calibration.fitting import Fit, final_errors, fit
-from analytic.calibration.products import QuickProducts
 from analytic.portable import presets
+from analytic.training.constants import fitting
+from analytic.training.constants.descent import Labelled
+from analytic.training.constants.fitting import Fit, final_errors, fit
+from analytic.training.constants.products import QuickProducts
 from cluster.cli import run
 from sampling import Network, UserError
 from sampling.portable.namespace import TorchNamespace

@@ -9,11 +9,11 @@ import xarray
 
 import analytic
 from analytic import PRESETS, Engine
-from analytic.branching import Branch, grow
-from analytic.channels import SLICES, channels_of
-from analytic.oracles.injection import Injector, Plan
-from analytic.oracles.oracle import Oracle
-from analytic.oracles.sphere import CUMULANTS, radius_moments, rescaled
+from analytic.experiments.branching import Branch, grow
+from analytic.experiments.channels import SLICES, channels_of
+from analytic.experiments.oracles.injection import Injector, Plan
+from analytic.experiments.oracles.oracle import Oracle
+from analytic.experiments.oracles.sphere import CUMULANTS, radius_moments, rescaled
 from analytic.portable.settings import Settings
 from sampling import Network, UserError
 from tests.baking import plain_cumulants, plain_slices
@@ -156,7 +156,7 @@ def test_the_net_error_is_unbiased_even_where_an_oracles_noise_follows_its_own_m
 
 @pytest.mark.parametrize("preset", PRESETS)
 def test_a_branch_equals_a_run_from_the_start_bit_for_bit(preset):
-    engine = analytic.branching.engine_of(preset, NETWORK.sizes)
+    engine = analytic.experiments.branching.engine_of(preset, NETWORK.sizes)
     oracle = Oracle.read(own_values(NETWORK, "covariance")).for_engine(NETWORK, engine.settings)
     hooks = [Injector(Plan(("variance",), (layer,)), oracle, engine.settings) for layer in (5, 2, 2)]
     tree = grow(NETWORK, engine, [Branch(it.plan.layers[0], it) for it in hooks])

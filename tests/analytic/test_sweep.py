@@ -2,10 +2,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from analytic.training.corrector.sweep import Gate, Outcome, ablations, judge, plan_runs
 from analytic.training.recipe import PARTS, Recipe
 from analytic.training.results import Curve, Errors
 from analytic.training.split import split
-from analytic.training.sweep import Gate, Outcome, ablations, judge, plan_runs
 from sampling import UserError
 
 RUNS = plan_runs(Recipe(), 100, {}, ablate=True)

@@ -36,7 +36,7 @@ def test_verify_and_import_load_neither_dask_nor_xarray_for_a_small_job(tmp_path
     [
         (["score", "../../store", "iid@1e5", "--workers", 1], {"xarray", "pandas", "dask", "analytic"}),
         (["export", "../../store", "out.npz", "--format", "npz"], {"xarray", "pandas", "dask", "scipy"}),
-        (["package", "default", "out"], {"scipy", "zarr", "flopscope", "analytic.oracles"}),
+        (["package", "default", "out"], {"scipy", "zarr", "flopscope", "analytic.experiments.oracles"}),
     ],
 )
 def test_a_command_loads_no_library_that_it_does_not_use(tmp_path, lab, arguments, unused):

@@ -9,7 +9,7 @@ import pytest
 
 import analytic
 import cluster
-from analytic.training import fitting
+from analytic.training.corrector import fitting
 from analytic.training.recipe import Recipe
 from analytic.weights_file import read_corrector
 from cluster.cli import run

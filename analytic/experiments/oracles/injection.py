@@ -10,10 +10,10 @@ from typing import TYPE_CHECKING
 import numpy as np
 from numpy.typing import ArrayLike
 
-from analytic.branching import Preset, engine_of, loaded
-from analytic.channels import SLICES, channels_of, checked_channels, checked_layers, layers_text
-from analytic.oracles.oracle import Oracle
-from analytic.oracles.replicates import Needs, check_holds
+from analytic.experiments.branching import Preset, engine_of, loaded
+from analytic.experiments.channels import SLICES, channels_of, checked_channels, checked_layers, layers_text
+from analytic.experiments.oracles.oracle import Oracle
+from analytic.experiments.oracles.replicates import Needs, check_holds
 from analytic.portable.engine import Hooks
 from analytic.portable.readouts import Legs
 from analytic.portable.settings import Settings

@@ -8,10 +8,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from analytic.calibration.model import Parameters, engine_of, loss
-from analytic.calibration.optimiser import Soap
 from analytic.portable.engine import Engine
-from analytic.training.examples import pack, unpack
+from analytic.training.constants.model import Parameters, engine_of, loss
+from analytic.training.constants.optimiser import Soap
+from analytic.training.corrector.examples import pack, unpack
 from sampling import Network
 from sampling.portable.namespace import TorchNamespace
 

@@ -9,11 +9,11 @@ from typing import Any
 
 import numpy as np
 
-from analytic.channels import CHANNELS
+from analytic.experiments.channels import CHANNELS
+from analytic.experiments.oracles.comparison import Comparison, summarise
+from analytic.experiments.oracles.injection import Plan
+from analytic.experiments.oracles.trial import Findings, Outcome
 from analytic.figures import figures_json
-from analytic.oracles.comparison import Comparison, summarise
-from analytic.oracles.injection import Plan
-from analytic.oracles.trial import Findings, Outcome
 from truth.intervals import Interval, Ratio, mean_interval, paired_ratio
 from truth.neuron_states import shares
 

@@ -14,10 +14,10 @@ from typing import ClassVar, Self, TypeVar
 
 import numpy as np
 
-from analytic.branching import Branch
-from analytic.budgets.disturbances import FROM_SOURCES, Closure, Noise, Truncation
-from analytic.budgets.results import Conclusions, Line
-from analytic.channels import channels_of, checked_channels, checked_layers, layers_text
+from analytic.experiments.branching import Branch
+from analytic.experiments.budgets.disturbances import FROM_SOURCES, Closure, Noise, Truncation
+from analytic.experiments.budgets.results import Conclusions, Line
+from analytic.experiments.channels import channels_of, checked_channels, checked_layers, layers_text
 from analytic.portable.settings import Settings
 from sampling import UserError
 from truth.intervals import mean_interval, paired_ratio

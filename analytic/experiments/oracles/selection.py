@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from analytic.oracles.replicates import Needs, bake_commands, best_replicates, shortfall
+from analytic.experiments.oracles.replicates import Needs, bake_commands, best_replicates, shortfall
 from sampling import UserError
 from truth import References
 from truth.scoring.targets import shape_name

@@ -11,14 +11,14 @@ from typing import Any, cast
 import numpy as np
 import torch
 
-from analytic.calibration.descent import Descent, Labelled
-from analytic.calibration.model import changes_of, head_of, initial, parameters_of
 from analytic.portable.constants import FittedConstants
 from analytic.portable.engine import Engine
 from analytic.portable.head import Head
 from analytic.portable.learned import Learned
 from analytic.portable.presets import UNFITTED, load
 from analytic.propagation import propagate
+from analytic.training.constants.descent import Descent, Labelled
+from analytic.training.constants.model import changes_of, head_of, initial, parameters_of
 from sampling.portable.namespace import TorchNamespace
 from truth.storage import LocalStorage
 

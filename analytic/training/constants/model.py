@@ -9,11 +9,11 @@ from typing import cast
 import torch
 from torch import Tensor
 
-from analytic.calibration.products import products_for
 from analytic.portable.constants import Constants, FittedConstants, changed, depth_basis
 from analytic.portable.engine import Engine, run
 from analytic.portable.head import MESSAGES, SHIFTS, Head
 from analytic.portable.taps import TAPS
+from analytic.training.constants.products import products_for
 from sampling.portable.namespace import TorchNamespace
 
 NAMES = tuple(field.name for field in fields(Constants) if field.name != "memoryless")

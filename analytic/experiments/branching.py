@@ -37,7 +37,7 @@ class Branch:
 
 
 @dataclass(frozen=True)
-class Run:
+class Trace:
     means: np.ndarray
     """(depth, width), with NaN past the end of a narrower layer."""
     trust: np.ndarray
@@ -46,8 +46,8 @@ class Run:
 
 @dataclass(frozen=True)
 class Tree:
-    trunk: Run
-    branches: list[Run]
+    trunk: Trace
+    branches: list[Trace]
     final_mean: np.ndarray
     final_variance: np.ndarray
     """Of the trunk's last pre-activations."""
@@ -87,8 +87,8 @@ def grow(
     """Run the engine unaltered, with `observer` looking on, and each branch from where it leaves that run."""
     xp = NumpyNamespace(np, scipy.special, precision)
     weights = [xp.array(matrix) for matrix in network.weights]
-    trunk = Run(np.full((network.depth, network.width), np.nan), np.ones(network.depth))
-    grown: dict[int, Run] = {}
+    trunk = Trace(np.full((network.depth, network.width), np.nan), np.ones(network.depth))
+    grown: dict[int, Trace] = {}
     with np.errstate(all="ignore"):
         for layer in run(xp, weights, engine, hooks=observer or Hooks()):
             _fill(xp, trunk, [layer], f"this preset diverges on {network.name}", "use the preset default")
@@ -105,7 +105,7 @@ def grow(
     return Tree(trunk, [grown[index] for index in range(len(branches))], mean, variance)
 
 
-def _fill(xp: Namespace, found: Run, layers: Iterable[Layer], cause: str, way_out: str) -> None:
+def _fill(xp: Namespace, found: Trace, layers: Iterable[Layer], cause: str, way_out: str) -> None:
     for layer in layers:
         frame = layer.pre.frame
         row = layer.means(xp).astype(np.float64) * frame.scale

@@ -11,13 +11,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from analytic.training import stack
-from analytic.training.corpus import pick
-from analytic.training.examples import pack, unpack
+from analytic.training.corrector import stack
+from analytic.training.corrector.corpus import pick
+from analytic.training.corrector.examples import pack, unpack
+from analytic.training.corrector.stepping import State, stepper
+from analytic.training.corrector.task import Task
 from analytic.training.recipe import Recipe
 from analytic.training.results import Curve
-from analytic.training.stepping import State, stepper
-from analytic.training.task import Task
 
 
 @dataclass(frozen=True)

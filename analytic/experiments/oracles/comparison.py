@@ -7,9 +7,9 @@ from dataclasses import astuple, dataclass
 
 import numpy as np
 
-from analytic.channels import channels_of
-from analytic.oracles.errors import net_squares, noise_squares
-from analytic.oracles.oracle import Oracle
+from analytic.experiments.channels import channels_of
+from analytic.experiments.oracles.cross_error import net_squares, noise_squares
+from analytic.experiments.oracles.oracle import Oracle
 from analytic.portable.engine import Hooks
 from analytic.portable.readouts import Legs
 from analytic.portable.settings import Settings

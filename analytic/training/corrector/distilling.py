@@ -12,12 +12,12 @@ from torch import Tensor
 
 from analytic.portable.corrector import Corrector, cell_shapes
 from analytic.portable.learned import corrector_of
-from analytic.training.corpus import pick
-from analytic.training.fitting import Fit, fit
+from analytic.training.corrector.corpus import pick
+from analytic.training.corrector.fitting import Fit, fit
+from analytic.training.corrector.stack import as_cell, predict
+from analytic.training.corrector.task import Task
 from analytic.training.recipe import Recipe
 from analytic.training.results import Errors
-from analytic.training.stack import as_cell, predict
-from analytic.training.task import Task
 
 BLEND = 0.5
 """The teachers' share of the student's labels."""

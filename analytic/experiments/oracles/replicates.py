@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from itertools import count, islice
 from typing import TYPE_CHECKING
 
-from analytic.channels import checked_layers, layers_text
+from analytic.experiments.channels import checked_layers, layers_text
 from sampling import UserError
 from truth import References
 

@@ -7,11 +7,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from analytic.branching import Branch, LoadedPreset, engine_of, grow
-from analytic.oracles.comparison import Observer, Overlaps
-from analytic.oracles.errors import CrossError, cross_error, net_squares
-from analytic.oracles.injection import Injector, Plan
-from analytic.oracles.oracle import Oracle
+from analytic.experiments.branching import Branch, LoadedPreset, engine_of, grow
+from analytic.experiments.oracles.comparison import Observer, Overlaps
+from analytic.experiments.oracles.cross_error import CrossError, cross_error, net_squares
+from analytic.experiments.oracles.injection import Injector, Plan
+from analytic.experiments.oracles.oracle import Oracle
 from sampling import Network
 from truth.neuron_states import saturation, split_by_state
 

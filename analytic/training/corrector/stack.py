@@ -11,7 +11,7 @@ from torch import Tensor
 
 from analytic.portable.corrector import MESSAGES, Cell, Scaling, advance, apply, cell_shapes, strangeness
 from analytic.portable.features import GROUPS, INPUTS, Features
-from analytic.training.corpus import Corpus, pick
+from analytic.training.corrector.corpus import Corpus, pick
 from analytic.training.recipe import Recipe
 
 _LINKS_AT_ONCE = {"cpu": 2**21, "cuda": 2**26}

@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from torch import Tensor
 
 from analytic.portable.corrector import Scaling
-from analytic.training.corpus import Corpus, measure_scaling, whitening
-from analytic.training.loss import Loss
+from analytic.training.corrector.corpus import Corpus, measure_scaling, whitening
+from analytic.training.corrector.loss import Loss
 from analytic.training.split import Split
 from truth.storage import Storage
 

@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING
 import numpy as np
 import scipy.special
 
-from analytic.channels import SLICES
+from analytic.experiments.channels import SLICES
+from analytic.experiments.oracles.sphere import CUMULANTS, Values, radius_moments, rescaled
 from analytic.frames import to_frame
-from analytic.oracles.sphere import CUMULANTS, Values, radius_moments, rescaled
 from analytic.portable.engine import tilt
 from analytic.portable.settings import Settings
 from analytic.portable.state import Pre

@@ -10,7 +10,7 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from analytic.channels import SLICES
+from analytic.experiments.channels import SLICES
 from analytic.portable.engine import mean_radius
 from sampling.moments import (
     ACTIVE,

@@ -8,10 +8,10 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from analytic.training import stack
-from analytic.training.corpus import pick
+from analytic.training.corrector import stack
+from analytic.training.corrector.corpus import pick
+from analytic.training.corrector.task import Task
 from analytic.training.recipe import Recipe
-from analytic.training.task import Task
 
 MOMENTUM, SQUARE_MOMENTUM, LARGEST_GRADIENT = 0.9, 0.99, 1.0
 DECAY_EPOCHS = 16

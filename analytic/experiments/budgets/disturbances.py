@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from analytic.channels import SLICES
+from analytic.experiments.channels import SLICES
 from analytic.frames import to_frame
 from analytic.portable.engine import Hooks
 from analytic.portable.readouts import Legs, Readout

@@ -12,7 +12,7 @@ from torch import Tensor
 
 from analytic.portable.corrector import CLIP, Scaling, standardise, strangeness
 from analytic.portable.features import INPUTS, Features, link
-from analytic.training.examples import Example
+from analytic.training.corrector.examples import Example
 from sampling.machine import usable_cores
 from sampling.portable.namespace import TorchNamespace
 from truth.scoring.targets import Target

@@ -15,7 +15,7 @@ import torch
 from torch import Tensor
 
 from analytic.portable.features import Features
-from analytic.training.corpus import Corpus, pick
+from analytic.training.corrector.corpus import Corpus, pick
 
 LAST_LAYER_WEIGHT = 5.0
 ADDED_SHARE = 0.9

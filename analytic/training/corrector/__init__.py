@@ -1,0 +1,1 @@
+"""Training the corrector, a GRU beside the engine. Only `examples` and `sweep` need no torch."""
