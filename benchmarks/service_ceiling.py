@@ -42,7 +42,7 @@ from sampling import Network, Spec
 from sampling.devices import open_device
 from sampling.layout import layout_of
 from sampling.sampler import Sampler
-from truth.store import Store
+from truth.store.tree import Store
 
 
 @cache

@@ -22,7 +22,7 @@ import numpy as np
 import cluster
 import truth
 from sampling import Network
-from truth.nodes import encode_node
+from truth.store.nodes import encode_node
 
 OPEN = "import sys, truth; truth.open(sys.argv[1])['1024x16-7'].means[-1].values"
 

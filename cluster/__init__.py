@@ -9,24 +9,24 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from cluster.baking.run import bake as bake
-    from cluster.budgeting import budget as budget
     from cluster.estimators.packaging import package as package
-    from cluster.importing import import_truth as import_truth
-    from cluster.injecting import inject as inject
     from cluster.learning.sweeping import sweep as sweep
     from cluster.learning.training import train as train
-    from cluster.scoring import score as score
+    from cluster.stores.importing import import_truth as import_truth
+    from cluster.studies.budget import budget as budget
+    from cluster.studies.inject import inject as inject
+    from cluster.studies.score import score as score
 
 _require = run_path(f"{__path__[0]}/../sampling/shadowing.py")["require"]
 _require("sampling", "truth")
 
 _HOMES = {
     "bake": "cluster.baking.run",
-    "budget": "cluster.budgeting",
-    "import_truth": "cluster.importing",
-    "inject": "cluster.injecting",
+    "budget": "cluster.studies.budget",
+    "import_truth": "cluster.stores.importing",
+    "inject": "cluster.studies.inject",
     "package": "cluster.estimators.packaging",
-    "score": "cluster.scoring",
+    "score": "cluster.studies.score",
     "sweep": "cluster.learning.sweeping",
     "train": "cluster.learning.training",
 }

@@ -4,8 +4,8 @@ import numpy as np
 
 from sampling.kernels.cpu.device import CpuDevice
 from sampling.sampler import Sampler
-from truth.errors import standard_errors
-from truth.total import Total
+from truth.estimates.standard_errors import standard_errors
+from truth.estimates.total import Total
 
 
 def int8_device():

@@ -39,7 +39,7 @@ def main():
     from cluster.runtime import dask_pool, progress
     from cluster.runtime.dask_queue import DaskQueue
     from cluster.runtime.queue import TaskQueue
-    from truth import history
+    from truth.store import history
 
     loop.COMMIT_SECONDS = dask_pool.SURVEY_SECONDS = 0.1
     dask_pool.SILENT_SURVEYS = int(os.environ.get("SILENT_SURVEYS", 10**9))

@@ -21,9 +21,9 @@ from sampling import Network, Spec, UserError
 from sampling.devices import open_device
 from tests.baking import total_of
 from tests.gate import Gate
-from truth.baked import contents_of
-from truth.store import Store
-from truth.summary import summarise
+from truth.estimates.baked import contents_of
+from truth.store.summary import summarise
+from truth.store.tree import Store
 
 ROOT = Path(__file__).parents[1]
 PATIENCE = 120

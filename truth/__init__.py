@@ -6,11 +6,11 @@ from runpy import run_path
 run_path(f"{__path__[0]}/../sampling/shadowing.py")["require"]("sampling")
 
 from sampling.spec import Spec
-from truth.exporting import export
+from truth.formats.exporting import export
 from truth.formats.weights import read_weights
-from truth.nodes import DamagedError
 from truth.reader import References, open
-from truth.snapshot import SnapshotGoneError
+from truth.store.nodes import DamagedError
+from truth.store.snapshot import SnapshotGoneError
 from truth.verification import verify
 
 __all__ = [

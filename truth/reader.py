@@ -12,10 +12,10 @@ from sampling.errors import UserError
 from sampling.network import Network
 from sampling.portable.designs import DESIGNS
 from sampling.spec import Spec
-from truth.imported import far_from_its_own
+from truth.estimates.imported import far_from_its_own
 from truth.reference import Reference
-from truth.snapshot import Snapshot
-from truth.store import Store
+from truth.store.snapshot import Snapshot
+from truth.store.tree import Store
 
 if TYPE_CHECKING:
     import xarray

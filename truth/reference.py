@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from truth.snapshot import Snapshot
+from truth.store.snapshot import Snapshot
 from truth.variables import DIMENSIONS, PAIR, chunk_axis
 
 COPIED = (

@@ -12,10 +12,10 @@ import numpy as np
 
 from sampling.closed_form import first_layer_cumulants
 from sampling.network import Network
-from truth.nodes import DamagedError
 from truth.serial import Map, serially
-from truth.snapshot import Snapshot, SnapshotGoneError
-from truth.store import WEIGHTS, Store
+from truth.store.nodes import DamagedError
+from truth.store.snapshot import Snapshot, SnapshotGoneError
+from truth.store.tree import WEIGHTS, Store
 
 ROUNDING = 1e-5
 """What float32 may add to an error, relative to the size of the pre-activation."""

@@ -11,7 +11,7 @@ from cluster.runtime.queue import TaskQueue
 from sampling.layout import layout_of
 from sampling.network import Network
 from sampling.spec import Spec
-from truth.total import Total
+from truth.estimates.total import Total
 
 HEAVY_WORK = 1e13
 """A shape whose shortest bake is more work than this is timed on a 1024x16 stand-in."""

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from numbers import Real
 
 from sampling.errors import UserError
-from truth.errors import calibration_rounds, final_mse_parts
-from truth.total import Total
+from truth.estimates.standard_errors import calibration_rounds, final_mse_parts
+from truth.estimates.total import Total
 
 MAX_SAMPLES = 10**13
 CALIBRATION_DROP = 0.7

@@ -14,9 +14,9 @@ from sampling.errors import UserError
 from sampling.layout import Layout
 from sampling.network import Network
 from sampling.spec import FORMAT, Spec
-from truth.baked import contents_of, total_of
-from truth.store import Store
-from truth.total import Total
+from truth.estimates.baked import contents_of, total_of
+from truth.estimates.total import Total
+from truth.store.tree import Store
 
 CARRIED = ("weights_sha256", "seconds", "hardware", "kernels")
 

@@ -15,8 +15,8 @@ from cluster.baking.job import Job
 from cluster.baking.pacing import RESULT_BYTES, Pacer
 from cluster.baking.plan import piece_bytes
 from cluster.runtime.queue import POLL_SECONDS, TaskQueue
-from truth.store import Store
-from truth.total import Total
+from truth.estimates.total import Total
+from truth.store.tree import Store
 
 COMMIT_SECONDS = 30.0
 COMMIT_BYTES = 2**27

@@ -14,7 +14,7 @@ from sampling.machine import memory_limit
 from sampling.moments import neuron_rows
 from sampling.network import Network
 from sampling.spec import Spec
-from truth.store import Store
+from truth.store.tree import Store
 
 GB = 2**30
 WORK_SECONDS = 1.6e-12

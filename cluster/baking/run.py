@@ -22,7 +22,7 @@ from cluster.runtime.queue import TaskQueue
 from cluster.runtime.stopping import deferred_interrupts
 from sampling.devices import DEVICES, resolve
 from sampling.network import Network
-from truth.store import Store
+from truth.store.tree import Store
 
 
 @dataclass(frozen=True)

@@ -86,9 +86,9 @@ def command(
     sources folded into their slices.
     """
     from analytic.experiments.budgets.results import Budget
-    from cluster.budgeting import budget
     from cluster.reports import budgets, page
     from cluster.runtime.stopping import show_even_if_stopped
+    from cluster.studies.budget import budget
 
     chosen = _experiment(
         experiment, {"channels": channels, "sigma": sigma, "layers": layers, "rank": rank, "age": age}

@@ -22,7 +22,7 @@ def command(
 
     It keeps its own sample count. Where it has no error bars, it gets those of plain sampling.
     """
-    from cluster.importing import import_truth
+    from cluster.stores.importing import import_truth
 
     imported = import_truth(source, store, split=split, workers=workers, scheduler=scheduler, progress=True)
     rows, new = (

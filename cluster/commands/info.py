@@ -15,8 +15,8 @@ Row = dict[str, Any]
 
 def command(store: StorePath, json: Json = False) -> None:
     """List a store's networks with their samples, noise floors, progress and provenance."""
-    from truth.store import Store
-    from truth.summary import summarise
+    from truth.store.summary import summarise
+    from truth.store.tree import Store
 
     rows = summarise(Store.open(store))
     if json:
@@ -29,8 +29,8 @@ def command(store: StorePath, json: Json = False) -> None:
 
 def rows_of(store: str, places: list[tuple[str, str]]) -> list[Row]:
     """The rows of `info` for some (network, spec key) pairs."""
-    from truth.store import Store
-    from truth.summary import summarise
+    from truth.store.summary import summarise
+    from truth.store.tree import Store
 
     wanted = set(places)
     rows = summarise(Store.open(store), list(dict.fromkeys(name for name, _ in places)))

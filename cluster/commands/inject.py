@@ -54,9 +54,9 @@ def command(
     """
     from analytic import Injection
     from analytic.experiments.oracles.results import Injections
-    from cluster.injecting import inject
     from cluster.reports import injection_tables, page
     from cluster.runtime.stopping import show_even_if_stopped
+    from cluster.studies.inject import inject
 
     if layers and not channels:
         raise refuse("--layers says where the channels are injected: add --channels")

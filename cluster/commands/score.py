@@ -54,7 +54,7 @@ def command(
     """
     from cluster.reports import page, score_tables
     from cluster.runtime.stopping import show_even_if_stopped
-    from cluster.scoring import score
+    from cluster.studies.score import score
     from truth.scoring.results import Scores
 
     if report:

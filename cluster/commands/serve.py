@@ -20,8 +20,8 @@ def command(
     json: Json = False,
 ) -> None:
     """Serve a store over read-only HTTP, for truth.open("http://...") and for a browser."""
-    from cluster.serving import serve
-    from truth.store import Store
+    from cluster.stores.serving import serve
+    from truth.store.tree import Store
 
     def announce(url: str) -> None:
         if json:

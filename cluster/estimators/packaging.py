@@ -16,7 +16,7 @@ from cluster.estimators.methods import Baseline, Preset, method_of
 from sampling.errors import UserError
 from sampling.network import MAX_WIDTH
 from sampling.sobol_table import sobol_directions
-from truth.storage import appearing
+from truth.store.storage import appearing
 
 ROOT = Path(__file__).parents[2]
 PORTABLE = re.compile(r"\b(sampling|analytic)\.portable\b")

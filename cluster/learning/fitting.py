@@ -20,7 +20,7 @@ from sampling import UserError
 from sampling.devices import resolve
 from truth.intervals import Ratio, paired_ratio
 from truth.scoring.targets import Target, load_targets
-from truth.storage import appearing
+from truth.store.storage import appearing
 
 FITTED = ("default", "accurate")
 _MAX_STEPS = 10**7

@@ -15,7 +15,7 @@ from cluster.runtime.executor import Executor
 from cluster.runtime.progress import progress_bar
 from sampling.devices import resolve
 from sampling.errors import UserError
-from truth.storage import LocalStorage
+from truth.store.storage import LocalStorage
 
 if TYPE_CHECKING:
     from analytic.training.corrector.task import Task

@@ -9,8 +9,8 @@ from matplotlib.figure import Figure
 
 from cluster.commands.info import BOUND_NOTE, HEADER, cells_of, provenance_of
 from cluster.reports import page
-from truth.store import Store
-from truth.summary import summarise
+from truth.store.summary import summarise
+from truth.store.tree import Store
 
 MAX_SERIES = 8
 """Beyond this many shapes, the plot does not tell them apart."""

@@ -24,7 +24,7 @@ from cluster.learning.material import gather
 from sampling import Network, UserError
 from sampling.portable.namespace import FlopscopeNamespace, NumpyNamespace, TorchNamespace
 from tests.learning import DEPTH, PRESET, WIDTH, write_labels
-from truth.storage import LocalStorage
+from truth.store.storage import LocalStorage
 
 RECIPE = Recipe(hidden=8, epochs=3, learning_rate=1e-2)
 NETWORK = Network.from_seed(999, WIDTH, DEPTH)

@@ -14,8 +14,8 @@ import zarr  # noqa: F401 (once, and not in each child)
 
 from sampling import Spec
 from tests.harness import contents, uneven_network
-from truth import history
-from truth.store import Store
+from truth.store import history
+from truth.store.tree import Store
 
 
 def die_before(step):

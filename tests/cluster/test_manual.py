@@ -20,7 +20,7 @@ from cluster.runtime import executor
 from sampling import Network
 from tests.harness import ROOT, command, fill
 from tests.manual import DEPTH, PAGES, WIDTH, examples_of
-from truth import locations
+from truth.store import locations
 
 SERVED = "http://127.0.0.1:8765"
 ELSEWHERE = re.compile(r"://(HOST|head|bucket)|--scheduler|dask_|labels/")

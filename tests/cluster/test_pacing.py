@@ -6,7 +6,7 @@ from cluster.baking.goal import Goal
 from cluster.baking.job import Job
 from cluster.baking.pacing import Pacer
 from sampling import Network, Spec
-from truth.total import Total
+from truth.estimates.total import Total
 
 
 def first_task(slots, rounds_left, block_seconds):

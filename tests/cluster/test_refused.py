@@ -6,7 +6,7 @@ import cluster
 import truth
 from sampling import Network, Spec, UserError
 from tests.harness import command, committed, files_of
-from truth.store import Store
+from truth.store.tree import Store
 
 GOOD = Network.from_seed(1, 16, 2)
 HUGE = Network.from_weights([[[1e20]], [[1e20]]], name="huge")

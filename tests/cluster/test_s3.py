@@ -27,8 +27,8 @@ from tests.harness import (
     problems_of,
     uneven_network,
 )
-from truth import history, remote
-from truth.storage import open_storage
+from truth.store import history, remote
+from truth.store.storage import open_storage
 
 NETWORKS = [Network.from_seed(1, 16, 3), uneven_network()]
 
@@ -250,7 +250,9 @@ def test_a_forked_process_is_refused_and_does_not_hang():
 
 
 def test_ctrl_c_ends_the_wait_for_a_silent_server(lab):
-    program = "import truth.remote, cluster.cli; truth.remote.HASTY_SECONDS = 1e6; cluster.cli.main()"
+    program = (
+        "import truth.store.remote, cluster.cli; truth.store.remote.HASTY_SECONDS = 1e6; cluster.cli.main()"
+    )
     with socket.create_server(("127.0.0.1", 0)) as server:
         server.settimeout(PATIENCE)
         client = lab.python("-c", program, "info", f"http://127.0.0.1:{server.getsockname()[1]}")

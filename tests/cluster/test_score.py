@@ -12,9 +12,9 @@ import cluster
 import truth
 from sampling import Network, UserError
 from tests.harness import command, fill, gone, uneven_network, wait_for
-from truth import locations
 from truth.scoring import results, targets
 from truth.scoring.rules import Rules, estimator_seeds
+from truth.store import locations
 
 SEEDS = (1, 2, 3, 4)
 NAMES = [f"16x4-{seed}" for seed in SEEDS]

@@ -22,7 +22,7 @@ OPTIONS = (*SMALL, "--epochs", 8, "--ensemble", 2)
 QUICK = (*SMALL, "--epochs", 2, "--ensemble", 1)
 DIE_AT_THIRD_CHECKPOINT = """
 import itertools, signal
-from truth.storage import LocalStorage
+from truth.store.storage import LocalStorage
 
 def put(storage, files, put=LocalStorage.put, checkpoints=itertools.count(1)):
     if storage.root.name == "checkpoints" and next(checkpoints) == 3:

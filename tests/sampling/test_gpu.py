@@ -14,7 +14,7 @@ from sampling.kernels.selfcheck import check_kernels
 from sampling.portable.designs import DESIGNS
 from sampling.sampler import Sampler
 from tests.baking import estimates
-from truth.total import Total
+from truth.estimates.total import Total
 
 torch = pytest.importorskip("torch")
 if not torch.cuda.is_available():

@@ -9,7 +9,7 @@ from sampling.kernels.cpu.device import CpuDevice
 from sampling.portable.designs import DESIGNS
 from sampling.sampler import Sampler
 from tests.baking import estimates, int8_device, plain_monte_carlo, total_of
-from truth.total import Total
+from truth.estimates.total import Total
 
 
 @cache

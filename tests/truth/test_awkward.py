@@ -15,8 +15,8 @@ from sampling import Network, Spec, UserError
 from sampling.closed_form import first_layer_cumulants
 from sampling.sampler import Sampler
 from tests.baking import estimates, int8_device, plain_monte_carlo, total_of
-from truth.errors import final_mse
-from truth.total import Total
+from truth.estimates.standard_errors import final_mse
+from truth.estimates.total import Total
 
 LIMIT = 6
 """Standard errors. Each test holds a few thousand correlated values to it."""

@@ -6,7 +6,7 @@ import pytest
 from sampling import Network, Spec
 from sampling.portable.designs import DESIGNS
 from tests.baking import estimates, total_of
-from truth.errors import final_mse, is_calibrated
+from truth.estimates.standard_errors import final_mse, is_calibrated
 
 
 def variance_ratios(network, specs, samples):

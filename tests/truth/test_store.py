@@ -18,10 +18,10 @@ import zarr
 import truth
 from sampling import Network, Spec, UserError
 from tests.harness import contents, files_of, fill, problems_of, uneven_network
-from truth import history, nodes
-from truth.storage import LocalStorage
-from truth.store import Store
-from truth.summary import summarise
+from truth.store import history, nodes
+from truth.store.storage import LocalStorage
+from truth.store.summary import summarise
+from truth.store.tree import Store
 
 NETWORK, SPEC = Network.from_seed(1, 16, 3), Spec()
 PLACE = (NETWORK.name, SPEC.key)

@@ -12,10 +12,10 @@ import numpy as np
 
 from sampling.errors import UserError
 from sampling.network import Network
+from truth.estimates.imported import Source
 from truth.formats.arrays import load_numpy
-from truth.imported import Source
 from truth.reference import Reference
-from truth.store import Store
+from truth.store.tree import Store
 from truth.variables import DIMENSIONS, NEURON, ORDERED, PAIR
 
 REQUIRED = ("mlp_seed", "width", "depth", "n_samples", "means")

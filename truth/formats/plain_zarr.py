@@ -16,7 +16,7 @@ from zarr.codecs import Crc32cCodec
 
 from truth.formats.npz import NO_SEED
 from truth.reference import Reference
-from truth.store import Store
+from truth.store.tree import Store
 from truth.variables import DIMENSIONS, PAIR
 
 LABELS = (

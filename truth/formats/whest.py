@@ -18,7 +18,7 @@ import pyarrow.parquet as pq
 
 from sampling.errors import UserError
 from sampling.network import Network
-from truth.imported import Source
+from truth.estimates.imported import Source
 from truth.reference import Reference
 
 SPLIT = re.compile(r"[a-z][a-z0-9]*(-[a-z0-9]+)*")

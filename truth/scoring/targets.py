@@ -14,13 +14,13 @@ import numpy as np
 
 from sampling.errors import UserError
 from sampling.network import Network
+from truth.estimates.imported import Source, contents_of_source, far_from_its_own
 from truth.formats.npz import read_npz, repeated
-from truth.imported import Source, contents_of_source, far_from_its_own
-from truth.locations import file_at
 from truth.neuron_states import saturation
 from truth.reader import References
 from truth.reader import open as open_references
-from truth.store import WEIGHTS, Store
+from truth.store.locations import file_at
+from truth.store.tree import WEIGHTS, Store
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ from analytic.experiments.oracles.replicates import Needs, bake_commands, best_r
 from sampling import UserError
 from truth import References
 from truth.scoring.targets import shape_name
-from truth.store import WEIGHTS
+from truth.store.tree import WEIGHTS
 
 if TYPE_CHECKING:
     import xarray

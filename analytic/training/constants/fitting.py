@@ -20,7 +20,7 @@ from analytic.propagation import propagate
 from analytic.training.constants.descent import Descent, Labelled
 from analytic.training.constants.model import changes_of, head_of, initial, parameters_of
 from sampling.portable.namespace import TorchNamespace
-from truth.storage import LocalStorage
+from truth.store.storage import LocalStorage
 
 SAVE_SECONDS = 10.0
 

@@ -19,7 +19,7 @@ from analytic.portable.features import describe
 from sampling import Network, UserError
 from sampling.devices import resolve
 from sampling.portable.namespace import Array, Namespace, NumpyNamespace, TorchNamespace
-from truth.storage import LocalStorage
+from truth.store.storage import LocalStorage
 
 
 @dataclass(frozen=True)

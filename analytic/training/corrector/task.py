@@ -11,7 +11,7 @@ from analytic.portable.corrector import Scaling
 from analytic.training.corrector.corpus import Corpus, measure_scaling, whitening
 from analytic.training.corrector.loss import Loss
 from analytic.training.split import Split
-from truth.storage import Storage
+from truth.store.storage import Storage
 
 
 @dataclass(frozen=True)

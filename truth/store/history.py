@@ -14,9 +14,9 @@ from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 
-from truth.nodes import DamagedError, marker_path
-from truth.snapshot import Contents, Snapshot, SnapshotGoneError
-from truth.storage import Storage
+from truth.store.nodes import DamagedError, marker_path
+from truth.store.snapshot import Contents, Snapshot, SnapshotGoneError
+from truth.store.storage import Storage
 
 SNAPSHOT_NAME = re.compile(r"(\d+)-([0-9a-f]{16})[0-9a-f]{8}")
 """The count, then the time of writing in nanoseconds, then random digits."""

@@ -11,8 +11,8 @@ from typing import Unpack
 import numpy as np
 
 from cluster.estimators.child import Request
-from cluster.estimators.hosts import borrowed, hosting
 from cluster.estimators.methods import Baseline, Method, Predictions, Preset, Submission, method_of
+from cluster.estimators.pool import borrowed, hosting
 from cluster.estimators.suitability import cautions, check_fits
 from cluster.runtime.executor import Executor, Where
 from cluster.runtime.stopping import concluded

@@ -7,7 +7,7 @@ import json
 from typing import Any
 
 from sampling.errors import UserError
-from truth.storage import Storage
+from truth.store.storage import Storage
 
 FORMAT = 1
 MARKER = "zarr.json"

@@ -14,12 +14,12 @@ from typing import Any, TypeVar
 from sampling.errors import UserError
 from sampling.network import Network
 from sampling.spec import Spec
-from truth.history import SNAPSHOT_NAME, History
-from truth.locations import is_importable
-from truth.nodes import MARKER, DamagedError, encode_node, marker_path, read_node
 from truth.serial import in_threads
-from truth.snapshot import Contents, Snapshot
-from truth.storage import LocalStorage, Storage, open_storage
+from truth.store.history import SNAPSHOT_NAME, History
+from truth.store.locations import is_importable
+from truth.store.nodes import MARKER, DamagedError, encode_node, marker_path, read_node
+from truth.store.snapshot import Contents, Snapshot
+from truth.store.storage import LocalStorage, Storage, open_storage
 
 NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,199}")
 KEY = re.compile(r"imported-[0-9a-f]+|[a-z]+(-[a-z0-9]+)+-r\d+")

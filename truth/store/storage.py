@@ -59,7 +59,7 @@ def open_storage(location: str | os.PathLike[str]) -> Storage:
         return LocalStorage(Path(location).expanduser())
     if scheme not in ("s3", "http", "https"):
         raise UserError(f"cannot open {location}: give a folder, or an s3:// or http:// address")
-    from truth.remote import ObjectStorage, ServedStorage
+    from truth.store.remote import ObjectStorage, ServedStorage
 
     return (ObjectStorage if scheme == "s3" else ServedStorage)(str(location))
 

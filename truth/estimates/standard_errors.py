@@ -13,7 +13,7 @@ from __future__ import annotations
 import numpy as np
 
 from sampling.moments import ACTIVE, PAIR_ORDERS, POST, PRE, Table
-from truth.total import Total
+from truth.estimates.total import Total
 
 ORDERS = np.arange(1, 5)[:, None, None]
 FEW_EVENTS = 64

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from sampling.network import Network
-from truth.snapshot import Contents
+from truth.store.snapshot import Contents
 
 PILOT_POINTS = 2048
 RARE = 16

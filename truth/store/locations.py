@@ -8,7 +8,7 @@ from pathlib import Path
 from sampling.errors import UserError
 
 OFFICIAL = "official"
-OFFICIAL_FILE = Path(__file__).parent / "data" / "official-1024x16.npz"
+OFFICIAL_FILE = Path(__file__).parents[1] / "data" / "official-1024x16.npz"
 
 
 def file_at(location: str | os.PathLike[str]) -> Path | None:

@@ -16,8 +16,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from sampling.errors import UserError
-from truth.nodes import DamagedError, encode_node, marker_path, read_node
-from truth.storage import Storage
+from truth.store.nodes import DamagedError, encode_node, marker_path, read_node
+from truth.store.storage import Storage
 from truth.variables import DIMENSIONS, chunk_axis
 
 if TYPE_CHECKING:

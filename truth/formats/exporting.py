@@ -17,7 +17,7 @@ from truth.formats.npz import write_npz
 from truth.reader import References
 from truth.reference import Reference
 from truth.serial import Map, serially
-from truth.storage import appearing
+from truth.store.storage import appearing
 from truth.variables import DIMENSIONS
 
 FORMATS = ("whest", "zarr", "npz")

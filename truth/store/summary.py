@@ -7,8 +7,8 @@ from collections.abc import Iterable
 from functools import partial
 from typing import Any
 
-from truth.nodes import DamagedError
-from truth.store import Store
+from truth.store.nodes import DamagedError
+from truth.store.tree import Store
 
 FIGURES = ("n_samples", "effective_samples", "noise_floor", "calibrated", "rounds", "pair_layers")
 PROVENANCE = (

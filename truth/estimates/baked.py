@@ -12,9 +12,9 @@ from sampling.moments import ACTIVE, POST, PRE, Table
 from sampling.network import Network
 from sampling.spec import FORMAT, Spec
 from sampling.sums import Scales, Sums
-from truth.errors import final_mse, is_calibrated, standard_errors
-from truth.snapshot import Contents, Snapshot
-from truth.total import Total
+from truth.estimates.standard_errors import final_mse, is_calibrated, standard_errors
+from truth.estimates.total import Total
+from truth.store.snapshot import Contents, Snapshot
 from truth.variables import SLICES
 
 COUNTS = ("blocks", "batches", "exact_points", "degrees")

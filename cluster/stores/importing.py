@@ -12,9 +12,9 @@ from typing import Unpack
 
 from cluster.runtime.executor import Executor, Where
 from sampling.errors import UserError
-from truth.imported import Source, contents_of_source, far_from_its_own
-from truth.locations import file_at
-from truth.store import Store
+from truth.estimates.imported import Source, contents_of_source, far_from_its_own
+from truth.store.locations import file_at
+from truth.store.tree import Store
 
 
 @dataclass(frozen=True)

@@ -18,10 +18,10 @@ from tornado.netutil import bind_sockets
 from tornado.web import Application, HTTPError, RequestHandler
 
 from sampling.errors import UserError
-from truth.history import OPEN, SNAPSHOT_NAME
-from truth.storage import INDEX, ConfinedStorage, LocalStorage
-from truth.store import KEY, NAME, WEIGHTS, Store
-from truth.summary import summarise
+from truth.store.history import OPEN, SNAPSHOT_NAME
+from truth.store.storage import INDEX, ConfinedStorage, LocalStorage
+from truth.store.summary import summarise
+from truth.store.tree import KEY, NAME, WEIGHTS, Store
 
 SNAPSHOT = rf"{NAME.pattern}/({WEIGHTS}|{KEY.pattern})/{SNAPSHOT_NAME.pattern}"
 FOLDER = re.compile(rf"{NAME.pattern}(/({WEIGHTS}|{KEY.pattern}))?|{SNAPSHOT}(/\w+)?")

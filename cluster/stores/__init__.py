@@ -1,0 +1,1 @@
+"""Jobs on whole stores: importing into one, and serving one."""

@@ -1,0 +1,1 @@
+"""Jobs that measure estimators against the truth: score, inject and budget."""
