@@ -2,17 +2,20 @@
 
 from __future__ import annotations
 
-import functools
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from types import SimpleNamespace
+from typing import Any
 
-from sampling.portable.namespace import Array
+from sampling.portable.namespace import Array, Namespace
 
 from .closure import trace_slice
 from .rectifier import Pairs
 from .sources import Source
 from .state import Post, Pre, Step
+
+_SHIFTED = ("gain", "leg", "d", "y6", "f", "bend0", "bend1", "bend2")
 
 
 @dataclass(frozen=True)
@@ -27,104 +30,131 @@ def give_birth(step: Step, pre: Pre, post: Post, pairs: Pairs, shifts: Mapping[s
     """`shifts` holds a learned head's additions to the new source's vectors, by name."""
     if not step.settings.third_order:
         return Birth()
-    xp, constants, layout = step.xp, step.constants, pre.frame.layout
-    live, births, gain, d = layout.live, layout.births, post.slopes[1], post.wick[2] * (3 * constants.d)
-    if step.settings.corrected_slopes:
-        d, gain = d + pre.k3 * post.wick[5] * (constants.d_k3 / 2), gain * constants.gain
-    y6, slope = (post.slopes[0] - post.mean * post.slopes[1]) * (6 * constants.y), post.wick[1]
-    if shifts:
-        gain, d, y6, slope = gain + shifts["gain"], d + shifts["d"], y6 + shifts["y6"], slope + shifts["leg"]
-    carried_k3 = pre.k3 if pre.trace is None else pre.k3 - 3 * pre.variance * pre.trace
-    f = (post.k3 - gain * gain * gain * carried_k3)[births]
-    source = Source(gain[:live], births, d[births], y6[births], f, _leg(step, pre, post, slope))
-
-    # The (2,1) slice that the older sources hold, once through the gain.
-    old = pre.k21[:live, :live]
-    if pre.trace is not None:
-        trace = pre.trace[:live]
-        old = xp.with_diagonal(
-            old - trace_slice(pre.variance[:live], pre.cov[:live, :live], trace, trace), 0.0
-        )
-    gain = source.gain
-    old = (gain * gain)[:, None] * old * gain
-    traces = _match_trace(step, post, pairs, source, old, shifts) if step.settings.trace else ()
-    if traces:
-        f = f - 3 * post.variance[births] * traces[0][births]
+    xp, layout, settings = step.xp, pre.frame.layout, step.settings
+    known = _known(step, pre, post, shifts)
+    gain, gain_square, *row_factors = xp.pointwise(_live_vectors, layout.alive, **known)
+    d, y6, f, *vectors = xp.pointwise(_birth_vectors, layout.births, **known)
+    column_factors, star, path, bend = vectors[:2], vectors[2:6], vectors[6:8], vectors[8:]
+    source = Source(
+        gain,
+        xp.split(gain, [layout.births.start]),
+        layout.births,
+        d,
+        y6,
+        f,
+        _leg(step, pre, row_factors, column_factors),
+        star=star if settings.star_ages else None,
+        path=None if settings.tilted else path,
+        bend=bend if settings.bent_links else None,
+    )
+    old = xp.scaled(_held_by_sources(step, pre), gain_square, gain)
+    traces = _match_trace(step, post, pairs, source, old, shifts) if settings.trace else ()
+    # The new source's diagonal is what U and the residual leave of k3(h).
+    taken = [xp.part(traces[0], layout.births) * xp.part(post.variance, layout.births) * 3] if traces else []
     x = z = None
-    if step.settings.residual_rank != 0:
+    if settings.residual_rank != 0:
         x, z = _fit(step, _residual(step, post, pairs, source, traces, old))
-        f = f if z is None else f - xp.dot(x[births], z)
-    f = f * constants.f + shifts["f"][births] if shifts else f * constants.f
-    return Birth([_with_fourth_order(step, pre, post, replace(source, f=f, x=x, z=z), shifts)], traces)
+        taken += [] if z is None else [xp.dot(xp.part(x, layout.births), z)]
+    if taken:
+        f = f - sum(taken[1:], taken[0]) * step.constants.f
+    return Birth([replace(source, f=f, x=x, z=z)], traces)
 
 
-def _with_fourth_order(
-    step: Step, pre: Pre, post: Post, source: Source, shifts: Mapping[str, Array]
-) -> Source:
-    """Add the vectors of the fourth-order terms that live on the same legs."""
-    settings, constants, births = step.settings, step.constants, source.births
-    w = post.wick[:, births]
-    w0, w1, w2, mean = w[0], w[1], w[2], post.mean[births]
-    off = 1 - w1
-    s2 = 6 * (w1 * off - w0 * w2)
-    star = path = bend = None
-    if settings.star_ages:
-        star = (w[3], s2, 3 * off * (post.variance[births] - mean * mean), post.k4[births])
-    if settings.chain_ages and not settings.tilted:
-        path = (6 * w2, 6 * w2 * w1 * pre.variance[births])
-    if settings.bent_links:
-        bend = [
-            post.r[births] * (constants.link_square / 2),
-            s2 / (w2 + 1e-4) * (constants.link_cross / 3),
-            w2 / (w1 + 1e-4) * constants.link_gain,
-        ]
-        if shifts:
-            bend = [vector + shifts[f"bend{index}"][births] for index, vector in enumerate(bend)]
-    return replace(source, star=star, path=path, bend=bend)
+def _known(step: Step, pre: Pre, post: Post, shifts: Mapping[str, Array]) -> dict[str, Any]:
+    """Each neuron's values, under the names that the two formulas below use."""
+    known = {"c": step.constants, "corrected": step.settings.corrected_slopes}
+    known |= {"v": pre.variance, "k3": pre.k3, "trace": 0.0 if pre.trace is None else pre.trace, "r": post.r}
+    known |= {"mean": post.mean, "h2": post.variance, "h3": post.k3, "h4": post.k4}
+    known |= {f"w{k}": post.wick[k] for k in (0, 1, 2, 3, 5)} | {"v0": post.slopes[0], "v1": post.slopes[1]}
+    for k in (1, 2):
+        known[f"over_w{k}"] = 1 / (post.wick[k] + 1e-4) if step.settings.bent_links else 0.0
+    return known | {f"to_{name}": shifts.get(name, 0.0) for name in _SHIFTED}
 
 
-def _leg(step: Step, pre: Pre, post: Post, slope: Array) -> Array:
+def _gain(n: SimpleNamespace) -> Array:
+    return n.v1 * (n.c.gain if n.corrected else 1.0) + n.to_gain
+
+
+def _live_vectors(**known: Any) -> list[Array]:
+    """The gain and its square; and the factors on A's rows."""
+    n = SimpleNamespace(**known)
+    gain = _gain(n)
+    return [gain, gain * gain, n.w1 + n.to_leg, n.w2 * (n.c.leg_rows / 2), n.w2]
+
+
+def _birth_vectors(**known: Any) -> list[Array]:
+    """d, 6 y and f; the factors on A's columns; and the vectors of `Source.star`, `.path` and `.bend`."""
+    n = SimpleNamespace(**known)
+    c, gain, off = n.c, _gain(n), 1 - n.w1
+    d = 3 * c.d * n.w2 + (c.d_k3 / 2 * n.k3 * n.w5 if n.corrected else 0.0) + n.to_d
+    y6 = 6 * c.y * (n.v0 - n.mean * n.v1) + n.to_y6
+    f = c.f * (n.h3 - gain * gain * gain * (n.k3 - 3 * n.v * n.trace)) + n.to_f
+    s2 = 6 * (n.w1 * off - n.w0 * n.w2)
+    star = (n.w3, s2, 3 * off * (n.h2 - n.mean * n.mean), n.h4)
+    path = (6 * n.w2, 6 * n.w2 * n.w1 * n.v)
+    bend = (
+        c.link_square / 2 * n.r + n.to_bend0,
+        c.link_cross / 3 * s2 * n.over_w2 + n.to_bend1,
+        c.link_gain * n.w2 * n.over_w1 + n.to_bend2,
+    )
+    return [d, y6, f, c.leg_columns / 2 * n.r, c.leg_square / 2 * n.r, *star, *path, *bend]
+
+
+def _leg(step: Step, pre: Pre, rows: Sequence[Array], columns: Sequence[Array]) -> Array:
     """A: how each live neuron of h moves with each birth neuron's gate."""
-    constants, live, births = step.constants, pre.frame.layout.live, pre.frame.layout.births
-    cov, slope = pre.cov[:live, births], slope[:live, None]
+    xp, live, births = step.xp, pre.frame.layout.alive, pre.frame.layout.births
+    cov = xp.part(pre.cov, live, births)
     if not step.settings.second_order_leg:
-        return slope * cov
-    r = post.r[births]
-    first = cov + pre.k21[births, :live].T * (r * (constants.leg_columns / 2))
-    second = pre.k21[:live, births] * (constants.leg_rows / 2) + cov * cov * (r * (constants.leg_square / 2))
-    return slope * first + post.wick[2][:live, None] * second
+        return xp.scaled(cov, rows[0])
+    first = xp.scaled(cov + xp.part(pre.k21, births, live).T * columns[0], rows[0])
+    return (
+        first + xp.scaled(xp.part(pre.k21, live, births), rows[1]) + xp.scaled(cov * cov, rows[2], columns[1])
+    )
+
+
+def _held_by_sources(step: Step, pre: Pre) -> Array:
+    """k21 among the live neurons, without U's part."""
+    xp, live = step.xp, pre.frame.layout.alive
+    k21 = xp.part(pre.k21, live, live)
+    if pre.trace is None:
+        return k21
+    return xp.with_diagonal(
+        k21 - trace_slice(xp, pre.variance, pre.cov, pre.trace, 2 * pre.trace, live, live), 0.0
+    )
 
 
 def _match_trace(
     step: Step, post: Post, pairs: Pairs, source: Source, old: Array, shifts: Mapping[str, Array]
 ) -> tuple[Array, Array]:
-    """Choose U so that the sources and 3 Sym(U x C) together have the trace of h's third cumulant."""
-    xp, kept, leg = step.xp, len(pairs.cov), source.leg
+    """Choose U so that the sources and 3 Sym(U x C) together have the trace of h's third cumulant.
+
+    `old` is the (2,1) slice of the older sources, once through the gain.
+    """
+    xp, covered, leg = step.xp, slice(len(pairs.cov)), source.leg
     whole = xp.contract("aij,ai->j", pairs.columns, pairs.square_slopes)
     new = xp.add_into(leg @ source.y6, source.births, xp.dot(leg, leg, axis=0) * source.d)
-    with_diagonal = whole + post.k3[:kept]
-    traces = xp.stack([xp.add_into(whole, slice(len(old)), new / -3 - xp.sum(old, 0)), with_diagonal])
+    held = xp.padded(new / 3 + xp.sum(old, 0), slice(len(old)), len(whole))
+    traces = xp.stack([whole - held, whole + xp.part(post.k3, covered)])
 
     # (tr C) U + 2 C U = trace, solved to first order in C and exactly for a C of rank one.
     traces = traces / pairs.trace - traces @ pairs.cov / (pairs.trace * pairs.trace / 2 + pairs.energy)
-    trace = traces[0] * step.constants.trace_birth
-    return trace + shifts["trace"][:kept] if shifts else trace, traces[1]
+    trace, whole = xp.unstack(traces)
+    trace = trace * step.constants.trace_birth
+    return trace + xp.part(shifts["trace"], covered) if shifts else trace, whole
 
 
 def _residual(
     step: Step, post: Post, pairs: Pairs, source: Source, traces: Sequence[Array], old: Array
 ) -> Array:
     """E: what the (2,1) slice still lacks, with the live neurons as rows and the doubled index as columns."""
-    xp, live, births = step.xp, len(old), source.births
-    missing = xp.contract("aij,ai->ij", pairs.columns[:, births, :live], pairs.square_slopes[:, births])
-    missing = missing - old[births]
+    xp, live, births, every = step.xp, slice(len(old)), source.births, slice(None)
+    columns, slopes = xp.part(pairs.columns, every, births, live), xp.part(pairs.square_slopes, every, births)
+    missing = xp.contract("aij,ai->ij", columns, slopes) - xp.part(old, births)
     if traces:
-        trace, cov = traces[0], pairs.cov[births, :live]
-        missing = missing - trace_slice(post.variance[births], cov, trace[births], trace[:live])
-    born = source.leg[births]
-    missing = xp.add_into(missing, (slice(None), births), born * born * (source.d / -3))
-    residual = 3 * missing.T - source.leg * source.y6
-    xp.with_diagonal(residual[births], 0.0)
+        missing = missing - trace_slice(xp, post.variance, pairs.cov, traces[0], 2 * traces[0], births, live)
+    born = xp.part(source.leg, births)
+    residual = xp.add_into(3 * missing, (every, births), born * born * -source.d).T - source.leg * source.y6
+    xp.with_diagonal(xp.part(residual, births), 0.0)
     return residual
 
 
@@ -138,14 +168,12 @@ def _fit(step: Step, residual: Array) -> tuple[Array, Array | None]:
         finite = math.isfinite(float(xp.sum(xp.dot(fixed, fixed))))  # or the SVD would raise
         x = (xp.left_singular_vectors(fixed) if finite else fixed * math.nan)[:, :rank]
     else:
-        x = fixed @ xp.table(_waves(fixed.shape[1], rank))
+        x = fixed @ xp.once(_waves, fixed.shape[1], rank)
         x = xp.orthonormal(fixed @ xp.orthonormal(fixed.T @ xp.orthonormal(x)))
     return x, residual.T @ x
 
 
-@functools.cache
-def _waves(length: int, count: int) -> tuple[tuple[float, ...], ...]:
+def _waves(xp: Namespace, length: int, count: int) -> Array:
     """Slow cosines: the residual's large factors are smooth in a, which orders the neurons."""
-    return tuple(
-        tuple(math.cos(k * math.pi * (j + 0.5) / length) for k in range(count)) for j in range(length)
-    )
+    places = xp.lib.cumsum(xp.indicator(length), 0) - 0.5
+    return xp.lib.cos(xp.outer(places, xp.table(tuple(k * math.pi / length for k in range(count)))))

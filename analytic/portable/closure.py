@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 from sampling.portable.namespace import Array, Namespace
@@ -14,81 +15,116 @@ from .state import Carried, Pre, Step
 
 def close(step: Step, carried: Carried, linear: Linear, reading: Reading | None) -> Pre:
     """Fill in k3, k4 and the slices."""
+    xp, pre = step.xp, linear.pre
     if not step.settings.third_order:
-        return linear.pre
-    pre = _fourth_order(step, carried, linear)
+        return pre
+    pre = (_memoryless if step.settings.fourth_order == "memoryless" else _isotropic)(step, carried, linear)
     if reading is None:
-        zeros = None if pre.cov is None else step.xp.zeros(*pre.cov.shape)
-        return replace(pre, k3=step.xp.zeros(len(pre.mean)), k21=zeros)
-    xp, constants, layout = step.xp, step.constants, pre.frame.layout
-    k4, parts = pre.k4, {"young": reading.young, "old": reading.old}
-    found = [part for part in parts.values() if part is not None]
-    k3 = sum(found[1:], found[0]) * constants.k3_sources
-    square = pre.variance * pre.variance
+        return replace(
+            pre, k3=xp.zeros(len(pre.mean)), k21=None if pre.cov is None else xp.zeros(*pre.cov.shape)
+        )
+    parts, hub_mean = _parts(step, pre, reading)
+    if carried.trace is not None:
+        weights = xp.part(linear.weights, slice(len(carried.trace)))
+        parts |= {"trace": carried.trace @ weights, "whole_trace": carried.whole_trace @ weights}
+    own = {"v": pre.variance, "k4": pre.k4, "read": xp.indicator(len(pre.mean), pre.frame.layout.rows)}
+    if step.settings.tilted and reading.chain is not None:
+        own |= {
+            "r": reading.r,
+            "tilted_chain": xp.padded(reading.chain, pre.frame.layout.pairs, len(pre.mean)),
+        }
+    k3, k4, *traces = xp.pointwise(_own_cumulants, c=step.constants, hub_mean=hub_mean, **own, **parts)
+    k21 = None if reading.k21 is None else _k21(step, pre, reading.k21, traces if "trace" in parts else ())
+    return replace(pre, k3=k3, k4=k4, k21=k21, trace=parts.get("trace"), parts=parts)
+
+
+def _parts(step: Step, pre: Pre, reading: Reading) -> tuple[dict[str, Array], Array]:
+    """The sources' terms for every neuron, without what kappa holds; and what that took from the hub term."""
+    xp, layout, width = step.xp, pre.frame.layout, len(pre.mean)
+    found, square, hub_mean = {"young": reading.young, "old": reading.old}, pre.variance * pre.variance, 0.0
     if reading.hub is not None:
-        shape = square if step.settings.hub_follows_variance else square * 0.0 + 1.0
-        parts["hub"], share = _take_out(reading.hub, shape[layout.rows])
-        k4 = xp.add_into(k4 + shape * (share * constants.hub_mean), layout.rows, parts["hub"] * constants.hub)
+        shape = square if step.settings.hub_follows_variance else xp.indicator(width)
+        found["hub"], share = _take_out(reading.hub, xp.part(shape, layout.rows))
+        hub_mean = shape * share
+    parts = {name: xp.padded(part, layout.rows, width) for name, part in found.items() if part is not None}
     if reading.chain is not None:
-        parts["chain"], _ = _take_out(reading.chain, square[layout.pairs])
-        k4 = xp.add_into(k4, layout.pairs, parts["chain"] * (constants.chain * 2 / 3))
-        if step.settings.tilted:
-            tilted = reading.r[layout.pairs_in_rows] * (constants.backward_tilt * constants.untilt / -6)
-            k3 = xp.add_into(k3, layout.pairs_in_rows, reading.chain * tilted)
-    return _third_order(step, carried, linear, replace(pre, k4=k4, parts=parts), k3, reading.k21)
+        parts["chain"] = xp.padded(
+            _take_out(reading.chain, xp.part(square, layout.pairs))[0], layout.pairs, width
+        )
+    return parts, hub_mean
 
 
 def _take_out(values: Array, shape: Array) -> tuple[Array, Array]:
-    """`values` less the best multiple of `shape`, which kappa already holds; and that multiple."""
+    """`values` less the best multiple of `shape`; and that multiple."""
     share = (values @ shape) / (shape @ shape + 1e-30)
     return values - shape * share, share
 
 
-def trace_slice(variance: Array, cov: Array, row_trace: Array, column_trace: Array) -> Array:
-    """The (2,1) slice of 3 Sym(U x S), off the diagonal: v_i U_j + 2 U_i S_ij."""
-    return variance[:, None] * column_trace + (2 * row_trace)[:, None] * cov
+def _own_cumulants(
+    c: Constants,
+    v: Array,
+    k4: Array,
+    read: Array,
+    hub_mean: Array,
+    young: Array = 0.0,
+    old: Array = 0.0,
+    hub: Array = 0.0,
+    chain: Array = 0.0,
+    r: Array = 0.0,
+    tilted_chain: Array = 0.0,
+    trace: Array = 0.0,
+    whole_trace: Array = 0.0,
+) -> list[Array]:
+    """k3 and k4; the U that fills k21, and what the rows that are read add to it; and twice each of those."""
+    k3 = c.k3_sources * (young + old) - c.backward_tilt * c.untilt / 6 * r * tilted_chain
+    k3 = k3 + 3 * v * (read * c.k3_trace * trace + (1 - read) * c.k3_fill * whole_trace)
+    k4 = k4 + c.hub_mean * hub_mean + c.hub * hub + c.chain * 2 / 3 * chain
+    fill = c.k21_fill * whole_trace
+    own = c.k21_trace * trace - fill
+    return [k3, k4, fill, own, 2 * fill, 2 * own]
 
 
-def _third_order(step: Step, carried: Carried, linear: Linear, pre: Pre, k3: Array, k21: Array | None) -> Pre:
+def trace_slice(
+    xp: Namespace, v: Array, cov: Array, trace: Array, twice: Array, rows: slice, columns: slice
+) -> Array:
+    """Part of the (2,1) slice of 3 Sym(U x S), off the diagonal: v_i U_j + 2 U_i S_ij. `twice` is 2 U."""
+    outer = xp.outer(xp.part(v, rows), xp.part(trace, columns))
+    return outer + xp.scaled(xp.part(cov, rows, columns), xp.part(twice, rows))
+
+
+def _k21(step: Step, pre: Pre, read: Array, traces: Sequence[Array]) -> Array:
     """Put the rows that were read among the rest, which get the trace part, or nothing."""
-    xp, constants, layout, variance = step.xp, step.constants, pre.frame.layout, pre.variance
-    rows, pairs, live, kept = layout.rows, layout.pairs, layout.live, layout.kept
-    if carried.trace is None or carried.whole_trace is None:
-        k3 = xp.add_into(xp.zeros(len(variance)), rows, k3)
-        if k21 is not None and tuple(k21.shape) != (kept, kept):
-            k21 = xp.add_into(xp.zeros(kept, kept), (pairs, slice(live)), k21)
-        return replace(pre, k3=k3, k21=_hollow(xp, k21))
-    weights = linear.weights[: len(carried.trace)]
-    trace, whole = carried.trace @ weights, carried.whole_trace @ weights
-    own = (trace * constants.k3_trace - whole * constants.k3_fill)[rows]
-    k3 = xp.add_into(variance * whole * (3 * constants.k3_fill), rows, k3 + 3 * variance[rows] * own)
-    if k21 is not None and pre.cov is not None:
-        fill = whole[:kept] * constants.k21_fill
-        own = trace[:kept] * constants.k21_trace - fill
-        k21 = k21 + trace_slice(variance[pairs], pre.cov[pairs, :live], own[pairs], own[:live])
-        k21 = xp.add_into(trace_slice(variance[:kept], pre.cov, fill, fill), (pairs, slice(live)), k21)
-    return replace(pre, k3=k3, k21=_hollow(xp, k21), trace=trace, parts={**pre.parts, "whole_trace": whole})
+    xp, layout = step.xp, pre.frame.layout
+    block = (layout.pairs, layout.alive)
+    if traces:
+        fill, own, twice_fill, twice_own = traces
+        rest = trace_slice(xp, pre.variance, pre.cov, fill, twice_fill, layout.covered, layout.covered)
+        read = read + trace_slice(xp, pre.variance, pre.cov, own, twice_own, *block)
+    else:
+        rest = xp.zeros(layout.kept, layout.kept)
+    return xp.with_diagonal(xp.add_into(rest, block, read), 0.0)
 
 
-def _fourth_order(step: Step, carried: Carried, linear: Linear) -> Pre:
-    """The part of k4, k22 and k31 that the carried model gives."""
-    xp, constants, pre, model = step.xp, step.constants, linear.pre, step.settings.fourth_order
-    kappa, kept = carried.fourth.kappa, pre.frame.layout.kept
+def _isotropic(step: Step, carried: Carried, linear: Linear) -> Pre:
+    """The part of k4, k22 and k31 that kappa gives."""
+    xp, constants, pre, kappa = step.xp, step.constants, linear.pre, carried.fourth.kappa
     if step.exact:  # the sphere's own fourth cumulant is exactly isotropic
         constants = Constants(k31_isotropic=1.0)
-    if model == "memoryless":
-        return _memoryless(step, carried, linear)
     # ARC takes every variance in this term to be 2, the square of He initialisation's gain.
-    variance = pre.variance if model == "isotropic" else xp.zeros(len(pre.mean)) + 2.0
-    pre = replace(pre, k4=variance * variance * (kappa * constants.k4_isotropic))
+    arc = step.settings.fourth_order == "arc"
+    variance = xp.indicator(len(pre.mean)) * 2.0 if arc else pre.variance
+    weighted = variance * kappa
+    k4 = weighted * variance * constants.k4_isotropic
     if pre.cov is None:
-        return pre
-    column = variance[:kept, None]
-    k22 = column * (variance[:kept] * (kappa * (constants.k22_isotropic / 3)))
-    if model == "arc":
-        return replace(pre, k22=_hollow(xp, k22))
+        return replace(pre, k4=k4)
+    variance, weighted = (xp.part(vector, pre.frame.layout.covered) for vector in (variance, weighted))
+    k22 = xp.outer(variance, weighted * (constants.k22_isotropic / 3))
+    if arc:
+        return replace(pre, k4=k4, k22=_hollow(xp, k22))
     k22 = k22 + pre.cov * pre.cov * (kappa * (constants.k22_square * 2 / 3))
-    return replace(pre, k22=_hollow(xp, k22), k31=column * (kappa * constants.k31_isotropic) * pre.cov)
+    return replace(
+        pre, k4=k4, k22=_hollow(xp, k22), k31=xp.scaled(pre.cov, weighted * constants.k31_isotropic)
+    )
 
 
 def _memoryless(step: Step, carried: Carried, linear: Linear) -> Pre:
@@ -110,5 +146,5 @@ def _memoryless(step: Step, carried: Carried, linear: Linear) -> Pre:
     return replace(pre, k4=k4, k22=_hollow(xp, sixth[:, None] + sixth), k31=_hollow(xp, core / 2))
 
 
-def _hollow(xp: Namespace, matrix: Array | None) -> Array | None:
-    return None if matrix is None else xp.with_diagonal(matrix, 0.0)
+def _hollow(xp: Namespace, matrix: Array) -> Array:
+    return xp.with_diagonal(matrix, 0.0)

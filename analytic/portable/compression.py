@@ -27,17 +27,18 @@ def compress(step: Step, sources: Sequence[Source], reading: Reading | None, wid
     whole = len(sources) - (bundle is not None)
     if whole < step.at(rule.age) or step.depth - 1 - step.layer < rule.reads_left:
         return sources
-    source, term = sources[whole - 1], reading.terms[whole - 1]
+    source = sources[whole - 1]
+    t_leg, q_leg, f_terms, g_terms = reading.terms_of(xp, source)
     count, live, rank = len(source.d), source.births.stop, max(1, round(rule.rank * width))
-    if rank >= min(len(term.t), len(source.leg), 2 * count):
+    if rank >= min(len(t_leg), len(source.leg), 2 * count):
         return sources
 
     # An error in T counts in proportion to G, and one in Q to F.
     weight = xp.constant(
-        xp.sqrt(xp.concatenate([xp.dot(term.g, term.g, 0), xp.dot(term.f, term.f, 0)]) / len(term.t))
+        xp.sqrt(xp.concatenate([xp.dot(g_terms, g_terms, 0), xp.dot(f_terms, f_terms, 0)]) / len(t_leg))
     )
     weight = weight + xp.sum(weight) * (0.01 / count) + 1e-18
-    seen = xp.concatenate([term.t, term.q], 1) * weight
+    seen = xp.concatenate([t_leg, q_leg], 1) * weight
     if bundle is None:
         start = multiply(seen, seen[:rank].T)
     else:
@@ -59,7 +60,18 @@ def compress(step: Step, sources: Sequence[Source], reading: Reading | None, wid
         x = None if x is None else xp.concatenate([x, source.leg[:, :live] @ (gain * bundle.x)], 1)
     d, y6, f = (xp.concatenate([getattr(member, name) for member in members]) for name in ("d", "y6", "f"))
     z = source.z if bundle is None or x is None else _block_diagonal(xp, source.z, bundle.z)
-    merged = Source(None, slice(0, len(d)), d, y6, f, xp.concatenate([*t, *q], 1), x, z, entry=entry)
+    merged = Source(
+        None,
+        (None, xp.zeros(len(d))),
+        slice(0, len(d)),
+        d,
+        y6,
+        f,
+        xp.concatenate([*t, *q], 1),
+        x,
+        z,
+        entry=entry,
+    )
     return [*sources[: whole - 1], merged]
 
 

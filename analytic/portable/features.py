@@ -53,7 +53,7 @@ def link(weights: Array, sigma_before: Array, inverse_sigma: Array) -> Array:
 
 def describe(xp: Namespace, layers: Iterable[Layer]) -> Iterator[tuple[Layer, Array, Features | None]]:
     """Each layer with its standard deviations and features, in its own frame. Layer 0 has no features."""
-    nodes, masses = xp.array(_NODES)[:, None], xp.array(_MASSES)
+    nodes, masses = xp.table(tuple(_NODES))[:, None], xp.table(tuple(_MASSES))
     before, sigma_before = None, None
     for layer in layers:
         taps: Array = layer.taps
@@ -75,27 +75,23 @@ def _own(
     xp: Namespace, post: Post, taps: Array, inverse: Array, nodes: Array, masses: Array
 ) -> dict[str, Array]:
     """The neuron's own values for sigma = 1, up to constant factors."""
-    a, density, k3, k4 = (taps[:, TAPS.index(name)] for name in ("a", "density", "k3", "k4"))
+    known = {name: taps[:, TAPS.index(name)] for name in ("a", "density", "k3", "k4")}
+    k5, k6 = _high_cumulants(xp, xp.clip(known["a"], -6.0, 6.0), nodes, masses)
+    values = xp.pointwise(_derived, inverse=inverse, h2=post.variance, h3=post.k3, h4=post.k4, **known)
+    own = dict(zip((*DERIVED, "k2(h)"), values, strict=True))
+    return own | {"1": xp.indicator(len(inverse)), "k5(h)": k5, "k6(h)": k6}
+
+
+def _derived(
+    a: Array, density: Array, k3: Array, k4: Array, inverse: Array, h2: Array, h3: Array, h4: Array
+) -> list[Array]:
+    """`DERIVED`, and then h's variance."""
     w3 = a * density  # Hermite polynomials of norm one, times the density
     w4 = (a * w3 - density) * 2**-0.5
     w5 = (a * w4 - w3 * 2**0.5) * 3**-0.5
     w6 = (a * w5 - w4 * 3**0.5) * 0.5
-    square = inverse * inverse
-    k5, k6 = _high_cumulants(xp, xp.clip(a, -6.0, 6.0), nodes, masses)
-    return {
-        "1": xp.zeros(len(a)) + 1.0,
-        **dict(zip(BASIS, (density, w3, w4, w5, w6), strict=True)),
-        "k3 w3": k3 * w3,
-        "k4 w4": k4 * w4,
-        "k3 w4": k3 * w4,
-        "k4 w5": k4 * w5,
-        "k3^2 w6": k3 * k3 * w6,
-        "k2(h)": post.variance * square,
-        "k3(h)": post.k3 * square * inverse,
-        "k4(h)": post.k4 * square * square,
-        "k5(h)": k5,
-        "k6(h)": k6,
-    }
+    square, edgeworth = inverse * inverse, (k3 * w3, k4 * w4, k3 * w4, k4 * w5, k3 * k3 * w6)
+    return [density, w3, w4, w5, w6, *edgeworth, h3 * square * inverse, h4 * square * square, h2 * square]
 
 
 def _high_cumulants(xp: Namespace, a: Array, nodes: Array, masses: Array) -> tuple[Array, Array]:

@@ -63,47 +63,48 @@ def advise(xp: Namespace, head: Head, pre: Pre, taps: Array, weights: Array, pre
     """The head's outputs for one layer, in the engine's units."""
     layer, width = pre.frame.layer, len(taps)
     # All but the functions of a are standardised over the layer, which makes them alike at every width.
-    small = taps[:, _FUNCTIONS_OF_A:]
-    small = small - xp.sum(small, 0) / width
-    small = xp.clip(small / xp.sqrt(xp.dot(small, small, axis=0) / width + 1e-12), -6.0, 6.0)
-    inputs = [xp.clip(taps[:, :_FUNCTIONS_OF_A], -3.5, 3.5), small]
+    own, small = xp.split(taps, [_FUNCTIONS_OF_A], 1)
+    small = small - xp.lib.mean(small, 0)
+    small = xp.clip(small * (xp.lib.mean(small * small, 0) + 1e-12) ** -0.5, -6.0, 6.0)
     if previous.messages is None:
-        inputs = xp.concatenate([*inputs, xp.zeros(width, 2 * MESSAGES)], 1)
+        messages = [xp.zeros(width, 2 * MESSAGES)]
     else:
         square = weights * weights
         norms = xp.sum(square, 0) / 2 + 1e-30  # near one for He's weights
-        odd = previous.messages[:MESSAGES] @ weights / xp.sqrt(norms)
-        even = previous.messages[MESSAGES:] @ square / norms
-        inputs = xp.concatenate([*inputs, odd.T, even.T], 1)
-    biases = head.biases[min(layer, len(head.biases) - 1)]
+        odd, even = xp.split(previous.messages, [MESSAGES])
+        messages = [(odd @ weights / xp.sqrt(norms)).T, (even @ square / norms).T]
+    inputs = xp.concatenate([xp.clip(own, -3.5, 3.5), small, *messages], 1)
+    biases = xp.unstack(head.biases[min(layer, len(head.biases) - 1)])
     gate = xp.tanh(xp.tanh(inputs @ head.first + biases[0]) @ head.second + biases[1])
     outputs = ((gate * (inputs @ head.linear + biases[2])) @ head.out).T
 
     # A saturated neuron is exactly zero or linear, so it needs no shift; only its variance passes on.
     sizes = xp.table(tuple((size * (1024 / width) ** fall,) for size, _, fall in SHIFTS.values()))
-    powers = xp.table(tuple((-power,) for _, power, _ in SHIFTS.values()))
-    scaled = outputs[: len(SHIFTS)] * sizes * inverse_root(xp, pre.variance) ** powers
-    envelope = xp.sqrt(taps[:, 1] + 1e-12)
-    rows = scaled * envelope
-    shifts = {name: rows[row] if row else scaled[0] for row, name in enumerate(SHIFTS)}
-    return Advice(shifts, outputs[len(SHIFTS) :] * envelope)
+    units = sizes * inverse_root(xp, pre.variance) ** xp.table(
+        tuple((-power,) for _, power, _ in SHIFTS.values())
+    )
+    shifts, messages = xp.split(outputs, [len(SHIFTS)])
+    shifts, envelope = shifts * units, xp.sqrt(taps[:, 1] + 1e-12)
+    named = dict(zip(SHIFTS, xp.unstack(shifts * envelope), strict=True))
+    return Advice(named | {"variance": shifts[0]}, messages * envelope)
 
 
 def shift_pre(xp: Namespace, pre: Pre, shifts: Mapping[str, Array]) -> Pre:
-    kept = pre.frame.layout.kept
-    half = shifts["k22_rows"][:kept, None] * pre.variance[:kept]
+    covered = pre.frame.layout.covered
+    half = xp.outer(xp.part(shifts["k22_rows"], covered), xp.part(pre.variance, covered))
     return replace(
         pre,
-        k21=pre.k21 * (1 + shifts["k21_rows"][:kept, None]),
+        k21=pre.k21 * (1 + shifts["k21_rows"][covered, None]),
         k22=xp.with_diagonal(pre.k22 + half + half.T, 0.0),
         **{name: getattr(pre, name) + shifts[name] for name in ("variance", "k3", "k4")},
     )
 
 
 def shift_post(xp: Namespace, post: Post, shifts: Mapping[str, Array]) -> Post:
+    names = ("mean", "slope1", "slope2", "slope3")
     return replace(
         post,
         mean=xp.maximum(post.mean + shifts["mean"], 0.0),
         variance=xp.maximum(post.variance + shifts["post_variance"], 0.0),
-        slopes=post.slopes + xp.stack([shifts[name] for name in ("mean", "slope1", "slope2", "slope3")]),
+        slopes=[slope + shifts[name] for slope, name in zip(post.slopes, names, strict=True)],
     )

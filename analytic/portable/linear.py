@@ -7,7 +7,8 @@ from dataclasses import dataclass
 
 from sampling.portable.namespace import Array, Namespace
 
-from .settings import Cuts, Settings
+from .cuts import choose_layout
+from .settings import Settings
 from .state import Carried, Frame, Layout, Pre, Step
 
 _SPREAD = 16.0
@@ -29,18 +30,17 @@ def transport(step: Step, carried: Carried, weights: Array) -> Linear:
     if before and before.order is not None:
         weights = xp.take(weights, before.order)
     if before and before.unit is not None:
-        weights = weights * before.unit[:, None]
+        weights = xp.scaled(weights, before.unit)
     if step.settings.rescaled:
         weights, unit, factor = _balance(xp, carried, weights)
         scale *= factor
 
     kept = len(weights) if carried.covariance is None else len(carried.covariance)
-    head = weights[:kept]
+    head, *tail = xp.split(weights, [kept] * (kept < len(weights)))
     half = head if carried.covariance is None else step.multiply(carried.covariance, head)
     mean, variance = carried.mean @ weights, xp.dot(head, half, axis=0)
-    if kept < len(weights):
-        tail = weights[kept:]
-        variance = variance + carried.variance[kept:] @ (tail * tail)
+    if tail:
+        variance = variance + carried.variance[kept:] @ (tail[0] * tail[0])
     if step.settings.nonnegative or not step.settings.third_order:
         variance = xp.maximum(variance, 0.0)
 
@@ -55,14 +55,15 @@ def transport(step: Step, carried: Carried, weights: Array) -> Linear:
         unit = None if unit is None else xp.take(unit, order)
     cov = None
     if step.complete:
-        half = half if order is None else xp.take(half, order[: layout.kept], 1)
-        cov = xp.with_diagonal(step.multiply.symmetric(weights[:kept, : layout.kept].T, half), 0.0)
+        half = half if order is None else xp.take(half, xp.part(order, layout.covered), 1)
+        cov = step.multiply.symmetric(xp.part(weights, slice(kept), layout.covered).T, half)
+        cov = xp.with_diagonal(cov, 0.0)
     return Linear(Pre(Frame(step.layer, layout, order, unit, scale), mean, variance, cov), weights)
 
 
 def inverse_root(xp: Namespace, variance: Array) -> Array:
     """1 / sigma, kept finite where a neuron has no variance."""
-    return 1 / xp.sqrt(variance + (1e-40 if xp.dtype_name == "float64" else 1e-12))
+    return (variance + (1e-40 if xp.dtype_name == "float64" else 1e-12)) ** -0.5
 
 
 def tilt(xp: Namespace, settings: Settings, mean: Array, variance: Array) -> Array:
@@ -70,28 +71,6 @@ def tilt(xp: Namespace, settings: Settings, mean: Array, variance: Array) -> Arr
     inverse, limit = inverse_root(xp, variance), settings.tilt_limit
     a = mean * inverse
     return (xp.clip(a, -limit, limit) if limit < math.inf else a) * -inverse
-
-
-def choose_layout(step: Step, cuts: Cuts, deadness: Array) -> Layout:
-    """Count the neurons inside each bound, from -a in rising order; rounded, so that shapes repeat."""
-    width = len(deadness)
-    granule = 2 ** max(0, width.bit_length() - 5)
-    kept, live, births, rows, pairs = map(step.at, (cuts.kept, cuts.live, cuts.births, cuts.rows, cuts.pairs))
-    bounds = step.xp.array([kept, live, -births, -rows, rows, -pairs, pairs])
-    counts = step.xp.lib.searchsorted(deadness, bounds).tolist()
-
-    def rounded(count: int, limit: int) -> int:
-        return min(limit, granule * max(1, round(count / granule)))
-
-    def band(start: int, stop: int, within: slice) -> slice:
-        size = rounded(stop - start, within.stop - within.start)
-        first = min(max(within.start, (start + stop - size) // 2), within.stop - size)
-        return slice(first, first + size)
-
-    alive, read = rounded(counts[1], width), band(counts[3], counts[4], slice(0, width))
-    covered = min(width, granule * math.ceil(max(rounded(counts[0], width), alive, read.stop) / granule))
-    born = slice(alive - rounded(alive - counts[2], alive), alive)
-    return Layout(covered, alive, born, read, band(counts[5], counts[6], read))
 
 
 def _balance(xp: Namespace, carried: Carried, weights: Array) -> tuple[Array, Array | None, float]:
@@ -103,7 +82,8 @@ def _balance(xp: Namespace, carried: Carried, weights: Array) -> tuple[Array, Ar
     largest = float(xp.lib.max(sizes))
     if not 0 < largest < math.inf:
         return weights, None, 1.0
-    if float(xp.sum(sizes * (sizes < largest / _SPREAD))) > 0:
+    small = largest / _SPREAD
+    if float(xp.lib.min(sizes)) < small and float(xp.sum(sizes * (sizes < small))) > 0:
         unit = xp.maximum(sizes / largest, 1e-18)
         return weights / (unit * largest), unit, largest
     if 1 / _SPREAD < largest < _SPREAD:

@@ -6,23 +6,27 @@ with its neuron held at zero (the *tilt*), which adds the chain term's (3,1) sli
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise
+from typing import NamedTuple
 
-from sampling.portable.namespace import Array
+from sampling.portable.namespace import Array, Namespace
 
 from .linear import tilt
 from .sources import Source
 from .state import Layout, Pre, Step
-from .terms import Terms, begin, finish
+from .terms import Terms, begin, finish, joined, starts_of
+
+Group = tuple[Sequence[Source], Terms]
+"""Sources of neighbouring ages, with their terms side by side."""
 
 
 @dataclass(frozen=True)
 class Reading:
-    """The fields with defaults cover the rows ``layout.pairs``, and the others ``layout.rows``."""
+    """`chain`, `k21` and `inherited` cover the rows ``layout.pairs``, and the others ``layout.rows``."""
 
-    terms: Sequence[Terms]
+    groups: Sequence[Group]
     young: Array
     old: Array
     """k3 from the sources that give the hub term, and from the others. Either may be None."""
@@ -35,7 +39,14 @@ class Reading:
     inherited: Array = None
     """Three times the cumulant of (z_i, z_i, birth neuron of the newest source)."""
     r: Array = None
-    """The folds' r for ``layout.rows``, and zero in those that read only k3."""
+    """The folds' r for every neuron: zero outside ``layout.pairs``."""
+
+    def terms_of(self, xp: Namespace, source: Source) -> Sequence[Array]:
+        """One source's T, Q, F and G."""
+        sources, terms = next(group for group in self.groups if any(it is source for it in group[0]))
+        start = [0, *starts_of(sources)][[it is source for it in sources].index(True)]
+        columns = slice(start, start + len(source.d))
+        return [xp.part(whole, slice(None), columns) for whole in (terms.t, terms.q, terms.f, terms.g)]
 
 
 def read(step: Step, sources: Sequence[Source], pre: Pre) -> Reading | None:
@@ -43,90 +54,126 @@ def read(step: Step, sources: Sequence[Source], pre: Pre) -> Reading | None:
     if not sources:
         return None
     xp, layout = step.xp, pre.frame.layout
-    r = tilt(xp, step.settings, pre.mean[layout.pairs], pre.variance[layout.pairs])
-    r = xp.add_into(xp.zeros(layout.rows.stop - layout.rows.start), layout.pairs_in_rows, r)
-    reading = _go_back(step, sources, layout, r[:, None])
+    r = tilt(xp, step.settings, pre.mean, pre.variance) * xp.indicator(len(pre.mean), layout.pairs)
+    reading = _go_back(step, sources, layout, r[layout.rows, None])
     oldest = max([age for layer, age in step.settings.chain_ages if step.layer >= layer], default=0)
     if step.complete or oldest:
-        reading = _come_forward(step, sources, layout, r[:, None], reading, oldest)
+        reading = _come_forward(step, layout, r[layout.pairs, None], reading, oldest)
     return replace(reading, r=r)
 
 
 def _go_back(step: Step, sources: Sequence[Source], layout: Layout, r: Array) -> Reading:
+    """`carrier` is each row's response to the live neurons of each earlier layer in turn."""
     xp, multiply = step.xp, step.multiply
     lean, fold = r * (step.constants.backward_tilt / 6), r * step.constants.star_fold
     terms, carrier, entered = [], None, None
     for age, source in enumerate(sources, 1):
         if carrier is None:
-            legs, tx = source.leg[layout.rows], None if source.x is None else source.x[layout.rows]
+            legs, residual = (
+                xp.part(source.leg, layout.rows),
+                None if source.x is None else source.x[layout.rows],
+            )
+            residual = residual if source.z is None else residual @ source.z.T
         else:
-            tx = None if source.x is None else carrier @ source.x
+            residual = None if source.x is None else _through(xp, carrier, source.x, source.z)
             if source.entry is not None:
                 carrier = entered = multiply(carrier, source.entry)
             legs = multiply(carrier, source.backward or source.leg)
-        terms.append(begin(source, legs[:, source.births], legs[:, source.births.stop :], tx))
+        linear, t, q = xp.split(legs, [source.births.start, source.births.stop], 1)
+        terms.append(begin(source, t, q, residual))
         if age < len(sources):
-            carrier = legs[:, : source.births.stop] * source.gain
-            if step.settings.tilted:
-                carrier = xp.add_into(carrier, (slice(None), source.births), lean * terms[-1].f)
+            carrier = (
+                t * source.gains[1] + lean * terms[-1].f if step.settings.tilted else t * source.gains[1]
+            )
+            if source.births.start:
+                carrier = xp.concatenate([linear * source.gains[0], carrier], 1)
 
     # Side by side, sources take few calls; one by one, they stay in the cache.
     young = int(min(step.settings.star_ages, sum(source.star is not None for source in sources)))
     ends = sorted({0, young, len(sources)}) if xp.billed else range(len(sources) + 1)
     groups = [
-        finish(xp, sources[start:stop], terms[start:stop], fold if start < young else None)
+        (
+            sources[start:stop],
+            finish(xp, sources[start:stop], terms[start:stop], fold if start < young else None),
+        )
         for start, stop in pairwise(ends)
     ]
-    starred = [group for group in groups if group.hub is not None]
+    starred = [terms for _, terms in groups if terms.hub is not None]
     return Reading(
-        [term for group in groups for term in group.terms],
-        _total([group.k3 for group in starred]),
-        _total([group.k3 for group in groups[len(starred) :]]),
-        _total([group.hub for group in starred]),
+        groups,
+        _total(xp, [terms.k3 for terms in starred]),
+        _total(xp, [terms.k3 for _, terms in groups[len(starred) :]]),
+        _total(xp, [terms.hub for terms in starred]),
         entered,
     )
 
 
-def _total(vectors: Sequence[Array]) -> Array:
+def _through(xp: Namespace, matrix: Array, first: Array, second: Array) -> Array:
+    """``matrix @ first @ second.T`` for a source's X and Z, in either order. None is the identity."""
+    if first is None or second is None:
+        return matrix @ (second.T if first is None else first)
+    return xp.through(matrix, first, second)
+
+
+def _total(xp: Namespace, vectors: Sequence[Array]) -> Array:
+    if len(vectors) > 3:
+        return xp.sum(xp.stack(vectors), 0)
     return sum(vectors[1:], vectors[0]) if vectors else None
 
 
-def _come_forward(
-    step: Step,
-    sources: Sequence[Source],
-    layout: Layout,
-    r: Array,
-    reading: Reading,
-    oldest: float,
-) -> Reading:
+class _Passage(NamedTuple):
+    """One source's terms for the rows that come forward."""
+
+    source: Source
+    f: Array
+    g: Array
+    square: Array
+    first: Array
+    second: Array
+    """Tilted, the changes of F and G for each unit of the older sources' slice. Untilted, T and Q."""
+
+
+def _passages(step: Step, groups: Sequence[Group], rows: slice, r: Array) -> Iterator[_Passage]:
+    """Oldest first."""
+    xp, lean = step.xp, r * (step.constants.forward_tilt / 3)
+    for sources, terms in reversed(groups):
+        f, g, square, first = (xp.part(whole, rows) for whole in (terms.f, terms.g, terms.square, terms.t))
+        second = xp.part(terms.slope if step.settings.tilted else terms.q, rows)
+        if step.settings.tilted and (len(sources) > 1 or sources is not groups[-1][0]):
+            first, second = lean * first * joined(xp, sources, "d"), lean * second
+            second = second + xp.concatenate([source.gains[1] for source in sources])
+        parts = (xp.split(whole, starts_of(sources), 1) for whole in (f, g, square, first, second))
+        yield from reversed([_Passage(*own) for own in zip(sources, *parts, strict=True)])
+
+
+def _come_forward(step: Step, layout: Layout, r: Array, reading: Reading, oldest: float) -> Reading:
     """`three` is three times the cumulant of (z_i, z_i, neuron j), for the neurons of each layer in turn."""
-    xp, multiply, rows = step.xp, step.multiply, layout.pairs_in_rows
-    lean = r[rows] * (step.constants.forward_tilt / 3)
-    chains, crossed = [], None
+    xp, multiply, chains = step.xp, step.multiply, []
     three: Array = None
-    for age in range(len(sources), 0, -1):
-        source, term = sources[age - 1], reading.terms[age - 1]
-        f, g = term.f[rows], term.g[rows]
-        if three is not None:
-            crossed = three[:, source.births]
+    crossed: Array = None
+    ages = range(sum(len(sources) for sources, _ in reading.groups), 0, -1)
+    passages = _passages(step, reading.groups, layout.pairs_in_rows, r)
+    for age, (source, f, g, square, first, second) in zip(ages, passages, strict=True):
+        start = source.births.start
+        if three is None:
+            linear = [xp.zeros(len(g), start)] if start else []
+        else:
+            *linear, crossed = xp.split(three, [start] if start else [], 1)
+            linear = [part * source.gains[0] for part in linear]
             if age <= oldest and step.settings.tilted:
                 chains.append(xp.dot(crossed, f))
-                shift = lean * crossed
-                f, g = f + shift * (source.d * term.t[rows]), g + shift * term.slope[rows]
-            elif age <= oldest and source.path is not None:
-                t = term.t[rows]
-                chains.append(xp.dot(crossed, t * (source.path[0] * term.q[rows] + source.path[1] * t)))
-            g = xp.add_into(three * source.gain, (slice(None), source.births), g)
-        elif source.births.start:
-            g = xp.concatenate([xp.zeros(len(g), source.births.start), g], 1)
+                f, g = f + crossed * first, g + crossed * second
+            else:
+                g = g + crossed * source.gains[1]
+                if age <= oldest and source.path is not None:
+                    chains.append(xp.dot(crossed, first * (source.path[0] * second + source.path[1] * first)))
         if age == 1 and not step.complete:
-            return replace(reading, chain=_total(chains))
-        link = source.forward or (source.leg if age > 1 else source.leg[: layout.live]).T
-        three = multiply(xp.concatenate([g, f], 1), link)
+            return replace(reading, chain=_total(xp, chains))
+        link = source.forward or (source.leg if age > 1 else xp.part(source.leg, layout.alive)).T
+        three = multiply(xp.concatenate([*linear, g, f], 1), link)
         if source.entry is not None:
             three = multiply(three, source.entry.T)
         if source.x is not None:
-            three = three + term.thin[rows] @ source.x[: three.shape[1]].T
-    return replace(
-        reading, chain=_total(chains), k21=three * (step.constants.k21_sources / 3), inherited=crossed
-    )
+            three = three + _through(xp, square, source.z, xp.part(source.x, slice(three.shape[1])))
+    k21 = three * (step.constants.k21_sources / 3)
+    return replace(reading, chain=_total(xp, chains), k21=k21, inherited=crossed)

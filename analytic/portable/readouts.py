@@ -36,11 +36,13 @@ class Legs:
         t, q, tx = (
             own if given is None else given for own, given in ((self.t, t), (self.q, q), (self.tx, tx))
         )
-        t = t[:, self.source.births]
-        finished = finish(self.xp, [self.source], [begin(self.source, t, q, tx)])
-        term = finished.terms[0]
-        three = term.f @ q.T + term.g @ t.T
-        return Readout(finished.k3, (three if tx is None else three + term.thin @ tx.T) / 3)
+        t, z = t[:, self.source.births], self.source.z
+        residual = tx if tx is None or z is None else tx @ z.T
+        terms = finish(self.xp, [self.source], [begin(self.source, t, q, residual)])
+        three = terms.f @ q.T + terms.g @ t.T
+        if tx is not None:
+            three = three + (terms.square if z is None else terms.square @ z) @ tx.T
+        return Readout(terms.k3, three / 3)
 
 
 def all_legs(xp: Namespace, sources: Sequence[Source]) -> list[Legs]:

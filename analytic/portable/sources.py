@@ -27,6 +27,8 @@ class Source:
 
     gain: Array
     """Over T's columns: the slope with which older sources pass the birth layer."""
+    gains: Sequence[Array]
+    """The same in two parts: for the linear neurons, which come first, and for the birth neurons."""
     births: slice
     d: Array
     y6: Array
@@ -68,28 +70,29 @@ def settle(
     """With the newest source as later layers will use it, once its first layer has been rectified.
 
     The legs are covariances and responses, so the rectifier bends them: row k changes by w2 / 2 times
-    the cumulant of (z_k, z_k, birth neuron). `inherited` is three times the older sources' share of that.
+    the cumulant of (z_k, z_k, birth neuron). ``reading.inherited`` is three times the older
+    sources' share of that.
     """
     if reading is None:
         return sources
-    source, layout, inherited = sources[0], pre.frame.layout, reading.inherited
-    xp, constants, link = step.xp, step.constants, source.leg[: layout.live]
+    xp, source, layout = step.xp, sources[0], pre.frame.layout
+    link = xp.part(source.leg, layout.alive)
     if source.bend is not None:
         rows, (square, cross, gain) = (
             slice(layout.pairs.start, min(layout.pairs.stop, layout.live)),
             source.bend,
         )
-        t, q = link[rows, source.births], link[rows, source.births.stop :]
-        mills = (post.wick[2][rows] / (post.wick[1][rows] + 1e-6))[:, None]
-        bent = mills * q
-        changes = [bent * t * gain, bent * (q * square + t * cross)]
-        if inherited is not None:
-            changes[1] = changes[1] + inherited[: len(q)] * (mills * (constants.link_chain / 6))
-        link = xp.add_into(link * 1.0, (rows, slice(source.births.start, None)), xp.concatenate(changes, 1))
+        _, t, q = xp.split(xp.part(link, rows), [source.births.start, source.births.stop], 1)
+        in_q = q * (q * square + t * cross)
+        if reading.inherited is not None:
+            in_q = in_q + xp.part(reading.inherited, slice(len(q))) * (step.constants.link_chain / 6)
+        mills = xp.part(post.wick[2] / (post.wick[1] + 1e-6), rows)
+        change = xp.scaled(xp.concatenate([q * t * gain, in_q], 1), mills)
+        link = xp.add_into(link * 1.0, (rows, slice(source.births.start, None)), change)
     settled = replace(
         source,
         leg=link,
-        x=None if source.x is None else source.x[: layout.live],
+        x=None if source.x is None else xp.part(source.x, layout.alive),
         backward=step.multiply.prepare(link, layout.rows.stop - layout.rows.start),
         forward=step.multiply.prepare(link.T, layout.pairs.stop - layout.pairs.start),
     )

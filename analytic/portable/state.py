@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from sampling.portable.namespace import Array, Namespace
@@ -58,6 +58,15 @@ class Layout:
     pairs: slice
 
     @property
+    def covered(self) -> slice:
+        """The neurons that the matrices cover."""
+        return slice(0, self.kept)
+
+    @property
+    def alive(self) -> slice:
+        return slice(0, self.live)
+
+    @property
     def pairs_in_rows(self) -> slice:
         return slice(self.pairs.start - self.rows.start, self.pairs.stop - self.rows.start)
 
@@ -95,7 +104,7 @@ class Pre:
     trace: Array = None
     """The vector U of the third cumulant's part 3 Sym(U x S), which no source holds."""
     parts: Mapping[str, Array] = field(default_factory=dict)
-    """Terms of k3 and k4, by name, for the taps."""
+    """Terms of k3 and k4, by name, for the taps. They are zero for the neurons that did not read them."""
 
 
 @dataclass(frozen=True)
@@ -106,10 +115,10 @@ class Post:
     variance: Array
     k3: Array
     k4: Array
-    wick: Array
-    """Rows w0 to w5: the mean's derivatives for a Gaussian z."""
-    slopes: Array
-    """Rows V0 to V3: the same, with the k3 and k4 terms. V1 is the gain."""
+    wick: Sequence[Array]
+    """w0 to w5: the mean's derivatives for a Gaussian z."""
+    slopes: Sequence[Array]
+    """V0 to V3: the same, with the k3 and k4 terms. V1 is the gain."""
     r: Array
     """-mean / variance of z."""
 

@@ -16,33 +16,41 @@ PROBES = ("density", "density_slope", "density_bend", "share")
 TAPS = (*OWN, *PARTS, *(f"{matrix} @ {probe}" for matrix in MATRICES for probe in PROBES))
 """The last ones sum a standardised slice over the other neurons, weighted by one of their own taps."""
 
-_ORDERS = {"young": 3, "old": 3, "hub": 4, "chain": 4, "trace": 1, "whole_trace": 1}
-
 
 def tap(step: Step, pre: Pre) -> Array:
     """A (neurons, len(TAPS)) array."""
-    xp, width, layout, kept = step.xp, len(pre.mean), pre.frame.layout, pre.frame.layout.kept
-    inverse, zeros = inverse_root(xp, pre.variance), xp.zeros(width)
-    a, square = pre.mean * inverse, inverse * inverse
-    powers = {1: inverse, 3: square * inverse, 4: square * square}
-    density = xp.exp(a * a * -0.5)
-    slope, relative = a * density, pre.variance * (width / (xp.sum(pre.variance) + 1e-30))
-    own = [a, density, slope, a * slope, xp.normal_cdf(a), relative]
-    own += [zeros if value is None else value * powers[order] for value, order in ((pre.k3, 3), (pre.k4, 4))]
-    parts = {**pre.parts, "trace": pre.trace}
-    for name, order in _ORDERS.items():
-        part = parts.get(name)
-        if part is not None and len(part) < width:
-            part = xp.add_into(xp.zeros(width), layout.pairs if name == "chain" else layout.rows, part)
-        own.append(zeros if part is None else part * powers[order])
-    own.append(xp.add_into(xp.add_into(xp.zeros(width), layout.rows, 1.0), layout.pairs, 1.0))
-    columns = xp.stack(own, 1)
+    xp, width, layout = step.xp, len(pre.mean), pre.frame.layout
+    inverse = inverse_root(xp, pre.variance)
+    a = pre.mean * inverse
+    known = {"a": a, "density": xp.exp(a * a * -0.5), "share": xp.normal_cdf(a), **pre.parts}
+    known["variance"] = pre.variance * (width / (xp.sum(pre.variance) + 1e-30))
+    known |= {name: value for name, value in (("k3", pre.k3), ("k4", pre.k4)) if value is not None}
+    reads = {"rows": xp.indicator(width, layout.rows), "pairs": xp.indicator(width, layout.pairs)}
+    columns = xp.pointwise_rows(_own_taps, inverse=inverse, **reads, **known).T
 
-    inverse, probes = inverse[:kept], columns[:kept, 1:5]
-    cov = inverse[:, None] * pre.cov * inverse
-    k21 = cov * 0.0 if pre.k21 is None else square[:kept, None] * pre.k21 * inverse
+    inverse, probes = xp.part(inverse, layout.covered), columns[layout.covered, 1:5]
+    cov = xp.scaled(pre.cov, inverse) * inverse
+    k21 = cov * 0.0 if pre.k21 is None else xp.scaled(pre.k21, inverse * inverse, inverse)
     energy, cross = cov * cov, k21 * cov
     matrices = (cov, energy, energy * cov, k21, k21.T, cross, cross.T, k21 * k21)
     sums = xp.concatenate([matrix @ probes for matrix in matrices], 1)
-    sums = sums if kept == width else xp.concatenate([sums, xp.zeros(width - kept, sums.shape[1])])
-    return xp.concatenate([columns, sums], 1)
+    return xp.concatenate([columns, xp.padded(sums, layout.covered, width)], 1)
+
+
+def _own_taps(
+    a: Array,
+    density: Array,
+    share: Array,
+    variance: Array,
+    inverse: Array,
+    rows: Array,
+    pairs: Array,
+    **terms: Array,
+) -> list[Array]:
+    """`OWN` and `PARTS`."""
+    square = inverse * inverse
+    third, fourth = square * inverse, square * square
+    units = {"k3": third, "k4": fourth, "young": third, "old": third, "hub": fourth, "chain": fourth}
+    units |= {"trace": inverse, "whole_trace": inverse}
+    standardised = [terms.get(name, 0.0) * unit for name, unit in units.items()]
+    return [a, density, a * density, a * a * density, share, variance, *standardised, rows + pairs]

@@ -14,10 +14,15 @@ an array that the caller has just made and uses only through the result.
 from __future__ import annotations
 
 import importlib
-from collections.abc import Sequence
+import math
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
+from .polynomials import expand
+
 Array = Any
+Formula = Callable[..., Sequence[Any]]
+_ALL = slice(None)
 
 
 class Namespace:
@@ -30,18 +35,43 @@ class Namespace:
         self.lib = lib
         self.dtype_name = dtype
         self.dtype: Any = dtype
-        self._tables: dict[tuple[Any, ...], Array] = {}
+        self._made: dict[Hashable, Any] = {}
 
     def array(self, values: Any) -> Array:
         return self.lib.asarray(values, dtype=self.dtype)
 
+    def once(self, make: Callable[..., Any], *arguments: Hashable) -> Any:
+        """``make(self, *arguments)``, for arrays that depend on no network. Nothing may write to them."""
+        key = (make, *arguments)
+        if (made := self._made.get(key)) is None:
+            made = self._made[key] = make(self, *arguments)
+        return made
+
+    def make_as(self, other: Namespace) -> None:
+        """Make now all that `other` has made `once`."""
+        for key in other._made:
+            self.once(*key)  # type: ignore[misc]
+
     def table(self, values: tuple[Any, ...]) -> Array:
-        """The array of some fixed numbers, made once."""
-        if values not in self._tables:
-            self._tables[values] = self.array(
-                [list(row) if isinstance(row, tuple) else row for row in values]
-            )
-        return self._tables[values]
+        """The array of some fixed numbers."""
+        return self.once(_table, values)
+
+    def indicator(self, length: int, where: slice = _ALL) -> Array:
+        """A vector that is one in the slice, and zero elsewhere."""
+        return self.once(_indicator, length, *where.indices(length)[:2])
+
+    def pointwise(self, formula: Formula, part: slice = _ALL, /, **arguments: Any) -> Sequence[Array]:
+        """`formula` on one `part` of its vectors, which it may only add, subtract and multiply.
+
+        Where calls count, it takes five or six, however long it is. Its other arguments must be hashable.
+        """
+        return formula(**{name: it[part] if _is_vector(it) else it for name, it in arguments.items()})
+
+    def pointwise_rows(self, formula: Formula, part: slice = _ALL, /, **arguments: Any) -> Array:
+        """The same, as the rows of a matrix."""
+        results = self.pointwise(formula, part, **arguments)
+        zeros = self.zeros(len(next(it for it in results if _is_vector(it))))
+        return self.stack([it if _is_vector(it) else zeros + it for it in results])
 
     def precise(self, array: Array) -> Array:
         """The same values in float64."""
@@ -61,11 +91,39 @@ class Namespace:
     def stack(self, arrays: Sequence[Array], axis: int = 0) -> Array:
         return self.lib.stack(list(arrays), axis=axis)
 
+    def unstack(self, array: Array) -> Sequence[Array]:
+        return tuple(array)
+
+    def split(self, array: Array, starts: Sequence[int], axis: int = 0) -> Sequence[Array]:
+        """Views of the pieces between these positions."""
+        return self.lib.split(array, list(starts), axis) if starts else [array]
+
+    def part(self, array: Array, *slices: slice) -> Array:
+        """``array[slices]``, with no call where that is all of it."""
+        whole = all(it.indices(size) == (0, size, 1) for it, size in zip(slices, array.shape, strict=False))
+        return array if whole else array[slices]
+
+    def padded(self, array: Array, where: slice, length: int) -> Array:
+        """A vector or matrix as the slice `where` of `length` rows, with zeros in the others."""
+        start, stop, _ = where.indices(length)
+        if stop - start == length:
+            return array
+        return self._pad(array, [[start, length - stop], *[[0, 0]] * (len(array.shape) - 1)])
+
+    def _pad(self, array: Array, widths: list[list[int]]) -> Array:
+        return self.lib.pad(array, widths)
+
     def take(self, array: Array, indices: Array, axis: int = 0) -> Array:
         return self.lib.take(array, indices, axis=axis)
 
     def argsort(self, vector: Array) -> Array:
         return self.lib.argsort(vector, stable=True)
+
+    def counts_below(
+        self, rising: Array, bounds: tuple[float, ...], expected: Sequence[int]
+    ) -> Sequence[int]:
+        """How many values lie below each bound. `expected` is the answer of a namespace without values."""
+        return self.lib.searchsorted(rising, self.table(bounds)).tolist()
 
     def sum(self, array: Array, axis: int | None = None) -> Array:
         return self.lib.sum(array) if axis is None else self.lib.sum(array, axis=axis)
@@ -77,6 +135,18 @@ class Namespace:
     def contract(self, subscripts: str, large: Array, small: Array) -> Array:
         """An einsum in which `large` has every index, and the others keep its order."""
         return self.lib.einsum(subscripts, large, small)
+
+    def scaled(self, matrix: Array, rows: Array = None, columns: Array = None) -> Array:
+        """`matrix` with each row, and each column, multiplied by its entry of a vector."""
+        matrix = matrix if rows is None else rows[:, None] * matrix
+        return matrix if columns is None else matrix * columns
+
+    def outer(self, rows: Array, columns: Array) -> Array:
+        return rows[:, None] * columns
+
+    def through(self, matrix: Array, first: Array, second: Array) -> Array:
+        """``matrix @ first @ second.T``, for two thin factors."""
+        return matrix @ first @ second.T
 
     def sqrt(self, array: Array) -> Array:
         return self.lib.sqrt(array)
@@ -98,6 +168,9 @@ class Namespace:
 
     def normal_cdf(self, array: Array) -> Array:
         raise NotImplementedError
+
+    def normal_pdf(self, array: Array) -> Array:
+        return self.exp(array * array * -0.5) * (2 * math.pi) ** -0.5
 
     def diagonal(self, matrix: Array) -> Array:
         return self.lib.diagonal(matrix)
@@ -126,6 +199,18 @@ class Namespace:
         return array
 
 
+def _is_vector(value: Any) -> bool:
+    return bool(getattr(value, "shape", ()))
+
+
+def _table(xp: Namespace, values: tuple[Any, ...]) -> Array:
+    return xp.array([list(row) if isinstance(row, tuple) else row for row in values])
+
+
+def _indicator(xp: Namespace, length: int, start: int, stop: int) -> Array:
+    return xp.padded(xp.zeros(stop - start) + 1.0, slice(start, stop), length)
+
+
 class NumpyNamespace(Namespace):
     """numpy, with `scipy.special` for the normal distribution."""
 
@@ -137,17 +222,63 @@ class NumpyNamespace(Namespace):
         return self._special.ndtr(array)
 
 
-class FlopscopeNamespace(Namespace):
-    """flopscope, in this process or through its client."""
+class BilledNamespace(Namespace):
+    """The same operations in the fewest calls, since each takes some of the time outside flopscope."""
 
     billed = True
+
+    def pointwise(self, formula: Formula, part: slice = _ALL, /, **arguments: Any) -> Sequence[Array]:
+        return self.unstack(self.pointwise_rows(formula, part, **arguments))
+
+    def pointwise_rows(self, formula: Formula, part: slice = _ALL, /, **arguments: Any) -> Array:
+        vectors = {name: it for name, it in arguments.items() if _is_vector(it)}
+        others = tuple(item for item in arguments.items() if item[0] not in vectors)
+        factors, multiples = self.once(_expansion, formula, tuple(vectors), others)
+        rows = list(vectors.values())
+        stacked = self.part(self.stack([self.indicator(len(rows[0])), *rows]), _ALL, part)
+        return multiples[stacked.itemsize == 8] @ self.lib.prod(self.take(stacked, factors), axis=1)
+
+    def unstack(self, array: Array) -> Sequence[Array]:
+        return self.lib.unstack(array)
+
+    def scaled(self, matrix: Array, rows: Array = None, columns: Array = None) -> Array:
+        if rows is None:
+            return matrix * columns
+        if columns is None:
+            return self.lib.einsum("ij,i->ij", matrix, rows)
+        return self.lib.einsum("ij,i,j->ij", matrix, rows, columns)
+
+    def outer(self, rows: Array, columns: Array) -> Array:
+        return self.lib.einsum("i,j->ij", rows, columns)
+
+    def through(self, matrix: Array, first: Array, second: Array) -> Array:
+        return self.lib.einsum("ij,jk,lk->il", matrix, first, second)
+
+
+def _expansion(xp: Namespace, *formula: Any) -> tuple[Array, Sequence[Array]]:
+    """With the multiples in the namespace's type, and in float64."""
+    factors, multiples = expand(*formula)
+    precise = xp.lib.asarray(multiples, dtype="float64")
+    return xp.lib.asarray(factors, dtype="int32"), (xp.rounded(precise), precise)
+
+
+class FlopscopeNamespace(BilledNamespace):
+    """flopscope, in this process or through its client."""
 
     def __init__(self, flopscope: Any, dtype: str = "float32") -> None:
         super().__init__(importlib.import_module(f"{flopscope.__name__}.numpy"), dtype)
         self._normal = flopscope.stats.norm
 
     def normal_cdf(self, array: Array) -> Array:
-        return self._normal.cdf(self.precise(array)).astype(array.dtype)
+        return self._in_float64(self._normal.cdf, array)
+
+    def normal_pdf(self, array: Array) -> Array:
+        return self._in_float64(self._normal.pdf, array)
+
+    def _in_float64(self, function: Callable[[Array], Array], array: Array) -> Array:
+        if array.itemsize == 8:
+            return function(array)
+        return self.rounded(function(self.precise(array)))
 
 
 class TorchNamespace(Namespace):
@@ -169,6 +300,15 @@ class TorchNamespace(Namespace):
 
     def zeros(self, *shape: int) -> Array:
         return self.lib.zeros(shape, dtype=self.dtype, device=self.device)
+
+    def unstack(self, array: Array) -> Sequence[Array]:
+        return array.unbind()
+
+    def split(self, array: Array, starts: Sequence[int], axis: int = 0) -> Sequence[Array]:
+        return array.tensor_split(list(starts), axis) if starts else [array]
+
+    def _pad(self, array: Array, widths: list[list[int]]) -> Array:
+        return self.lib.nn.functional.pad(array, [width for pair in reversed(widths) for width in pair])
 
     def take(self, array: Array, indices: Array, axis: int = 0) -> Array:
         return self.lib.index_select(array, axis, indices)

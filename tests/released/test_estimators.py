@@ -17,13 +17,13 @@ RELEASED = np.load(Path(__file__).with_name("learned") / "means.npz")
 """Last layers' means from commit 6480880."""
 WEIGHTS = [matrix.astype(float) for matrix in Network.from_seed(100, 96, 12).weights]
 PINS = {
-    "covariance": (41.755185168, 40_078_440),
-    "k3-simple": (40.679585756, 680_871_856),
-    "recipe": (40.730851422, 787_201_328),
-    "yoo": (40.671921669, 418_115_259),
-    "accurate": (40.789433176, 491_150_541),
-    "default": (40.797539506, 366_437_841),
-    "corrected": (40.797539506, 366_437_841),
+    "covariance": (41.755185168, 43_314_876),
+    "k3-simple": (40.679585756, 689_812_852),
+    "recipe": (40.730851422, 795_008_379),
+    "yoo": (40.671921669, 424_736_216),
+    "accurate": (40.789433176, 502_081_371),
+    "default": (40.797539506, 377_702_165),
+    "corrected": (40.797539506, 377_702_165),
 }
 """The sum of the last layer's means, and the bill."""
 BASELINE_BILLS = {
