@@ -12,7 +12,7 @@ import typer
 
 StorePath = Annotated[str, typer.Argument(metavar="STORE", help="A folder, or an s3:// or http:// address.")]
 Workers = Annotated[
-    int | None, typer.Option(help="Workers of the local cluster.  [default: one for each core]")
+    int | None, typer.Option(help="Local workers; 1 is this process.  [default: one for each core]")
 ]
 Scheduler = Annotated[
     str | None, typer.Option(metavar="ADDRESS", help="A running Dask scheduler to use instead.")

@@ -48,6 +48,7 @@ class DaskPool(Pool):
         """Each worker's last one, and in how many surveys in a row it was silent or paused."""
         self._asked: dict[str, futures.Future[Any]] = {}
         self._answers: dict[str, object] = {}
+        self._demand: Future | None = None
         self._told: set[str] = set()
         self._lock, self._calls = threading.Lock(), asyncio.Semaphore(CALLS_AT_ONCE)
 
@@ -125,15 +126,15 @@ class DaskPool(Pool):
             warnings.warn(line, stacklevel=1)
         self._told |= {*news}
 
-    def _say_waiting(self) -> None:
+    def _call_for_workers(self) -> None:
         print(f"Waiting for a worker to join {self.address} (Ctrl-C stops).", file=sys.stderr)
+        self._demand = self.client.submit(int, pure=False)  # an adaptive cluster grows only for a task
 
     def _await_first(self) -> None:
         self.survey()
-        if not self.threads and not self.refused and self.build:
-            self._say_waiting()
-            self._demand = self.client.submit(int, pure=False)  # an adaptive cluster grows only for a task
         while not self.threads:
+            if self.build and not self._heartbeats and self._demand is None:
+                self._call_for_workers()
             if self.refused and not self._asked:
                 raise UserError(min(self.refused.values()))
             self._tell(*self.aside.values())
@@ -143,18 +144,18 @@ class DaskPool(Pool):
 
     def _watch(self, stop: threading.Event) -> None:
         """In a thread, so that a worker that is slow to answer holds up no results."""
+        self._tell(*self.aside.values())
         idle = False
-        while not stop.is_set():
-            self._tell(*self.aside.values())
-            if not self.threads and not idle and (self.build or self.aside):
-                self._say_waiting()
-            idle = not self.threads
-            if not stop.wait(SURVEY_SECONDS * max(1, len(self._heartbeats) / 200)):
-                try:
-                    self.survey()
-                except Exception as error:  # whoever waits for results reports a lost scheduler
-                    if isinstance(error, TimeoutError) and not stop.is_set():
-                        self._tell(f"{error}: waiting for it (Ctrl-C stops)")
+        while not stop.wait(SURVEY_SECONDS * max(1, len(self._heartbeats) / 200)):
+            try:
+                self.survey()
+                self._tell(*self.aside.values())
+                if not self.threads and not idle and (self.build or self.aside):
+                    self._call_for_workers()
+                idle = not self.threads
+            except Exception as error:  # whoever waits for results reports a lost scheduler
+                if isinstance(error, TimeoutError) and not stop.is_set():
+                    self._tell(f"{error}: waiting for it (Ctrl-C stops)")
 
 
 @contextmanager
