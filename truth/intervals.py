@@ -12,6 +12,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -32,6 +33,10 @@ class Interval:
     value: float
     low: float | None = None
     high: float | None = None
+
+    @property
+    def ends(self) -> list[float | None] | None:
+        return None if self.low is None else [self.low, self.high]
 
     def excludes(self, value: float) -> bool:
         return self.low is not None and self.high is not None and not self.low <= value <= self.high
@@ -58,6 +63,13 @@ class Ratio:
     def significant(self) -> bool:
         return self.interval is not None and self.interval.excludes(1)
 
+    def as_json(self) -> dict[str, Any]:
+        figures = {
+            "ratio": self.interval and self.interval.value,
+            "interval": self.interval and self.interval.ends,
+        }
+        return figures | {"lower_on": self.lower, "networks": self.networks, "significant": self.significant}
+
     def __str__(self) -> str:
         if self.interval is None:
             return f"no ratio, lower on {self.lower} of {self.networks}"
@@ -73,6 +85,18 @@ class Ratio:
             else ".2f"
         )
         return f"x{self.interval:{digits}}, lower on {self.lower} of {self.networks}"
+
+
+def figures_json(**figures: Interval | None) -> dict[str, Any]:
+    """NAME and NAME_interval for each.
+
+    >>> figures_json(mse=Interval(2.0, 1.0, 3.0), seconds=Interval(0.5))
+    {'mse': 2.0, 'mse_interval': [1.0, 3.0], 'seconds': 0.5, 'seconds_interval': None}
+    """
+    found: dict[str, Any] = {}
+    for name, figure in figures.items():
+        found |= {name: figure and figure.value, f"{name}_interval": figure and figure.ends}
+    return found
 
 
 def quantile(networks: int) -> float:

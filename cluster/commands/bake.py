@@ -9,7 +9,6 @@ from typing import Annotated
 
 from typer import Option
 
-from cluster.commands.info import print_references, rows_of
 from cluster.commands.networks import Layout, NetworkChoice, Seeds, SeedsFile, Weights
 from cluster.commands.options import (
     Json,
@@ -68,6 +67,8 @@ def command(
     the rest. With no network option, the networks in the store go on under their stored settings.
     """
     from cluster.baking.run import bake
+    from cluster.reports.store import document_of
+    from truth.store.summary import summarise_some
 
     start = time.perf_counter()
     choice = NetworkChoice(seeds, seeds_file, networks, weights, dataset, width, depth, layout, name, split)
@@ -105,11 +106,11 @@ def command(
             )
         return
     seconds = time.perf_counter() - start
-    rows = rows_of(store, [(item.name, item.key) for item in baked])
+    rows = summarise_some(store, [(item.name, item.key) for item in baked])
     if json:
         print_json({"new_samples": new, "seconds": seconds, "networks": rows})
     else:
-        print_references(rows)
+        print(document_of(rows))
         print(
             f"Baked {new:.3g} new samples in {duration(seconds)}."
             if new

@@ -17,10 +17,9 @@ from cluster.commands.options import (
     parse_count,
     parse_layers,
     parse_number,
-    print_json,
     refuse,
 )
-from cluster.commands.output import print_parts
+from cluster.commands.output import present
 
 if TYPE_CHECKING:
     from analytic.experiments.budgets.kinds import Experiment
@@ -85,9 +84,7 @@ def command(
     of layers at a time. truncation: old sources read at low rank, in early layers or in all. closure: old
     sources folded into their slices.
     """
-    from analytic.experiments.budgets.results import Budget
-    from cluster.reports import budgets, page
-    from cluster.runtime.stopping import show_even_if_stopped
+    from cluster.reports.budgets import document_of
     from cluster.studies.budget import budget
 
     chosen = _experiment(
@@ -97,8 +94,6 @@ def command(
         width = DEFAULT_WIDTH if width is None else width
         networks = DEFAULT_NETWORKS if (seeds, seeds_file, networks) == (None, None, None) else networks
     choice = NetworkChoice(seeds, seeds_file, networks, weights, None, width, depth, layout)
-    if report:
-        page.check_destination(report)
     job = partial(
         budget,
         chosen,
@@ -110,16 +105,7 @@ def command(
         scheduler=scheduler,
         progress=True,
     )
-
-    def show(result: Budget) -> None:
-        if json:
-            print_json(result.as_json())
-        else:
-            print_parts([budgets.summary(result), *budgets.tables(result), *result.notes])
-        if report:
-            page.write(report, budgets.budget_page(result))
-
-    show_even_if_stopped(job, show)
+    present(job, document_of, json, report)
 
 
 def _experiment(name: str, typed: dict[str, Any]) -> Experiment:

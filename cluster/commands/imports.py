@@ -6,7 +6,6 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from cluster.commands.info import print_references, rows_of
 from cluster.commands.options import Json, Scheduler, StorePath, Workers, print_json
 
 
@@ -22,18 +21,16 @@ def command(
 
     It keeps its own sample count. Where it has no error bars, it gets those of plain sampling.
     """
+    from cluster.reports.store import document_of
     from cluster.stores.importing import import_truth
+    from truth.store.summary import summarise_some
 
     imported = import_truth(source, store, split=split, workers=workers, scheduler=scheduler, progress=True)
-    rows, new = (
-        rows_of(store, [(item.name, item.key) for item in imported]),
-        sum(item.new for item in imported),
-    )
+    rows = summarise_some(store, [(item.name, item.key) for item in imported])
+    new = sum(item.new for item in imported)
     if json:
         print_json({"imported": new, "networks": rows})
     else:
-        print_references(rows)
-        print(
-            f"Imported {new} network(s)"
-            + (f"; {len(imported) - new} were already there." if new < len(imported) else ".")
-        )
+        print(document_of(rows))
+        old = len(imported) - new
+        print(f"Imported {new} network(s)" + (f"; {old} were already there." if old else "."))

@@ -17,12 +17,9 @@ from cluster.commands.options import (
     Workers,
     optional_count,
     parse_layers,
-    print_json,
     refuse,
 )
-from cluster.commands.output import Table, print_parts
-
-COMPARED = "The engine's own values: the root mean square of their error, over that of the truth."
+from cluster.commands.output import present
 
 
 def command(
@@ -53,15 +50,11 @@ def command(
     --channels runs with every --layers. With neither, it makes a standard table of injections.
     """
     from analytic import Injection
-    from analytic.experiments.oracles.results import Injections
-    from cluster.reports import injection_tables, page
-    from cluster.runtime.stopping import show_even_if_stopped
+    from cluster.reports.injections import document_of
     from cluster.studies.inject import inject
 
     if layers and not channels:
         raise refuse("--layers says where the channels are injected: add --channels")
-    if report:
-        page.check_destination(report)
     windows = [None if text == "all" else parse_layers(text) for text in layers or ["all"]]
     job = partial(
         inject,
@@ -75,21 +68,4 @@ def command(
         scheduler=scheduler,
         progress=True,
     )
-
-    def show(result: Injections) -> None:
-        if json:
-            print_json(result.as_json())
-        else:
-            parts: list[str | Table] = [
-                injection_tables.summary(result),
-                injection_tables.ratios_table(result),
-            ]
-            if compare:
-                parts += [COMPARED, injection_tables.comparisons_table(result)]
-            print_parts([*parts, *result.notes])
-        if report:
-            from cluster.reports.injections import injection_page
-
-            page.write(report, injection_page(result))
-
-    show_even_if_stopped(job, show)
+    present(job, partial(document_of, compare=compare), json, report)

@@ -17,9 +17,8 @@ from cluster.commands.options import (
     optional_count,
     parse_count,
     parse_number,
-    print_json,
 )
-from cluster.commands.output import print_parts
+from cluster.commands.output import present
 
 
 def command(
@@ -52,13 +51,9 @@ def command(
     sets its spend), an engine preset (such as default), the OUT of mlptruth train, a WhestBench estimator's
     file or folder, or an .npz of predictions.
     """
-    from cluster.reports import page, score_tables
-    from cluster.runtime.stopping import show_even_if_stopped
+    from cluster.reports.scores import document_of
     from cluster.studies.score import score
-    from truth.scoring.results import Scores
 
-    if report:
-        page.check_destination(report)
     job = partial(
         score,
         store,
@@ -74,17 +69,4 @@ def command(
         scheduler=scheduler,
         progress=True,
     )
-
-    def show(scores: Scores) -> None:
-        if json:
-            print_json(scores.as_json())
-        else:
-            tables = [score_tables.methods_table(scores), score_tables.pairs_table(scores)]
-            tables += [score_tables.layers_table(scores)] * per_layer
-            print_parts([score_tables.summary(scores), *tables, *scores.notes()])
-        if report:
-            from cluster.reports.scores import score_page
-
-            page.write(report, score_page(scores))
-
-    show_even_if_stopped(job, show)
+    present(job, partial(document_of, per_layer=per_layer), json, report)

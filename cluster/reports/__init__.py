@@ -1,1 +1,1 @@
-"""Self-contained HTML reports: `page` builds one from text, tables and the figures of `charts`."""
+"""One document for each result, which is shown as text or as an HTML page."""

@@ -1,14 +1,14 @@
-"""An error budget as text, and as the page of ``mlptruth budget --report``."""
+"""What `budget` found, as a document."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import partial
 from itertools import groupby
 
 from analytic.experiments.budgets.results import Budget, Line
-from cluster.commands.output import Table
-from cluster.reports import page
-from cluster.runtime.stopping import partial_mark
+from cluster.reports import charts
+from cluster.reports.document import Chart, Document, Section, Table, cell, partial_mark
 
 COLUMNS = {
     "added_mse": ("added MSE", ".2e"),
@@ -21,23 +21,16 @@ COLUMNS = {
 }
 
 
-def summary(result: Budget) -> str:
+def document_of(result: Budget) -> Document:
     more = f" and {len(result.networks) - 1} more" * (len(result.networks) > 1)
-    return partial_mark(len(result.networks), result.unfinished) + (
+    summary = partial_mark(len(result.networks), result.unfinished) + (
         f"{result.preset} on {result.networks[0]}{more}: {result.description}. "
         "The added MSE is the last layer's, from the undisturbed estimate. Intervals are 95%, over networks."
     )
-
-
-def tables(result: Budget) -> list[Table]:
-    return [_table(lines) for lines in (result.rows, result.summary) if lines]
-
-
-def budget_page(result: Budget) -> str:
-    blocks = [page.paragraph(summary(result)), *map(page.notice, result.notes), _picture(result)]
-    for title, table in zip(("Runs", "Summary"), tables(result), strict=False):
-        blocks += [page.heading(title), page.table(table.header, table.rows)]
-    return page.page(f"Error budget of {result.preset}: {result.experiment}", blocks)
+    sections = [Section("Runs", [_chart(result), _table(result.rows)])]
+    if result.summary:
+        sections.append(Section("Summary", [_table(result.summary)]))
+    return Document(f"Error budget of {result.preset}: {result.experiment}", summary, sections, result.notes)
 
 
 def _table(lines: Sequence[Line]) -> Table:
@@ -47,19 +40,19 @@ def _table(lines: Sequence[Line]) -> Table:
         }
         for name, figure in line.figures.items():
             title, spec = COLUMNS[name]
-            found[title] = "-" if figure is None else format(figure, spec)
+            found[title] = cell(figure, spec)
             if len(line.by_network) > 1:
                 found.setdefault(
                     "range of networks", f"{min(line.by_network):{spec}} to {max(line.by_network):{spec}}"
                 )
         return found
 
-    return Table(list(cells(lines[0])), [list(cells(line).values()) for line in lines])
+    return Table(
+        list(cells(lines[0])), [list(cells(line).values()) for line in lines], labels=len(lines[0].labels)
+    )
 
 
-def _picture(result: Budget) -> page.Block:
-    from cluster.reports import charts  # matplotlib would slow a command that prints only text
-
+def _chart(result: Budget) -> Chart:
     def series(name: str, lines: Sequence[Line], x: str, y: str = "added_mse") -> charts.Series:
         points = {float(line.labels[x]): figure for line in lines if (figure := line.figures[y])}
         return charts.Series(name, list(points), list(points.values()))
@@ -69,7 +62,7 @@ def _picture(result: Budget) -> page.Block:
         case "noise":
             channels = groupby(rows, lambda line: str(line.labels["channel"]))
             curves = [series(channel, list(lines), "sigma") for channel, lines in channels]
-            figure = charts.curves(curves, "sigma", "added MSE", log_x=True)
+            draw = partial(charts.curves, curves, "sigma", "added MSE", log_x=True)
             caption = (
                 "Added MSE against the noise's size. A slope of two means that the engine responds linearly."
             )
@@ -77,13 +70,13 @@ def _picture(result: Budget) -> page.Block:
             windows = {
                 f"layers {line.labels['layers']}": it for line in rows if (it := line.figures["sensitivity"])
             }
-            figure = charts.ranges(windows, "added MSE a layer, over the first window's", mark=1)
+            draw = partial(charts.ranges, windows, "added MSE a layer, over the first window's", mark=1)
             caption = "How much more a layer's noise costs in each window than in the first."
         case "truncation":
             curves = [series("every layer", rows, "rank"), series("gated", rows, "rank", "added_mse_gated")]
-            figure = charts.curves(curves, "rank", "added MSE")
+            draw = partial(charts.curves, curves, "rank", "added MSE")
             caption = "Added MSE when old sources are read at low rank in every layer, or only in the gate's."
         case _:
-            figure = charts.curves([series("closure", rows, "age")], "age", "added MSE")
+            draw = partial(charts.curves, [series("closure", rows, "age")], "age", "added MSE")
             caption = "Added MSE when the sources older than each age are folded into their slices."
-    return page.picture(figure, caption)
+    return Chart(draw, caption)

@@ -1,17 +1,21 @@
-"""The figures that reports share. A series gets its colour and marker from its place in the list."""
+"""The figures that reports share. A series gets its colour and marker from its place in the list.
+
+matplotlib is imported only when a figure is drawn, since it would slow a command that prints only text.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from matplotlib.axes import Axes
-from matplotlib.figure import Figure
-from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from truth.intervals import Interval
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
 
 COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#6f42c1", "#333333")
 """Mostly Okabe and Ito's, which colour-blind readers can tell apart."""
@@ -24,6 +28,10 @@ class Series:
     name: str
     x: Sequence[float]
     y: Sequence[Interval]
+
+
+def series_of(points: Mapping[str, Mapping[Any, Interval]]) -> list[Series]:
+    return [Series(name, list(own), list(own.values())) for name, own in points.items()]
 
 
 def curves(
@@ -56,9 +64,8 @@ def curves(
     if log_x and any(x > 0 for item in everything for x in item.x):
         axes.set_xscale("log")
     elif all(float(x).is_integer() for item in everything for x in item.x):
-        axes.xaxis.set_major_locator(MaxNLocator(integer=True))
+        axes.locator_params("x", integer=True)
     axes.set(xlabel=x_label, ylabel=y_label)
-    axes.grid(color="#e6e9ed")
     _legend(axes, drawn, [item.name for item in everything])
     return figure
 
@@ -72,33 +79,47 @@ def ranges(rows: Mapping[str, Interval], x_label: str, *, mark: float | None = N
     if mark is not None:
         axes.axvline(mark, linestyle="--", color="#6e7781", linewidth=1.2)
     axes.set(xlabel=x_label, xscale="log" if np.isfinite(value).any() else "linear")
-    axes.grid(color="#e6e9ed")
     _name_rows(axes, list(rows))
     return figure
 
 
-def stacked_shares(rows: Mapping[str, Mapping[str, float]], x_label: str) -> Figure:
-    """A bar for each row, cut into shares that add up to one. All rows have the same parts."""
+def scatter(points: Mapping[str, Sequence[tuple[float, float]]], x_label: str, y_label: str) -> Figure:
+    """On logarithmic axes."""
+    figure, axes = _figure(3.6)
+    many = sum(map(len, points.values())) > 500
+    drawn = [axes.plot(*np.transpose(own), "o", alpha=0.6, rasterized=many)[0] for own in points.values()]
+    axes.set(xscale="log", yscale="log", xlabel=x_label, ylabel=y_label)
+    _legend(axes, drawn, list(points))
+    return figure
+
+
+def error_shares(errors: Mapping[str, Mapping[str, float]], neurons: Mapping[str, float]) -> Figure:
+    """A bar for each row of `errors`, cut into the neuron states' shares, over a bar for the `neurons`."""
+    rows = {**errors, "(share of neurons)": neurons}
     figure, axes = _figure(0.9 + 0.4 * len(rows))
-    parts, start, drawn = list(next(iter(rows.values()))), np.zeros(len(rows)), []
+    parts, start, drawn = list(neurons), np.zeros(len(rows)), []
     for index, part in enumerate(parts):
         sizes = np.array([row[part] for row in rows.values()])
         bars = axes.barh(range(len(rows)), sizes, left=start, color=SHARE_COLOURS[index % len(SHARE_COLOURS)])
         axes.bar_label(bars, [f"{size:.0%}" if size >= 0.04 else "" for size in sizes], label_type="center")
         start = start + sizes
         drawn.append(bars)
-    axes.set(xlabel=x_label, xlim=(0, 1))
-    axes.xaxis.set_major_formatter(PercentFormatter(1))
+    axes.set(xlabel="share of the final MSE", xlim=(0, 1))
+    axes.grid(False)
+    axes.xaxis.set_major_formatter("{x:.0%}")
     _name_rows(axes, list(rows))
     _legend(axes, drawn, parts)
     return figure
 
 
 def _figure(height: float) -> tuple[Figure, Axes]:
+    from matplotlib.figure import Figure
+
     figure = Figure(figsize=(7.5, height))
     axes = figure.subplots()
     axes.spines[["top", "right"]].set_visible(False)
     axes.set_axisbelow(True)
+    axes.grid(color="#e6e9ed")
     return figure, axes
 
 

@@ -18,6 +18,7 @@ from html import escape
 from pathlib import Path
 from typing import TYPE_CHECKING, NewType
 
+from cluster.reports.document import Chart, Document, Table
 from sampling.errors import UserError
 
 if TYPE_CHECKING:
@@ -84,6 +85,22 @@ def page(title: str, blocks: Iterable[Block]) -> str:
             "</body></html>\n",
         ]
     )
+
+
+def html_of(document: Document) -> str:
+    blocks = [paragraph(document.summary), *map(notice, document.notes)]
+    for section in document.sections:
+        if section.shown:
+            blocks += [heading(section.title), *map(_block, section.shown)]
+    return page(document.title, blocks)
+
+
+def _block(part: str | Table | Chart) -> Block:
+    if isinstance(part, Chart):
+        return picture(part.draw(), part.caption)
+    if isinstance(part, Table):
+        return Block(paragraph(part.caption) * bool(part.caption) + table(part.header, part.rows))
+    return paragraph(part)
 
 
 def check_destination(path: Path) -> None:

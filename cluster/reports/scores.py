@@ -1,4 +1,4 @@
-"""The page of ``mlptruth score --report``."""
+"""What `score` found, as a document."""
 
 from __future__ import annotations
 
@@ -6,78 +6,121 @@ from itertools import pairwise
 
 import numpy as np
 
-from cluster.reports import charts, page
-from cluster.reports.score_tables import layers_table, methods_table, pairs_table, summary
+from cluster.reports import charts
+from cluster.reports.document import Chart, Document, Section, Table, cell, partial_mark
 from truth.intervals import Interval
+from truth.scoring.comparisons import Comparison
 from truth.scoring.results import Scores
 
-
-def score_page(scores: Scores) -> str:
-    methods, pairs, layers = methods_table(scores), pairs_table(scores, every=True), layers_table(scores)
-    blocks = [page.paragraph(summary(scores)), *map(page.notice, scores.notes())]
-    blocks += [page.heading("Methods"), page.table(methods.header, methods.rows)]
-    blocks += [page.heading("Error against FLOPs"), _against_flops(scores)]
-    blocks += [page.heading("Error by layer"), _by_layer(scores)]
-    if scores.neuron_shares:
-        blocks += [page.heading("Error by neuron state"), _by_state(scores, scores.neuron_shares)]
-    if pairs.rows:
-        blocks += [page.heading("Pairs"), page.table(pairs.header, pairs.rows)]
-    blocks += [page.heading("MSE of each layer"), page.table(layers.header, layers.rows)]
-    return page.page(f"Scores on {scores.store}", blocks)
+ALL_PAIRS_UP_TO = 4
+"""With more methods, a terminal shows only the neighbours in the ranking."""
 
 
-def _against_flops(scores: Scores) -> page.Block:
+def document_of(scores: Scores, per_layer: bool = False) -> Document:
+    shown = len(scores.ranking) <= ALL_PAIRS_UP_TO
+    near = [it for it in scores.comparisons if shown or (it.method, it.baseline) in pairwise(scores.ranking)]
+    sections = [
+        Section("Methods", [_methods(scores)]),
+        Section("Error against FLOPs", [_against_flops(scores)], page_only=True),
+        Section("Error by layer", [_by_layer(scores)]),
+        Section("Error by neuron state", _by_state(scores)),
+        Section("Pairs", [_pairs(near)]),
+        Section("Other pairs", [_pairs([it for it in scores.comparisons if it not in near])], page_only=True),
+        Section("MSE of each layer", [_layers(scores)], page_only=not per_layer),
+    ]
+    return Document(f"Scores on {scores.store}", _summary(scores), sections, scores.notes())
+
+
+def _summary(scores: Scores) -> str:
+    shapes = ", ".join(sorted({target.shape for target in scores.targets}))
+    budget = f"B = {scores.budget:.3g} FLOPs" if scores.budget else "each shape's own budget"
+    repeats = f", {scores.repeats} repeats" * (scores.repeats > 1)
+    return partial_mark(len(scores.targets), scores.unfinished) + (
+        f"{len(scores.targets)} network(s) of {shapes}{repeats}, {budget}. The truth's noise floor, "
+        f"{'' if scores.calibrated else 'at most '}{scores.noise_floor:.1e}, is taken out. "
+        "Intervals are 95%, over networks."
+    )
+
+
+def _methods(scores: Scores) -> Table:
+    rows = []
+    for name in scores.ranking:
+        own = scores.methods[name]
+        figures = [_brief(figure, ".2e") for figure in (own.adjusted, own.final_mse, own.flops)]
+        share = own.flops.value / scores.budget if own.flops and scores.budget else None
+        rows.append([name, *figures, cell(share, ".3f"), _brief(own.seconds, ".2f"), str(own.failures)])
+    return Table(["method", "adjusted", "final MSE", "FLOPs", "of B", "seconds", "failed"], rows)
+
+
+def _pairs(pairs: list[Comparison]) -> Table:
+    rows = [
+        [f"{pair.method} / {pair.baseline}", cell(pair.adjusted, ""), str(pair.final_mse), pair.verdict]
+        for pair in pairs
+    ]
+    return Table(["pair", "adjusted", "final MSE", "verdict"], rows)
+
+
+def _layers(scores: Scores) -> Table:
+    columns = [scores.methods[name].layer_mse for name in scores.ranking]
+    rows = [
+        [str(layer), *(_brief(figure, ".2e") for figure in figures)]
+        for layer, figures in enumerate(zip(*columns, strict=True))
+        if any(figures)
+    ]
+    return Table(["layer", *scores.ranking], rows)
+
+
+def _brief(figure: Interval | None, spec: str) -> str:
+    """An interval that rounds to one number is shown as that number."""
+    if figure and cell(figure.low, spec) == cell(figure.high, spec):
+        return format(figure.value, spec)
+    return cell(figure, spec)
+
+
+def _against_flops(scores: Scores) -> Chart | str:
     billed = {name: own.flops.value for name, own in scores.methods.items() if own.flops and own.flops.value}
     if not billed:
-        return page.paragraph("No method has a FLOP count.")
-    series = [
-        charts.Series(name, [billed[name]], [own.final_mse])
-        if name in billed
-        else charts.Series(name, [], [])
-        for name, own in scores.methods.items()
-    ]
-    ends = [min(billed.values()) / 2, max(billed.values()) * 2]
-    guides = [charts.Series("truth's noise floor", ends, [Interval(scores.noise_floor)] * 2)]
-    if all(target.variance for target in scores.targets):
-        costs = [
-            t.variance * sum(2 * a * b for a, b in pairwise(t.sizes)) for t in scores.targets if t.variance
-        ]
-        guides.append(
-            charts.Series("plain sampling", ends, [Interval(float(np.mean(costs)) / x) for x in ends])
-        )
-    figure = charts.curves(series, "FLOPs", "final MSE", log_x=True, guides=guides[_floor_is_far(scores) :])
-    return page.picture(
-        figure,
+        return "No method has a FLOP count."
+    series = {
+        name: {billed[name]: own.final_mse} if name in billed else {} for name, own in scores.methods.items()
+    }
+    ends, guides = (min(billed.values()) / 2, max(billed.values()) * 2), {}
+    # A floor that is far below would squeeze the methods together.
+    if any(own.final_mse.value <= 100 * scores.noise_floor for own in scores.methods.values()):
+        guides["truth's noise floor"] = dict.fromkeys(ends, Interval(scores.noise_floor))
+    costs = [t.variance * sum(2 * a * b for a, b in pairwise(t.sizes)) for t in scores.targets if t.variance]
+    if len(costs) == len(scores.targets):
+        guides["plain sampling"] = {flops: Interval(float(np.mean(costs)) / flops) for flops in ends}
+    return Chart(
+        lambda: charts.curves(
+            charts.series_of(series), "FLOPs", "final MSE", log_x=True, guides=charts.series_of(guides)
+        ),
         "Final-layer MSE against billed FLOPs. Above a tenth of the budget, methods on a line parallel to "
         "plain sampling have the same adjusted score. A method without FLOPs, or under the noise floor, "
         "has no mark.",
     )
 
 
-def _floor_is_far(scores: Scores) -> bool:
-    """Drawing it would then squeeze the methods together."""
-    return all(own.final_mse.value > 100 * scores.noise_floor for own in scores.methods.values())
-
-
-def _by_layer(scores: Scores) -> page.Block:
-    series = []
-    for name, own in scores.methods.items():
-        # Float32 rounding is all that is left of an exact layer, and would stretch the axis.
-        shown = {
+def _by_layer(scores: Scores) -> Chart:
+    # Float32 rounding is all that is left of an exact layer, and would stretch the axis.
+    series = {
+        name: {
             i: mse for i, mse in enumerate(own.layer_mse) if mse and mse.value > 1e-6 * own.final_mse.value
         }
-        series.append(charts.Series(name, list(shown), list(shown.values())))
-    return page.picture(
-        charts.curves(series, "layer", "MSE"),
+        for name, own in scores.methods.items()
+    }
+    return Chart(
+        lambda: charts.curves(charts.series_of(series), "layer", "MSE"),
         "Each layer's MSE, with its interval. Layers that are exact, under the noise floor or not in the "
         "truth have no mark.",
     )
 
 
-def _by_state(scores: Scores, neurons: dict[str, float]) -> page.Block:
+def _by_state(scores: Scores) -> list[Chart]:
     rows = {name: shares for name in scores.ranking if (shares := scores.methods[name].error_shares)}
-    return page.picture(
-        charts.stacked_shares(rows | {"(share of neurons)": neurons}, "share of the final MSE"),
+    neurons = scores.neuron_shares
+    caption = (
         "A last-layer neuron is dead if its pre-activation's mean is under -2 deviations, on over 2, "
-        "and in the band otherwise.",
+        "and in the band otherwise."
     )
+    return [Chart(lambda: charts.error_shares(rows, neurons), caption)] if neurons else []

@@ -1,52 +1,74 @@
-"""The front page of a served store."""
+"""What a store holds, as a document: for `info`, after a bake or an import, and as a served page."""
 
 from __future__ import annotations
 
+from collections import defaultdict
+from dataclasses import replace
 from datetime import UTC, datetime
 from typing import Any
 
-from matplotlib.figure import Figure
+from cluster.reports import charts
+from cluster.reports.document import Chart, Document, Section, Table
 
-from cluster.commands.info import BOUND_NOTE, HEADER, cells_of, provenance_of
-from cluster.reports import page
-from truth.store.summary import summarise
-from truth.store.tree import Store
-
+HEADER = ["network", "samples", "effective", "final MSE", "error bar", "progress"]
+BOUND_NOTE = "< marks an upper bound: there are too few rounds to calibrate the error bars."
 MAX_SERIES = 8
 """Beyond this many shapes, the plot does not tell them apart."""
 
-
-def store_page(store: Store) -> str:
-    """It shows the store's name, and not where it lies."""
-    rows = summarise(store)
-    begun = [row for row in rows if row["n_samples"]]
-    finished = sum(row["progress"] == 1 for row in rows)
-    blocks = [
-        page.paragraph(
-            f"{len({row['name'] for row in rows}):,} network(s), {sum(row['n_samples'] for row in rows):.3g} "
-            f"samples; {finished:,} of {len(rows):,} reference(s) finished, "
-            f"as of {datetime.now(UTC):%Y-%m-%d %H:%M:%S} UTC."
-        ),
-        page.paragraph("In Python, truth.open(ADDRESS)[NETWORK] reads from this page's address."),
-    ]
-    if plotted := [row for row in begun if row["noise_floor"]]:
-        caption = "Each reference's noise floor: the mean squared standard error of its final layer's means."
-        blocks += [page.heading("Noise floors"), page.picture(_noise_floors(plotted), caption)]
-    blocks += [page.heading("Networks"), page.table(HEADER, map(cells_of, rows))]
-    blocks += [page.paragraph(BOUND_NOTE)] * any(not row["calibrated"] for row in begun)
-    blocks += map(page.paragraph, provenance_of(rows))
-    return page.page(f"mlptruth: {store.storage.location.rstrip('/').rpartition('/')[2]}", blocks)
+Summary = dict[str, Any]
+"""Of one reference, from `truth.store.summary`."""
 
 
-def _noise_floors(rows: list[dict[str, Any]]) -> Figure:
-    series: dict[str, list[dict[str, Any]]] = {}
+def document_of(rows: list[Summary], provenance: bool = False) -> Document:
+    """A table for each spec. Every import has a key of its own, so those share one."""
+    groups, imports = defaultdict(list), []
     for row in rows:
-        series.setdefault(f"{row['width']}x{row['depth']}", []).append(row)
-    figure = Figure(figsize=(7.5, 3.6))
-    axes = figure.add_subplot(xscale="log", yscale="log", xlabel="samples", ylabel="final MSE")
-    for shape, members in (series if len(series) <= MAX_SERIES else {"all shapes": rows}).items():
-        points = ([row[name] for row in members] for name in ("n_samples", "noise_floor"))
-        axes.plot(*points, "o", label=shape, alpha=0.6, rasterized=len(rows) > 500)
-    axes.grid(alpha=0.3)
-    axes.legend(loc="upper left", bbox_to_anchor=(1, 1), frameon=False)
-    return figure
+        if row["key"].startswith("imported-"):
+            imports.append([row["name"], row["key"], *_figures(row)[:-1]])
+        else:
+            groups[row["key"]].append([row["name"], *_figures(row)])
+    parts: list[str | Table] = [Table(HEADER, own, f"spec {key}") for key, own in sorted(groups.items())]
+    parts.append(Table(["network", "spec", *HEADER[1:-1]], imports, labels=2))
+    parts += [BOUND_NOTE] * any(row["n_samples"] and not row["calibrated"] for row in rows)
+    parts += ["\n".join(_provenance(rows))] * provenance
+    return Document("", "", [Section("Noise floors", _noise_floors(rows)), Section("Networks", parts)])
+
+
+def front_page(location: str, rows: list[Summary]) -> Document:
+    """It shows the store's name, and not where it lies."""
+    summary = (
+        f"{len({row['name'] for row in rows}):,} network(s), {sum(row['n_samples'] for row in rows):.3g} "
+        f"samples; {sum(row['progress'] == 1 for row in rows):,} of {len(rows):,} reference(s) finished, "
+        f"as of {datetime.now(UTC):%Y-%m-%d %H:%M:%S} UTC. "
+        "In Python, truth.open(ADDRESS)[NETWORK] reads from this page's address."
+    )
+    title = f"mlptruth: {location.rstrip('/').rpartition('/')[2]}"
+    return replace(document_of(rows, provenance=True), title=title, summary=summary)
+
+
+def _figures(row: Summary) -> list[str]:
+    figures = ["", "", ""]
+    if row["n_samples"]:
+        bound, noise = "" if row["calibrated"] else "<", row["noise_floor"]
+        figures = [f"{row['effective_samples']:.3g}", f"{bound}{noise:.2e}", f"{bound}{noise**0.5:.1e}"]
+    return [f"{row['n_samples']:,}", *figures, f"{int(100 * row['progress'])}%"]
+
+
+def _provenance(rows: list[Summary]) -> list[str]:
+    found = {
+        "Hardware": {item for row in rows for item in row["hardware"] or ()},
+        "Kernels": {item for row in rows for item in row["kernels"] or ()},
+        "Versions": {f"{name} {number}" for row in rows for name, number in (row["versions"] or {}).items()},
+    }
+    return [f"{label}: {', '.join(sorted(values))}" for label, values in found.items() if values]
+
+
+def _noise_floors(rows: list[Summary]) -> list[Chart]:
+    points = defaultdict(list)
+    many = len({(row["width"], row["depth"]) for row in rows}) > MAX_SERIES
+    for row in rows:
+        if row["n_samples"] and row["noise_floor"]:
+            shape = "all shapes" if many else f"{row['width']}x{row['depth']}"
+            points[shape].append((row["n_samples"], row["noise_floor"]))
+    caption = "Each reference's noise floor: the mean squared standard error of its final layer's means."
+    return [Chart(lambda: charts.scatter(points, "samples", "final MSE"), caption)] if points else []

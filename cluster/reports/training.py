@@ -6,10 +6,10 @@ from collections.abc import Mapping
 
 from analytic.training.corrector.sweep import ABLATION, ablations
 from analytic.training.results import Curve
-from cluster.commands.output import Table
 from cluster.learning.material import Material
 from cluster.learning.results import Sweep, Training
 from cluster.reports import charts, page
+from cluster.reports.document import Table
 from truth.intervals import Interval
 
 LOSS = "loss, less the engine's"

@@ -64,22 +64,3 @@ def concluded(results: Iterable[Done], conclude: Callable[[list[Done]], Result])
             vars(error)["partial"] = conclude(done)
         raise
     return conclude(done)
-
-
-def show_even_if_stopped(job: Callable[[], Result], show: Callable[[Result], None]) -> None:
-    """The error still ends the command, so its exit status tells a script that the figures are partial."""
-    with deferred_interrupts(at_once=True):
-        try:
-            result = job()
-        except STOPS as error:
-            if partial := getattr(error, "partial", None):
-                show(partial)
-            raise
-        show(result)
-
-
-def partial_mark(finished: int, unfinished: int) -> str:
-    """What a summary begins with."""
-    return f"PARTIAL: stopped after the first {finished} of {finished + unfinished} networks. " * (
-        unfinished > 0
-    )

@@ -17,6 +17,8 @@ from tornado.iostream import StreamClosedError
 from tornado.netutil import bind_sockets
 from tornado.web import Application, HTTPError, RequestHandler
 
+from cluster.reports.page import html_of
+from cluster.reports.store import front_page
 from sampling.errors import UserError
 from truth.store.history import OPEN, SNAPSHOT_NAME
 from truth.store.storage import INDEX, ConfinedStorage, LocalStorage
@@ -132,11 +134,9 @@ class _Page:
         self.store, self.lock, self.html, self.expires = store, threading.Lock(), "", 0.0
 
     def __call__(self) -> str:
-        from cluster.reports.store import store_page
-
         with self.lock:
             if (start := time.monotonic()) > self.expires:
-                self.html = store_page(self.store)
+                self.html = html_of(front_page(self.store.storage.location, summarise(self.store)))
                 self.expires = start + max(PAGE_SECONDS, 5 * (time.monotonic() - start))
             return self.html
 

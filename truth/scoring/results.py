@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from truth.intervals import Interval, Ratio
+from truth.intervals import figures_json
 from truth.neuron_states import shares, split_by_state
 from truth.scoring.comparisons import SMALL_SHARE, Comparison, compare
 from truth.scoring.rules import RESIDUAL_SECONDS, Rules
@@ -170,18 +170,10 @@ def _some(networks: list[str]) -> str:
     return ", ".join(networks[:NAMED_NETWORKS]) + more
 
 
-def _ends(interval: Interval | None) -> list[float | None] | None:
-    return None if interval is None or interval.low is None else [interval.low, interval.high]
-
-
 def _method_json(method: MethodScore) -> dict[str, Any]:
-    figures: dict[str, Any] = {}
-    for name in FIGURES:
-        interval = getattr(method, name)
-        figures |= {name: interval and interval.value, f"{name}_interval": _ends(interval)}
-    return figures | {
+    return figures_json(**{name: getattr(method, name) for name in FIGURES}) | {
         "layer_mse": [interval and interval.value for interval in method.layer_mse],
-        "layer_mse_interval": list(map(_ends, method.layer_mse)),
+        "layer_mse_interval": [interval and interval.ends for interval in method.layer_mse],
         "error_shares": method.error_shares,
         "failures": method.failures,
         "networks": {network.network: _network_json(network) for network in method.networks},
@@ -194,13 +186,6 @@ def _network_json(network: NetworkScore) -> dict[str, Any]:
 
 
 def _comparison_json(pair: Comparison) -> dict[str, Any]:
-    def ratio_json(ratio: Ratio) -> dict[str, Any]:
-        figures = {"ratio": ratio.interval and ratio.interval.value, "interval": _ends(ratio.interval)}
-        significant = ratio.significant and pair.sound
-        return figures | {"lower_on": ratio.lower, "networks": ratio.networks, "significant": significant}
-
-    ratios = {
-        "final_mse": ratio_json(pair.final_mse),
-        "adjusted": pair.adjusted and ratio_json(pair.adjusted),
-    }
-    return asdict(pair) | ratios
+    doubt = {} if pair.sound else {"significant": False}
+    ratios = {"final_mse": pair.final_mse, "adjusted": pair.adjusted}
+    return asdict(pair) | {name: ratio and ratio.as_json() | doubt for name, ratio in ratios.items()}

@@ -30,6 +30,13 @@ def summarise(store: Store, names: Iterable[str] | None = None) -> list[dict[str
     return [row for rows in each for row in rows]
 
 
+def summarise_some(location: str, places: list[tuple[str, str]]) -> list[dict[str, Any]]:
+    """The rows of these (network, spec key) pairs."""
+    wanted = set(places)
+    rows = summarise(Store.open(location), dict.fromkeys(name for name, _ in places))
+    return [row for row in rows if (row["name"], row["key"]) in wanted]
+
+
 def _rows(store: Store, name: str) -> list[dict[str, Any]]:
     try:
         record = store.record(name)

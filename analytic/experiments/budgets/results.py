@@ -7,8 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from analytic.figures import figures_json
-from truth.intervals import Interval, mean_interval
+from truth.intervals import Interval, figures_json, mean_interval
 
 
 @dataclass(frozen=True)

@@ -13,8 +13,7 @@ from analytic.experiments.channels import CHANNELS
 from analytic.experiments.oracles.comparison import Comparison, summarise
 from analytic.experiments.oracles.injection import Plan
 from analytic.experiments.oracles.trial import Findings, Outcome
-from analytic.figures import figures_json
-from truth.intervals import Interval, Ratio, mean_interval, paired_ratio
+from truth.intervals import Interval, Ratio, figures_json, mean_interval, paired_ratio
 from truth.neuron_states import shares
 
 

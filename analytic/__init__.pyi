@@ -1,0 +1,16 @@
+from .experiments.budgets.kinds import ClosureBudget as ClosureBudget
+from .experiments.budgets.kinds import NoiseBudget as NoiseBudget
+from .experiments.budgets.kinds import TruncationBudget as TruncationBudget
+from .experiments.budgets.kinds import WindowBudget as WindowBudget
+from .experiments.oracles.cross_error import cross_error as cross_error
+from .experiments.oracles.injection import Injection as Injection
+from .experiments.oracles.injection import inject as inject
+from .experiments.oracles.replicates import replicates as replicates
+from .portable.engine import Engine as Engine
+from .portable.engine import Hooks as Hooks
+from .portable.presets import PRESETS as PRESETS
+from .propagation import DampedWarning as DampedWarning
+from .propagation import LayerState as LayerState
+from .propagation import Propagation as Propagation
+from .propagation import propagate as propagate
+from .weights_file import read_fit as read_fit
