@@ -188,3 +188,15 @@ def test_an_adaptive_cluster_without_a_minimum_starts_a_worker():
     with LocalCluster(n_workers=0, **options) as adaptive, Client(adaptive, set_as_default=False) as client:
         adaptive.adapt(maximum=1, interval="50ms")
         assert list(Executor(client).map(abs, [-1, -2])) == [1, 2]
+
+
+def test_a_scheduler_that_stops_answering_is_named_and_waited_for(lab, monkeypatch, recwarn):
+    scheduler = lab.scheduler()
+    lab.worker(scheduler.address)
+    with Client(scheduler.address, set_as_default=False) as client, dask_pool.dask_pool(client) as pool:
+        queue = dask_queue.DaskQueue(pool)
+        with monkeypatch.context() as patch, stopped(scheduler.popen.pid):
+            patch.setattr(dask_pool, "CALL_SECONDS", 0.2)
+            queue.push(None, partial(abs, -1))
+            wait_for(lambda: any(f"{scheduler.address} has stopped" in str(it.message) for it in recwarn))
+        assert drain(queue) == [1]
