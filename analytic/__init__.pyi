@@ -9,8 +9,11 @@ from .experiments.oracles.replicates import replicates as replicates
 from .portable.engine import Engine as Engine
 from .portable.engine import Hooks as Hooks
 from .portable.presets import PRESETS as PRESETS
+from .portable.settings import Settings as Settings
 from .propagation import DampedWarning as DampedWarning
 from .propagation import LayerState as LayerState
 from .propagation import Propagation as Propagation
 from .propagation import propagate as propagate
+from .training.corrector.sweep import Gate as Gate
+from .training.recipe import Recipe as Recipe
 from .weights_file import read_fit as read_fit

@@ -1,7 +1,8 @@
 from .baking.run import bake as bake
 from .estimators.packaging import package as package
-from .learning.sweeping import sweep as sweep
-from .learning.training import train as train
+from .learning.fitting import fit as fit
+from .reports.training import sweep as sweep
+from .reports.training import train as train
 from .stores.importing import import_truth as import_truth
 from .studies.budget import budget as budget
 from .studies.inject import inject as inject

@@ -1,6 +1,7 @@
 """Fits and correctors of format 1, which named their engine by a digest and did not hold it.
 
-`presets-1.json` has every preset of that release, with its two digests. It must never change.
+`presets-1.json` has every preset of that release, with its two digests. `fits-1.json` has what else named
+the checkpoint of an unfinished fit. They must never change.
 """
 
 from __future__ import annotations
@@ -11,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from analytic.portable.features import INPUTS
-from analytic.portable.learned import FORMAT
+from analytic.portable.learned import FORMAT, Learned
 
 _FIT, _CORRECTOR = "mlptruth engine fit", "mlptruth corrector"
 
@@ -23,7 +24,7 @@ def migrated(document: Any, any_engine: bool = False) -> Any:
     if document.get("version") != 1:
         return {"format": FORMAT, "version": document.get("version")}
     name, is_fit = document["preset"], document["format"] == _FIT
-    preset = json.loads(Path(__file__).with_name("presets-1.json").read_bytes())[name]
+    preset = _table("presets-1.json")[name]
     if document["engine"] != preset["digest" if is_fit else "fingerprint"] and not any_engine:
         raise ValueError(f"it was made for other settings of the preset {name}")
     engine = (_fit if is_fit else _corrector)(document, preset["engine"])
@@ -36,6 +37,29 @@ def migrated(document: Any, any_engine: bool = False) -> Any:
         "seen": list(dict.fromkeys(seen + preset["seen"])),
         "provenance": document["provenance"],
     }
+
+
+def released_preset(name: str, fingerprint: object) -> Learned | None:
+    """The preset as it was, if a run folder of that release names it by this `fingerprint`."""
+    if (preset := _table("presets-1.json").get(name)) and preset["fingerprint"] == fingerprint:
+        return Learned.of({"format": FORMAT, "version": 2, "preset": name, "provenance": {}, **preset})
+    return None
+
+
+def released_provenance(provenance: Mapping[str, Any], preset: str, start: str) -> dict[str, Any]:
+    """A fit's `provenance` as that release would have written it. `start` is a preset's name or a path."""
+    fits = _table("fits-1.json")
+    return {
+        "command": provenance["command"],
+        "version": "0.1.0",
+        "settings": fits[preset]["settings"],
+        "networks": provenance["networks"],
+        "start": fits[start]["provenance"] if start in fits else provenance["start"],
+    }
+
+
+def _table(file: str) -> Any:
+    return json.loads(Path(__file__).with_name(file).read_bytes())
 
 
 def _fit(document: Mapping[str, Any], preset: Mapping[str, Any]) -> dict[str, Any]:

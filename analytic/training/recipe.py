@@ -22,15 +22,22 @@ LIMITS = {
 
 @dataclass(frozen=True)
 class Recipe:
+    """A GRU of size `hidden` trains for at most `epochs`, with Adam's `learning_rate`, from `seed`.
+
+    A step takes `batch` networks. Training stops after `patience` epochs without a better validation loss.
+    `networks` keeps only the first so many training networks, and `without` leaves out some of `PARTS`.
+    Checkpoints are named by its `repr`, so that must not change.
+
+    >>> Recipe(hidden=64, without=("carry",)).epochs
+    60
+    """
+
     hidden: int = 32
     epochs: int = 60
     learning_rate: float = 2e-3
     batch: int = 1
-    """Networks in a step."""
     patience: int = 12
-    """Training stops after this many epochs without a better validation loss."""
     networks: int | None = None
-    """Train on only the first so many of the training networks."""
     without: tuple[str, ...] = ()
     seed: int = 0
 

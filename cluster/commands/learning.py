@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
-from cluster.commands.options import parse_count, parse_number
+from cluster.commands.options import optional_count, parse_count, parse_number
 
 if TYPE_CHECKING:
     from analytic.training.recipe import Recipe
@@ -28,17 +28,16 @@ Cache = Annotated[
 Device = Annotated[str, Option(metavar="auto|cpu|cuda", help="For the engine and the training.")]
 
 
-def recipe_of(
-    hidden: str, epochs: str, learning_rate: str, batch: str, patience: str, seed: int, without: str = ""
-) -> Recipe:
-    from analytic.training.recipe import Recipe
+def parsed(typed: dict[str, Any]) -> tuple[Recipe, dict[str, Any]]:
+    """The recipe, and the keywords that the two jobs share, from all of a command's values."""
+    from analytic import Recipe
+    from cluster.learning.folder import Options
 
-    return Recipe(
-        parse_count(hidden, "--hidden"),
-        parse_count(epochs, "--epochs"),
-        float(parse_number(learning_rate, "--learning-rate")),
-        parse_count(batch, "--batch"),
-        parse_count(patience, "--patience"),
-        without=tuple(sorted(set(without.replace(",", " ").split()))),
-        seed=seed,
-    )
+    counts = {
+        name: parse_count(typed[name], f"--{name}") for name in ("hidden", "epochs", "batch", "patience")
+    }
+    rate = float(parse_number(typed["learning_rate"], "--learning-rate"))
+    without = tuple(sorted(set(typed.get("without", "").replace(",", " ").split())))
+    shared = {name: value for name, value in typed.items() if name in Options.__optional_keys__}
+    shared |= {"networks": optional_count(typed["networks"], "--networks"), "progress": True}
+    return Recipe(**counts, learning_rate=rate, without=without, seed=typed["seed"]), shared

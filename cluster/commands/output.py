@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 from cluster.commands.options import print_json
-from cluster.reports.document import Document, Table
+from cluster.reports.document import Document
 from cluster.runtime.stopping import STOPS, deferred_interrupts
 
 
@@ -39,8 +39,3 @@ def present(
                 show(partial)
             raise
         show(result)
-
-
-def print_parts(parts: Iterable[str | Table]) -> None:
-    """With a blank line between them, and without tables that are empty."""
-    print(*(part for part in parts if isinstance(part, str) or part.rows), sep="\n\n")

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Annotated
 
-from typer import Option
+from typer import Context, Option
 
 from cluster.commands import learning
 from cluster.commands.options import (
@@ -13,16 +13,15 @@ from cluster.commands.options import (
     Scheduler,
     Shape,
     Workers,
-    optional_count,
     parse_count,
     parse_number,
     print_json,
     refuse,
 )
-from cluster.commands.output import print_parts
 
 
 def command(
+    context: Context,
     store: learning.Labels,
     out: Annotated[
         str | None, Option(metavar="DIR", help="For the gate and the results.  [default: NAME.sweep]")
@@ -57,34 +56,16 @@ def command(
     The baseline runs on three seeds. The gate is written to disk before the first run, and the same
     command again goes on where it stopped.
     """
-    from analytic.training.corrector.sweep import Gate
-    from cluster.learning.sweeping import sweep
-    from cluster.reports import training as report
+    from analytic import Gate
+    from cluster.reports.training import sweep, sweep_document
 
-    result = sweep(
-        store,
-        out,
-        learning.recipe_of(hidden, epochs, learning_rate, batch, patience, seed),
-        gate=Gate(minimum, margin),
-        vary=_values(vary or []),
-        ablate=ablate,
-        preset=preset,
-        test_on=test_on,
-        shape=shape,
-        networks=optional_count(networks, "--networks"),
-        cache=cache,
-        device=device,
-        workers=workers,
-        scheduler=scheduler,
-        progress=True,
-    )
+    baseline, options = learning.parsed(context.params)
+    gate, values = Gate(minimum, margin), _values(vary or [])
+    result = sweep(store, out, baseline, gate=gate, vary=values, ablate=ablate, **options)
     if json:
         print_json(result.as_json())
         return
-    tables = [report.runs_table(result), report.ablation_table(result)]
-    print_parts(
-        [report.summary(result.material), *tables, *result.notes(), str(result.gate), report.verdict(result)]
-    )
+    print(sweep_document(result))
     print(f"\nThe gate, the figures and the learning curves are in {result.folder}.")
 
 

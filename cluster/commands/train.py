@@ -5,23 +5,14 @@ from __future__ import annotations
 import shlex
 from typing import Annotated
 
-from typer import Argument, Option
+from typer import Argument, Context, Option
 
 from cluster.commands import learning
-from cluster.commands.options import (
-    Json,
-    Networks,
-    Scheduler,
-    Shape,
-    Workers,
-    optional_count,
-    parse_count,
-    print_json,
-)
-from cluster.commands.output import print_parts
+from cluster.commands.options import Json, Networks, Scheduler, Shape, Workers, parse_count, print_json
 
 
 def command(
+    context: Context,
     store: learning.Labels,
     out: Annotated[
         str, Argument(metavar="OUT", help="A folder for the weights, the curves and the checkpoints.")
@@ -53,28 +44,14 @@ def command(
 
     The same command again goes on from the last epoch that was finished.
     """
-    from cluster.learning.training import train
-    from cluster.reports import training as report
+    from cluster.reports.training import train, training_document
 
-    result = train(
-        store,
-        out,
-        learning.recipe_of(hidden, epochs, learning_rate, batch, patience, seed, without),
-        preset=preset,
-        ensemble=parse_count(ensemble, "--ensemble"),
-        start_from=start_from,
-        test_on=test_on,
-        shape=shape,
-        networks=optional_count(networks, "--networks"),
-        cache=cache,
-        device=device,
-        workers=workers,
-        scheduler=scheduler,
-        progress=True,
-    )
+    recipe, options = learning.parsed(context.params)
+    teachers = parse_count(ensemble, "--ensemble")
+    result = train(store, out, recipe, ensemble=teachers, start_from=start_from, **options)
     if json:
         print_json(result.as_json())
         return
-    print_parts([report.summary(result.material), report.training_table(result), *result.notes()])
+    print(training_document(result))
     print(f"\nWrote {result.weights}, with curves in report.html. Score it on other networks with:")
     print(f"  mlptruth score STORE {preset} {shlex.quote(str(result.weights))}")

@@ -1,1 +1,1 @@
-"""Training and sweeping correctors: the jobs around `analytic.training`."""
+"""`train`, `sweep` and `fit`: the files and the workers around `analytic.training`."""

@@ -1,83 +1,153 @@
-"""A job's folder. Its plan is written before any work, and only the same plan may go on in it."""
+"""A run folder. Its plan is written before any work, and only the same plan may go on in it."""
 
 from __future__ import annotations
 
 import json
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
-from dataclasses import replace
+from dataclasses import asdict
+from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Unpack
 
-from cluster.learning.material import Location, Material
-from cluster.runtime.executor import Executor
+from analytic.migration import released_preset
+from analytic.portable import presets
+from analytic.training.corrector.examples import Example, cached_at, make_example
+from analytic.training.labels import Labels, split
+from analytic.training.machine import one_thread, require_memory, require_torch
+from analytic.training.records import load_checkpoint, save_checkpoint
+from analytic.weights_file import Location
+from cluster.runtime.executor import Executor, Where
 from cluster.runtime.progress import progress_bar
 from sampling.devices import resolve
 from sampling.errors import UserError
+from truth.scoring.targets import load_targets
 from truth.store.storage import LocalStorage
 
 if TYPE_CHECKING:
-    from analytic.training.corrector.task import Task
+    from analytic.training.corrector.fitting import Trainer
 
-PLAN, RESULT, REPORT = "plan.json", "result.json", "report.html"
+PLAN, RESULT = "plan.json", "result.json"
 
 
-class Folder:
-    def __init__(self, out: Location, cache: Location | None, option: str) -> None:
+class Options(Where, total=False):
+    """The keywords that `train` and `sweep` share. `RunFolder` has their defaults."""
+
+    preset: str
+    test_on: Location | None
+    shape: str | None
+    networks: int | None
+    cache: Location | None
+    device: str
+    progress: bool
+
+
+class RunFolder:
+    """Refuses what cannot be trained on, and writes nothing yet. `option` is the user's word for `out`."""
+
+    def __init__(
+        self,
+        store: Location,
+        out: Location,
+        option: str,
+        seen: Collection[str] = (),
+        *,
+        preset: str = "default",
+        test_on: Location | None = None,
+        shape: str | None = None,
+        networks: int | None = None,
+        cache: Location | None = None,
+        device: str = "auto",
+        progress: bool = False,
+        **where: Unpack[Where],
+    ) -> None:
+        require_torch()
         if not str(out) or "://" in f"{out} {cache}":
             raise UserError(f"{option} and --cache are folders on this machine: give a local path")
+        if preset not in presets.PRESETS:
+            raise UserError(f"there is no preset {preset!r}: use one of {', '.join(presets.PRESETS)}")
+        if networks is not None and networks < 1:
+            raise UserError(f"--networks {networks} is out of range: use a positive number")
+        self.executor, self.device = Executor(progress=progress, **where), device
         self.path, self.option = Path(out).expanduser(), option
         self.cache = self.path / "features" if cache is None else Path(cache).expanduser()
         self.storage = LocalStorage(self.path)
         self.storage.check_writable()
         LocalStorage(self.cache).check_writable()
 
-    def write(self, files: Mapping[str, str]) -> None:
-        self.storage.put({name: text.encode(errors="replace") for name, text in files.items()})
+        targets = load_targets(store, networks, shape)
+        tests = [] if test_on is None else load_targets(test_on, shape=targets[0].shape)
+        parts = split([target.name for target in targets], [target.name for target in tests], seen)
+        self.labels = Labels([*targets, *tests], parts, "pick one with --shape")
+        require_memory(self.labels, resolve(device))
+
+        self.earlier = _settings(self.storage.get(PLAN) or b"{}")
+        released = released_preset(preset, self.earlier.get("engine"))
+        self.base = released or presets.load(preset)
+        engine = self.earlier["engine"] if released else presets.fingerprint(preset)
+        self.plan = {
+            "preset": preset,
+            "engine": engine,
+            "split": asdict(parts),
+            "labels": self.labels.digest(),
+        }
+
+    def write(self, name: str, text: str) -> None:
+        self.storage.put({name: text.encode(errors="replace")})
 
     @contextmanager
-    def task(
-        self, material: Material, plan: dict[str, Any], executor: Executor, epochs: int
-    ) -> Iterator[Task]:
+    def trainer(self, plan: dict[str, Any], epochs: int) -> Iterator[Trainer]:
         """Fix the plan, then load the networks. `epochs` is the most that all runs together will take."""
-        from analytic.training.corrector.corpus import load_corpus
-        from analytic.training.corrector.task import Task
+        from analytic.training.corrector.fitting import Trainer
 
-        self._fix(plan | material.record())
-        done, checkpoints = 0, LocalStorage(self.path / "checkpoints")
+        self.plan, done = plan | self.plan, 0
+        self._fix_plan()
 
         def advance(more: int) -> None:
             nonlocal done
             report(done := done + more, epochs)
 
         try:
-            corpus = load_corpus(
-                material.targets, material.examples(self.cache, executor), resolve(material.device)
-            )
-            with progress_bar("train", "epochs", executor.progress) as report:
-                yield replace(Task.of(corpus, material.split, checkpoints), advance=advance)
+            examples, device = self._examples(), resolve(self.device)
+            with one_thread(), progress_bar("train", "epochs", self.executor.progress) as report:
+                yield Trainer(self.labels, examples, self.path / "checkpoints", device, advance)
         except KeyboardInterrupt:
-            if executor.progress:
+            if self.executor.progress:
                 print("Stopped. The same command goes on from the last epoch.", file=sys.stderr)
             raise
 
-    def _fix(self, plan: dict[str, Any]) -> None:
-        text, stored = json.dumps(plan, indent=1) + "\n", self.storage.get(PLAN)
-        if stored is None:
+    def _fix_plan(self) -> None:
+        text = json.dumps(self.plan, indent=1) + "\n"
+        if self.storage.get(PLAN) is None:
             if any(not name.startswith(".") for name in self.storage.children("")):
                 raise UserError(f"{self.path} holds other files: give a new or empty folder as {self.option}")
-            self.write({PLAN: text})
-        elif differences := _differences(stored, json.loads(text)):
+            self.write(PLAN, text)
+        elif changed := [key for key, value in _settings(text).items() if self.earlier.get(key) != value]:
             raise UserError(
-                f"{self.path} holds a run that differs in its {differences[0]}: give another {self.option}, "
-                f"and --cache {self.cache} to keep its features"
+                f"{self.path} holds a run that differs in its {changed[0].replace('_', ' ')}: "
+                f"give another {self.option}, and --cache {self.cache} to keep its features"
             )
 
+    def _examples(self) -> list[Example]:
+        """From the cache. Each one that is missing is stored as it arrives."""
+        targets = self.labels.targets
+        paths = cached_at(self.cache, self.base, (target.network() for target in targets))
+        found = list(map(load_checkpoint, paths))
+        if missing := [place for place, example in enumerate(found) if not example]:
+            make = partial(make_example, base=self.base, device=self.device)
+            made = self.executor.map(
+                make, (targets[at].network() for at in missing), len(missing), "features"
+            )
+            for example, place in zip(made, missing, strict=True):
+                save_checkpoint(paths[place], example)
+                found[place] = example
+        return found
 
-def _differences(stored: bytes, plan: dict[str, Any]) -> list[str]:
+
+def _settings(plan: str | bytes) -> dict[str, Any]:
+    """Without the gate's `rule`, which only puts its numbers into words. A damaged plan has none."""
     try:
-        earlier = dict(json.loads(stored))
+        return dict(json.loads(plan, object_hook=lambda part: part | {"rule": None}))
     except (ValueError, TypeError):
-        earlier = {}
-    return [key.replace("_", " ") for key, value in plan.items() if earlier.get(key) != value]
+        return {}

@@ -1,107 +1,93 @@
-"""`train` and `sweep` as text for the terminal, and as pages with their learning curves."""
+"""`train` and `sweep` as documents, and the jobs as users call them: each leaves its page in its folder."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from functools import partial, wraps
+from typing import ParamSpec, TypeVar
 
-from analytic.training.corrector.sweep import ABLATION, ablations
-from analytic.training.results import Curve
-from cluster.learning.material import Material
-from cluster.learning.results import Sweep, Training
+from analytic.training.corrector.sweep import ABLATION, Sweep, ablations
+from analytic.training.results import Curve, Result, Training
+from cluster.learning import training
 from cluster.reports import charts, page
-from cluster.reports.document import Table
+from cluster.reports.document import Chart, Document, Section, Table
 from truth.intervals import Interval
 
-LOSS = "loss, less the engine's"
+Arguments = ParamSpec("Arguments")
+Found = TypeVar("Found", bound=Result)
 
 
-def summary(material: Material) -> str:
-    parts = material.split
-    return (
-        f"{len(parts.training)} training, {len(parts.validation)} validation and {len(parts.held_out)} "
-        f"held-out networks of {material.targets[0].shape}, on the preset {material.preset}. Figures are "
-        "final-layer MSEs without the labels' noise floor. Intervals are 95%, over networks."
-    )
-
-
-def training_table(result: Training) -> Table:
+def training_document(result: Training) -> Document:
     parts = {"held out": result.held_out, "validation (selected on)": result.validation}
+    curves = {f"teacher {index}": curve for index, curve in enumerate(result.teachers)}
     if result.student:
         parts[f"held out, mean of {len(result.teachers)} teachers"] = result.ensemble
+        curves["student"] = result.student
     rows = [
         [name, f"{errors.engine_mse:.2e}", f"{errors.corrected_mse:.2e}", str(errors.ratio)]
         for name, errors in parts.items()
     ]
-    return Table(["networks", "engine", "corrected", "ratio"], rows)
+    errors = Section("Errors", [Table(["networks", "engine", "corrected", "ratio"], rows)])
+    return Document("Training", _summary(result), [errors, _curves(curves)], result.notes())
 
 
-def runs_table(result: Sweep) -> Table:
+def sweep_document(result: Sweep) -> Document:
+    runs = {one.variant.name: one for one in result.outcomes if one.variant.axis != ABLATION}
     rows = [
         [
-            one.run.name,
+            name,
             f"{one.mse:.3e}",
             str(one.errors.ratio),
             f"{one.curve.best_epoch} of {len(one.curve.training)}",
         ]
-        for one in result.outcomes
-        if one.run.axis != ABLATION
+        for name, one in runs.items()
     ]
-    return Table(["run", "held out", "over the engine", "best epoch"], rows)
-
-
-def ablation_table(result: Sweep) -> Table:
-    rows = [
-        [
-            part,
-            f"x{found.ratio.interval:.3f}",
-            ", ".join(f"{one.interval.value:.3f}" for one in found.seeds if one.interval),
-        ]
-        for part, found in ablations(result.outcomes).items()
-        if found.ratio.interval
+    parts = [
+        [part, f"x{ratio.interval:.3f}", ", ".join(f"{it.interval.value:.3f}" for it in seeds if it.interval)]
+        for part, (ratio, *seeds) in ablations(result.outcomes).items()
+        if ratio.interval
     ]
-    return Table(["without", "over the baseline", "each seed"], rows)
+    sections = [
+        Section("Runs", [Table(["run", "held out", "over the engine", "best epoch"], rows)]),
+        Section("Ablation", [Table(["without", "over the baseline", "each seed"], parts)]),
+        Section("Gate", [str(result.gate)]),
+        _curves({name: one.curve for name, one in runs.items()}),
+    ]
+    return Document("Sweep", _summary(result), sections, [*result.notes(), str(result.verdict)])
 
 
-def verdict(result: Sweep) -> str:
-    found = result.verdict
-    word = {"saturated": "Saturated", "rejected": "Not saturated (rejected)"}.get(
-        found.saturation, "Inconclusive"
-    )
-    if found.gain is None:
-        return f"{word}. {found.advice}"
+def _summary(result: Result) -> str:
+    parts = result.labels.split
     return (
-        f"{word}: the best run ({found.best}) gains {found.gain:.1%} on the baseline, whose seeds spread by "
-        f"{found.spread:.1%}. {found.advice}"
+        f"{len(parts.training)} training, {len(parts.validation)} validation and {len(parts.held_out)} "
+        f"held-out networks of {result.labels.shape}, on the preset {result.preset}. Figures are "
+        "final-layer MSEs without the labels' noise floor. Intervals are 95%, over networks."
     )
 
 
-def training_page(result: Training) -> str:
-    runs = {f"teacher {index}": curve for index, curve in enumerate(result.teachers)}
-    table = training_table(result)
-    blocks = [page.paragraph(summary(result.material)), *map(page.notice, result.notes())]
-    blocks += [page.table(table.header, table.rows), page.heading("Learning curves")]
-    blocks.append(_curves(runs | ({"student": result.student} if result.student else {})))
-    return page.page("Training", blocks)
-
-
-def sweep_page(result: Sweep) -> str:
-    runs = [one for one in result.outcomes if one.run.axis != ABLATION]
-    blocks = [page.notice(verdict(result)), page.paragraph(str(result.gate))]
-    blocks += [page.paragraph(summary(result.material)), *map(page.notice, result.notes())]
-    for title, table in (("Runs", runs_table(result)), ("Ablation", ablation_table(result))):
-        blocks += [page.heading(title), page.table(table.header, table.rows)] if table.rows else []
-    blocks += [page.heading("Learning curves"), _curves({one.run.name: one.curve for one in runs})]
-    return page.page("Sweep", blocks)
-
-
-def _curves(runs: Mapping[str, Curve]) -> page.Block:
+def _curves(runs: Mapping[str, Curve]) -> Section:
     def series(name: str, losses: tuple[float, ...], first: int) -> charts.Series:
         return charts.Series(name, range(first, first + len(losses)), list(map(Interval, losses)))
 
     name, curve = next(iter(runs.items()))
     lines = [series(title, one.validation, 0) for title, one in runs.items()]
     guide = series(f"{name}, training", curve.training, 1)
-    figure = charts.curves(lines, "epoch", LOSS, log_y=False, guides=[guide])
-    return page.picture(
-        figure, "The validation loss. The engine alone has zero, and the labels' noise cancels."
-    )
+    draw = partial(charts.curves, lines, "epoch", "loss, less the engine's", log_y=False, guides=[guide])
+    caption = "The validation loss. The engine alone has zero, and the labels' noise cancels."
+    return Section("Learning curves", [Chart(draw, caption)])
+
+
+def _with_page(
+    job: Callable[Arguments, Found], document_of: Callable[[Found], Document]
+) -> Callable[Arguments, Found]:
+    @wraps(job)
+    def run(*arguments: Arguments.args, **keywords: Arguments.kwargs) -> Found:
+        result = job(*arguments, **keywords)
+        page.write(result.folder / "report.html", page.html_of(document_of(result)))
+        return result
+
+    return run
+
+
+train = _with_page(training.train, training_document)
+sweep = _with_page(training.sweep, sweep_document)

@@ -13,18 +13,17 @@ import analytic
 import cluster
 from analytic.portable import corrector, features, presets
 from analytic.training.corrector import stack
-from analytic.training.corrector.corpus import load_corpus, pick
+from analytic.training.corrector.corpus import pick
 from analytic.training.corrector.examples import make_example
-from analytic.training.corrector.fitting import fit
-from analytic.training.corrector.task import Task
+from analytic.training.corrector.fitting import Trainer
+from analytic.training.labels import Labels, split
 from analytic.training.recipe import PARTS, Recipe
 from analytic.training.results import Curve
 from analytic.weights_file import read_corrector
-from cluster.learning.material import gather
 from sampling import Network, UserError
 from sampling.portable.namespace import FlopscopeNamespace, NumpyNamespace, TorchNamespace
 from tests.learning import DEPTH, PRESET, WIDTH, write_labels
-from truth.store.storage import LocalStorage
+from truth.scoring.targets import load_targets
 
 RECIPE = Recipe(hidden=8, epochs=3, learning_rate=1e-2)
 NETWORK = Network.from_seed(999, WIDTH, DEPTH)
@@ -43,11 +42,11 @@ def trained(labels):
 
 
 @pytest.fixture
-def task(labels, tmp_path):
-    material = gather(labels, None, PRESET, None, 12, "cpu")
-    examples = [make_example(target.network(), PRESET) for target in material.targets]
-    corpus = load_corpus(material.targets, examples, "cpu")
-    return Task.of(corpus, material.split, LocalStorage(tmp_path))
+def trainer(labels, tmp_path):
+    targets = load_targets(labels, 12)
+    chosen = Labels(targets, split([target.name for target in targets]))
+    examples = [make_example(target.network(), presets.load(PRESET)) for target in chosen.targets]
+    return Trainer(chosen, examples, tmp_path)
 
 
 def correction(weights, trained, **options):
@@ -92,7 +91,7 @@ def test_the_high_cumulants_are_those_of_a_rectified_gaussian(a):
 
 
 def test_the_weights_file_gives_the_errors_that_training_reported(trained):
-    targets = trained.material.targets[-len(trained.held_out.corrected) :]
+    targets = trained.labels.targets[-len(trained.held_out.corrected) :]
     for preset, reported in (
         (trained.weights, trained.held_out.corrected),
         ("default", trained.held_out.engine),
@@ -167,34 +166,36 @@ def test_weights_that_an_editor_saved_again_are_the_same(trained, tmp_path):
     assert read_corrector(tmp_path / "w.json") == read_corrector(trained.weights.parent)
 
 
-def test_the_total_loss_is_the_papers_less_the_engines_own(task):
-    corpus, networks = task.corpus, torch.tensor([[3]])
+def test_the_total_loss_is_the_papers_less_the_engines_own(trainer):
+    corpus, networks = trainer.corpus, torch.tensor([[3]])
     residuals = pick(corpus.truth - corpus.means, networks)
     errors = residuals * torch.tensor([1.0, 0.5, 0.1])[:, None, None, None]
-    assert float(task.loss.total(errors, networks)) == pytest.approx((1 + 0.25 + 5 * 0.01) / 7 - 1, abs=1e-6)
+    assert float(trainer.loss.total(errors, networks)) == pytest.approx(
+        (1 + 0.25 + 5 * 0.01) / 7 - 1, abs=1e-6
+    )
 
 
-def test_the_added_loss_counts_a_shift_of_the_means_only_in_the_layer_where_it_starts(task):
-    corpus, networks = task.corpus, torch.tensor([[0]])
-    network = Network.from_seed(int(task.split.names[0].split("-")[1]), WIDTH, DEPTH)
+def test_the_added_loss_counts_a_shift_of_the_means_only_in_the_layer_where_it_starts(trainer):
+    corpus, networks = trainer.corpus, torch.tensor([[0]])
+    network = Network.from_seed(int(trainer.labels.split.names[0].split("-")[1]), WIDTH, DEPTH)
     shifts = [torch.full((WIDTH,), 1e-3)]
     for layer in (1, 2):
         shifts.append(corpus.slope[layer, 0] * (shifts[-1] @ torch.tensor(network.weights[layer + 1])))
-    found = task.loss.added(torch.stack(shifts)[:, None, None], networks, corpus.layers(networks))
+    found = trainer.loss.added(torch.stack(shifts)[:, None, None], networks, corpus.layers(networks))
     engine = (corpus.truth - corpus.means)[0, 0].square().mean()
     assert float(found) + 1 == pytest.approx(1e-6 / float(engine) / 3, rel=1e-3)
 
 
-def test_a_run_does_not_depend_on_the_others_in_its_stack(task):
-    alone = fit(task, [RECIPE])[0]
+def test_a_run_does_not_depend_on_the_others_in_its_stack(trainer):
+    alone = trainer.fit([RECIPE])[0]
     others = [replace(RECIPE, seed=1), replace(RECIPE, learning_rate=1.0)]
-    together = fit(task, [*others, RECIPE])
+    together = trainer.fit([*others, RECIPE])
     torch.testing.assert_close(together[-1].row, alone.row, atol=1e-4, rtol=0)
     assert (together[0].row - alone.row).abs().max() > 0.1
 
 
-def test_an_ablated_part_stays_out_through_training(task):
-    for run in fit(task, [replace(RECIPE, without=(part,)) for part in PARTS]):
+def test_an_ablated_part_stays_out_through_training(trainer):
+    for run in trainer.fit([replace(RECIPE, without=(part,)) for part in PARTS]):
         cell, (part,) = stack.as_cell(run.row, RECIPE.hidden), run.recipe.without
         unread = {
             name
@@ -206,10 +207,22 @@ def test_an_ablated_part_stays_out_through_training(task):
         assert cell.head.any()
 
 
-def test_a_run_that_only_gets_worse_stops_early_and_changes_nothing(task):
-    run = fit(
-        task, [replace(RECIPE, epochs=30, patience=2)], labels=2 * task.corpus.means - task.corpus.truth
+def test_a_run_that_only_gets_worse_stops_early_and_changes_nothing(trainer):
+    run = trainer.fit(
+        [replace(RECIPE, epochs=30, patience=2)], means=2 * trainer.corpus.means - trainer.corpus.truth
     )[0]
     assert (run.curve.best_epoch, len(run.curve.training)) == (0, 2)
     assert not stack.as_cell(run.row, RECIPE.hidden).head.any()
     assert Curve((), (3.0, 1.0, 2.0)).goes_on(3, patience=2)
+
+
+def test_training_takes_one_thread_and_gives_the_others_back(trainer, monkeypatch):
+    monkeypatch.delenv("OMP_NUM_THREADS", raising=False)
+    before, during = torch.get_num_threads(), set()
+    trainer.advance = lambda epochs: during.add(torch.get_num_threads())
+    torch.set_num_threads(3)
+    try:
+        trainer.fit([RECIPE])
+        assert (during, torch.get_num_threads()) == ({1}, 3)
+    finally:
+        torch.set_num_threads(before)

@@ -10,8 +10,7 @@ import analytic
 import cluster
 from analytic.portable import presets
 from analytic.training.constants import fitting
-from analytic.training.constants.descent import Labelled
-from analytic.training.constants.fitting import Fit, final_errors, fit
+from analytic.training.constants.fitting import final_errors, fit
 from analytic.training.constants.products import QuickProducts
 from cluster.cli import run
 from sampling import Network, UserError
@@ -23,16 +22,24 @@ START = presets.UNFITTED["default"]
 
 
 @pytest.fixture(scope="module")
-def examples():
+def labels(tmp_path_factory):
     """Labels from the engine with other constants, which a fit should find."""
     teacher = replace(START, constants=[replace(START.constants[0], k4_isotropic=0.5, k3_sources=0.85)])
     networks = [Network.from_seed(seed, WIDTH, DEPTH) for seed in range(9)]
-    return [Labelled(network, analytic.propagate(network.weights, teacher).means) for network in networks]
+    means = np.array([analytic.propagate(network.weights, teacher).means for network in networks])
+    path, shape = tmp_path_factory.mktemp("labels") / "labels.npz", {"width": WIDTH, "depth": DEPTH}
+    np.savez(path, mlp_seed=range(9), **shape, n_samples=10**12, means=means, means_se=0 * means)
+    return path
+
+
+@pytest.fixture(scope="module")
+def examples(labels):
+    return load_targets(labels)
 
 
 @pytest.fixture(scope="module")
 def with_head(examples):
-    return fit(Fit("default", steps=40, head=True), examples[3:], {})
+    return fit(examples[3:], "default", steps=40, head=True)
 
 
 def test_a_fit_lowers_the_error_on_other_networks(examples, with_head):
@@ -56,7 +63,7 @@ def test_a_head_follows_the_weights_scale_and_leaves_a_zero_column_at_zero(with_
 
 
 def test_a_fit_goes_on_from_where_an_earlier_one_ended(examples, with_head):
-    again = fit(Fit("default", steps=1, head=True, seed=1, start=with_head), examples[3:], {})
+    again = fit(examples[3:], "default", steps=1, head=True, seed=1, start=with_head)
     np.testing.assert_allclose(again.engine.head.biases, with_head.engine.head.biases, atol=0.02)
     chains = [one.engine.constants.changes["64"]["chain"] for one in (again, with_head)]
     np.testing.assert_allclose(*chains, atol=0.02)
@@ -70,24 +77,20 @@ def test_an_interrupted_fit_pays_only_for_the_rest_and_ends_in_the_same_values(
             raise KeyboardInterrupt
 
     monkeypatch.setattr(fitting, "SAVE_SECONDS", -1)
-    plan, checkpoint, steps = Fit("default", steps=9, head=True), tmp_path / "partial", []
+    plan, checkpoint, steps = (examples, "default", 9, True), tmp_path / "partial", []
     with pytest.raises(KeyboardInterrupt):
-        fit(plan, examples, {}, on_step=interrupt, checkpoint=checkpoint)
-    assert fit(plan, examples, {}, on_step=steps.append, checkpoint=checkpoint) == fit(plan, examples, {})
+        fit(*plan, on_step=interrupt, checkpoint=checkpoint)
+    assert fit(*plan, on_step=steps.append, checkpoint=checkpoint) == fit(*plan)
     assert steps == [6, 7, 8, 9]
 
 
-def test_the_command_writes_a_file_that_score_and_propagate_take(examples, tmp_path, capsys):
-    labels, out = tmp_path / "labels.npz", tmp_path / "fit.json"
-    means = np.array([example.means for example in examples])
-    np.savez(
-        labels, mlp_seed=range(9), width=WIDTH, depth=DEPTH, n_samples=10**12, means=means, means_se=0 * means
-    )
+def test_the_command_writes_a_file_that_score_and_propagate_take(labels, examples, tmp_path, capsys):
+    out = tmp_path / "fit.json"
     assert run(["fit", str(labels), str(out), "--steps", "40", "--json"]) == 0
     report, fitted = json.loads(capsys.readouterr().out), analytic.read_fit(out)
     assert report["ratio"]["value"] < 0.5
     assert not set(report["held_out"]) & set(fitted.provenance["networks"])
-    assert str(tmp_path) not in out.read_text()
+    assert str(tmp_path.parent) not in out.read_text()
     scores = cluster.score(labels, [str(out), "default"], workers=1).as_json()
     assert scores["methods"][str(out)]["final_mse"] < scores["methods"]["default"]["final_mse"] / 2
     assert any("trained or selected on 7 of" in note for note in scores["notes"])

@@ -1,11 +1,12 @@
+import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from analytic.training.corrector.sweep import Gate, Outcome, ablations, judge, plan_runs
+from analytic.training.corrector.sweep import Gate, VariantResult, ablations, judge, plan_runs
+from analytic.training.labels import split
 from analytic.training.recipe import PARTS, Recipe
 from analytic.training.results import Curve, Errors
-from analytic.training.split import split
 from sampling import UserError
 
 RUNS = plan_runs(Recipe(), 100, {}, ablate=True)
@@ -16,7 +17,7 @@ def outcomes(changes=(), spread=0.02, floor=0.5):
     seeds = {f"baseline, seed {seed}": 1 + spread * (seed - 1) for seed in range(3)}
     errors = [(seeds | dict(changes)).get(run.name, 1.0) + 0.5 for run in RUNS]
     return [
-        Outcome(run, Curve((), (1.0,)), Errors((error,) * 2, (3.0,) * 2, (floor,) * 2))
+        VariantResult(run, Curve((), (1.0,)), Errors((error,) * 2, (3.0,) * 2, (floor,) * 2))
         for run, error in zip(RUNS, errors, strict=True)
     ]
 
@@ -100,6 +101,22 @@ def test_an_ablation_pairs_each_seed_with_its_own_baseline():
         outcomes({f"without own, seed {seed}": 1.1 * (0.9 + 0.1 * seed) for seed in range(3)}, 0.1)
     )
     assert list(found) == list(PARTS)
-    assert [ratio.interval.value for ratio in (found["own"].ratio, *found["own"].seeds)] == pytest.approx(
-        [1.1] * 4
-    )
+    assert [ratio.interval.value for ratio in found["own"]] == pytest.approx([1.1] * 4)
+
+
+@pytest.mark.parametrize(("networks", "scatter"), [(4, 0.05), (8, 0.3), (32, 0.05)])
+def test_false_verdicts_are_rare_under_heavy_tails(networks, scatter):
+    """The spread alone rejects a fifth of the sweeps that have no gain, and misses a tenth to a half."""
+    rng, runs, trials = np.random.default_rng(0), RUNS[:11], 150
+
+    def verdict(gain):
+        errors = rng.lognormal(0, 1.5, networks) * rng.lognormal(0, scatter, (len(runs), networks))
+        errors[4] *= 1 - gain
+        found = [
+            VariantResult(run, None, Errors(own, own, own * 0)) for run, own in zip(runs, errors, strict=True)
+        ]
+        return judge(Gate(), found).saturation
+
+    limit = 0.05 + 3 * (0.05 * 0.95 / trials) ** 0.5
+    assert np.mean([verdict(0) == "rejected" for _ in range(trials)]) < limit
+    assert np.mean([verdict(0.06) == "saturated" for _ in range(trials)]) < limit

@@ -13,7 +13,7 @@ from analytic.training.corrector import fitting
 from analytic.training.recipe import Recipe
 from analytic.weights_file import read_corrector
 from cluster.cli import run
-from cluster.learning import material
+from cluster.learning import folder
 from sampling import Network
 from tests.harness import MAIN, command, files_of
 from tests.learning import DEPTH, PRESET, SMALL, WIDTH, write_labels
@@ -107,9 +107,9 @@ def test_a_finished_run_repeats_no_work_and_a_new_one_can_share_its_features(
     out, labels, tmp_path, monkeypatch, capsys
 ):
     before = (out / "corrector.json").read_bytes()
-    monkeypatch.setattr(material, "make_example", fail)
+    monkeypatch.setattr(folder, "make_example", fail)
     assert command(capsys, "train", labels, tmp_path, *QUICK, "--cache", out / "features").status == 0
-    monkeypatch.setattr(fitting, "stepper", fail)
+    monkeypatch.setattr(fitting.Trainer, "_train", fail)
     assert "held out" in command(capsys, "train", labels, out, *OPTIONS).out
     assert (out / "corrector.json").read_bytes() == before
 
@@ -193,7 +193,7 @@ def test_a_sweep_fixes_its_gate_before_the_first_run_and_ends_in_a_verdict(
     monkeypatch.chdir(tmp_path)
     arguments = ("sweep", labels, *SMALL, "--epochs", 2, "--margin", 0.05, "--ablate", "--vary", "hidden=4")
     with monkeypatch.context() as patch:
-        patch.setattr(fitting, "fit", fail)
+        patch.setattr(fitting.Trainer, "fit", fail)
         with pytest.raises(pytest.fail.Exception):
             command(capsys, *arguments)
     assert json.loads((tmp_path / "labels.sweep" / "plan.json").read_text())["gate"]["margin"] == 0.05

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
@@ -55,11 +55,6 @@ def pick(table: Tensor, networks: Tensor, axis: int = 1) -> Tensor:
     return table.index_select(axis, networks.flatten()).unflatten(axis, networks.shape)
 
 
-def bytes_needed(sizes: Sequence[int], networks: int) -> int:
-    width = sizes[-1]
-    return networks * (len(sizes) - 2) * width * (2 * width + 8 * (len(INPUTS) + 4))
-
-
 def load_corpus(targets: Sequence[Target], examples: Sequence[Example], device: str) -> Corpus:
     xp = TorchNamespace(torch, device=device)
 
@@ -67,7 +62,8 @@ def load_corpus(targets: Sequence[Target], examples: Sequence[Example], device: 
         return torch.stack([xp.array(array) for array in arrays], 1)
 
     inputs, slope, means, trust, sigma = (
-        table([getattr(example, field.name) for example in examples]) for field in fields(Example)
+        table([example[name] for example in examples])
+        for name in ("inputs", "slope", "means", "trust", "sigma")
     )
     truth, noise = (table([getattr(target, name)[1:] for target in targets]) for name in ("means", "noise"))
     links = torch.empty((*means.shape, means.shape[-1]), dtype=torch.float16, device=device)

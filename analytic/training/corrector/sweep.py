@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from analytic.portable.corrector import SQUARED
 from analytic.training.recipe import PARTS, Recipe
-from analytic.training.results import Curve, Errors
+from analytic.training.results import Curve, Errors, Result, ratio_json
 from sampling import UserError
 from truth.intervals import Ratio, paired_ratio
 
@@ -19,11 +19,19 @@ AXES = {"hidden": (1 / 2, 2), "epochs": (1 / 2, 2), "learning_rate": (1 / 3, 3),
 """The multiples of the baseline's values that are tried by default."""
 _LEAST = {"hidden": SQUARED, "epochs": 1, "learning_rate": 0, "networks": 1}
 BASELINE, ABLATION = "baseline", "without"
+UNSEEN = 0.05
+"""A gain as large as this, or as a larger margin, must be ruled out before saturation is claimed."""
 
 
 @dataclass(frozen=True)
 class Gate:
-    """Shares of the baseline's final MSE. The spread is the standard deviation over its seeds."""
+    """A gain up to `minimum` is saturation, and only one past `margin` can reject it.
+
+    Both are shares of the baseline's final MSE. The spread is the standard deviation over its seeds.
+
+    >>> Gate(minimum=0.01, margin=0.05).rejects_past(spread=0.01)
+    0.05
+    """
 
     minimum: float = 0.01
     margin: float = 0.02
@@ -43,13 +51,14 @@ class Gate:
 
     def __str__(self) -> str:
         return (
-            "Saturation holds if the best run lowers the baseline's held-out final MSE by no more than "
-            f"2 seed spreads or {self.minimum:.1%}. It is rejected past both 3 spreads and {self.margin:.1%}."
+            "Saturation holds if the best run lowers the baseline's held-out final MSE by no more than 2 "
+            f"seed spreads or {self.minimum:.1%}, and the intervals rule out {max(self.margin, UNSEEN):.1%}. "
+            f"It is rejected past both 3 spreads and {self.margin:.1%}, if they show {self.minimum:.1%}."
         )
 
 
 @dataclass(frozen=True)
-class Run:
+class Variant:
     axis: str
     recipe: Recipe
 
@@ -65,8 +74,8 @@ class Run:
 
 
 @dataclass(frozen=True)
-class Outcome:
-    run: Run
+class VariantResult:
+    variant: Variant
     curve: Curve
     errors: Errors
 
@@ -76,15 +85,7 @@ class Outcome:
 
 
 @dataclass(frozen=True)
-class Ablation:
-    """The final MSE without a part over the baseline's: with the seeds averaged, and for each."""
-
-    ratio: Ratio
-    seeds: tuple[Ratio, ...]
-
-
-@dataclass(frozen=True)
-class Verdict:
+class Saturation:
     saturation: str
     """saturated, rejected or inconclusive."""
     best: str
@@ -95,67 +96,108 @@ class Verdict:
     """Any of capacity, training and data."""
     advice: str
 
+    def __str__(self) -> str:
+        word = "Not saturated (rejected)" if self.saturation == "rejected" else self.saturation.capitalize()
+        if self.gain is None:
+            return f"{word}. {self.advice}"
+        return (
+            f"{word}: the best run ({self.best}) gains {self.gain:.1%} on the baseline, whose seeds "
+            f"spread by {self.spread:.1%}. {self.advice}"
+        )
+
+
+@dataclass(frozen=True)
+class Sweep(Result):
+    """`held_out` is the first baseline's."""
+
+    gate: Gate
+    outcomes: Sequence[VariantResult]
+    verdict: Saturation
+
+    def as_json(self) -> dict[str, Any]:
+        runs = {
+            one.variant.name: asdict(one.variant.recipe) | one.errors.as_json() | {"curve": asdict(one.curve)}
+            for one in self.outcomes
+        }
+        parts = {
+            part: ratio_json(ratio) | {"seeds": [ratio_json(seed)["ratio"] for seed in seeds]}
+            for part, (ratio, *seeds) in ablations(self.outcomes).items()
+        }
+        verdict = asdict(self.verdict)
+        head = {"out": str(self.folder), "gate": asdict(self.gate), "verdict": verdict.pop("saturation")}
+        return super().as_json() | head | verdict | {"runs": runs, "ablation": parts}
+
 
 def plan_runs(
     baseline: Recipe, available: int, values: Mapping[str, Sequence[float]], ablate: bool = False
-) -> list[Run]:
+) -> list[Variant]:
     """The baseline on each seed, then one change at a time. `values` replace an axis's defaults."""
     if unknown := set(values) - set(AXES):
         raise UserError(f"cannot vary {min(unknown)!r}: use {', '.join(AXES).replace('_', '-')}")
     if max(values.get("networks", ()), default=0) > available:
         raise UserError(f"only {available} networks are left to train on after the split: vary over fewer")
     seeded = [replace(baseline, seed=baseline.seed + seed) for seed in range(SEEDS)]
-    runs = [Run(BASELINE, recipe) for recipe in seeded]
+    runs = [Variant(BASELINE, recipe) for recipe in seeded]
     for axis, multiples in AXES.items():
         own = getattr(baseline, axis) or available
         tried = values.get(axis, [max(own * multiple, _LEAST[axis]) for multiple in multiples])
         rounded: list[Any] = [float(f"{x:.3g}") if axis == "learning_rate" else round(x) for x in tried]
-        runs += [Run(axis, replace(baseline, **{axis: x})) for x in sorted(set(rounded) - {own})]
+        runs += [Variant(axis, replace(baseline, **{axis: x})) for x in sorted(set(rounded) - {own})]
     if len(runs) == SEEDS:
         raise UserError("every run would be the baseline: give --vary other values")
-    return runs + [Run(ABLATION, replace(one, without=(part,))) for part in PARTS * ablate for one in seeded]
+    return runs + [
+        Variant(ABLATION, replace(one, without=(part,))) for part in PARTS * ablate for one in seeded
+    ]
 
 
-def judge(gate: Gate, outcomes: Sequence[Outcome]) -> Verdict:
-    baselines = [outcome for outcome in outcomes if outcome.run.axis == BASELINE]
-    changed = [outcome for outcome in outcomes if outcome.run.axis in AXES]
-    best, level = min(changed, key=lambda outcome: outcome.mse), np.mean([one.mse for one in baselines])
-    if level <= 0:
+def judge(gate: Gate, outcomes: Sequence[VariantResult]) -> Saturation:
+    """Three seeds give a rough spread, and the best of many runs is lucky, so the intervals must agree."""
+    baselines = [one for one in outcomes if one.variant.axis == BASELINE]
+    changed = {one.variant: one for one in outcomes if one.variant.axis in AXES}
+    best = min(changed, key=lambda variant: changed[variant].mse)
+    baseline, floor = np.mean([one.errors.corrected for one in baselines], 0), baselines[0].errors.floor
+    if (level := np.mean(baseline - floor)) <= 0:
         advice = "The labels' noise hides the error: bake more samples for these networks."
-        return Verdict("inconclusive", best.run.name, None, None, ("data",), advice)
-
-    def gain(outcome: Outcome) -> float:
-        return float(1 - outcome.mse / level)
+        return Saturation("inconclusive", best.name, None, None, ("data",), advice)
 
     spread = float(np.std([one.mse for one in baselines], ddof=1) / level)
     holds, rejects = gate.holds_up_to(spread), gate.rejects_past(spread)
-    saturation = (
-        "saturated" if gain(best) <= holds else "rejected" if gain(best) > rejects else "inconclusive"
-    )
-    winners, hidden = [one.run for one in changed if gain(one) > holds], baselines[0].run.recipe.hidden
-    fewer = max(
-        (one for one in changed if one.run.axis == "networks"), key=lambda one: one.run.value, default=None
-    )
+    gain = {variant: float(1 - one.mse / level) for variant, one in changed.items()}
+    least, most = {}, {}
+    for variant, one in changed.items():
+        ratio = paired_ratio(one.errors.corrected, baseline, floor).interval
+        low, high = (ratio.low, ratio.high) if ratio else (None, None)
+        least[variant], most[variant] = (-np.inf, 1.0) if low is None or high is None else (1 - high, 1 - low)
+    winners = [variant for variant in changed if gain[variant] > holds and least[variant] > gate.minimum]
+    saturation = "inconclusive"
+    if best in winners and gain[best] > rejects:
+        saturation = "rejected"
+    elif gain[best] <= holds and max(most.values()) < max(gate.margin, UNSEEN):
+        saturation = "saturated"
+
+    hidden = baselines[0].variant.recipe.hidden
+    fewer = max((it for it in changed if it.axis == "networks"), key=lambda it: it.value, default=None)
     wanted = {
-        "capacity": any(run.recipe.hidden > hidden for run in winners),
-        "training": any(run.axis in ("epochs", "learning_rate") for run in winners),
+        "capacity": any(it.recipe.hidden > hidden for it in winners),
+        "training": any(it.axis in ("epochs", "learning_rate") for it in winners),
         # A smaller cell that wins is a sign of overfitting.
-        "data": (fewer is not None and -gain(fewer) > holds)
-        or any(run.recipe.hidden < hidden for run in winners),
+        "data": (fewer is not None and gain[fewer] < -holds and most[fewer] < 0)
+        or any(it.recipe.hidden < hidden for it in winners),
     }
     add = tuple(name for name, yes in wanted.items() if yes)
-    return Verdict(
-        saturation, best.run.name, gain(best), spread, add, _advice(saturation, add, fewer is not None)
+    return Saturation(
+        saturation, best.name, gain[best], spread, add, _advice(saturation, add, fewer is not None)
     )
 
 
-def ablations(outcomes: Sequence[Outcome]) -> dict[str, Ablation]:
-    baselines = [outcome.errors.corrected for outcome in outcomes if outcome.run.axis == BASELINE]
+def ablations(outcomes: Sequence[VariantResult]) -> dict[str, list[Ratio]]:
+    """The final MSE without each part over the baseline's: with the seeds averaged, and then for each."""
+    baselines = [outcome.errors.corrected for outcome in outcomes if outcome.variant.axis == BASELINE]
     floor, found = outcomes[0].errors.floor, {}
     for part in PARTS:
-        if own := [one.errors.corrected for one in outcomes if one.run.recipe.without == (part,)]:
-            seeds = tuple(paired_ratio(one, base, floor) for one, base in zip(own, baselines, strict=True))
-            found[part] = Ablation(paired_ratio(np.mean(own, 0), np.mean(baselines, 0), floor), seeds)
+        if own := [one.errors.corrected for one in outcomes if one.variant.recipe.without == (part,)]:
+            pairs = [(np.mean(own, 0), np.mean(baselines, 0)), *zip(own, baselines, strict=True)]
+            found[part] = [paired_ratio(one, base, floor) for one, base in pairs]
     return found
 
 
@@ -166,10 +208,10 @@ def _advice(saturation: str, add: Sequence[str], data_tried: bool) -> str:
         else "Do not add capacity: no larger cell was seen to do better.",
         "Add data: the corrector is short of training networks."
         if "data" in add
-        else "Do not add data: fewer networks do as well." * data_tried,
+        else "Do not add data: fewer networks were not seen to do worse." * data_tried,
         "Change the training: other epochs or another learning rate do better." * ("training" in add),
         "Only new inputs can gain more." * (saturation == "saturated" and data_tried and not add),
-        "The gain is near the seeds' spread, so this is a lean: hold out more networks to settle it."
+        "The gain is too uncertain, so this is a lean: hold out more networks to settle it."
         * (saturation == "inconclusive"),
     ]
     return " ".join(filter(None, sentences))
