@@ -9,26 +9,18 @@ import sys
 import warnings
 from collections.abc import Sequence
 from importlib import import_module
+from keyword import iskeyword
 from typing import Annotated
 
 import typer
 
-COMMANDS = {
-    "bake": "bake",
-    "info": "info",
-    "verify": "verify",
-    "import": "imports",
-    "export": "export",
-    "serve": "serve",
-    "score": "score",
-    "inject": "inject",
-    "budget": "budget",
-    "package": "package",
-    "train": "train",
-    "sweep": "sweep",
-    "fit": "fit",
-}
-"""Each command's module, which defines the function ``command``."""
+from sampling.errors import UserError
+
+COMMANDS = (
+    *("bake", "info", "verify", "import", "export", "serve"),
+    *("score", "inject", "budget", "package", "train", "sweep", "fit"),
+)
+"""Each has a module that defines the function ``command``. That of a keyword ends in an underscore."""
 
 
 def _show_version(wanted: bool) -> None:
@@ -52,7 +44,7 @@ def build_app(arguments: Sequence[str]) -> typer.Typer:
         callback=_options, add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False
     )
     for name in [arguments[0]] if arguments[0] in COMMANDS else COMMANDS:
-        module = import_module(f"cluster.commands.{COMMANDS[name]}")
+        module = import_module(f"cluster.commands.{name}" + "_" * iskeyword(name))
         summary = module.command.__doc__.partition("\n")[0]  # wrapped in the list, and not cut short
         app.command(name, short_help=summary)(module.command)
     return app
@@ -68,8 +60,6 @@ def run(arguments: Sequence[str]) -> int:
         except KeyboardInterrupt:
             return 130
         except Exception as error:
-            from sampling.errors import UserError
-
             if hasattr(error, "format_message"):  # the parser's errors
                 topic = f"{arguments[0]} " * (arguments[0] in COMMANDS)
                 message, status = f"{error.format_message()} See mlptruth {topic}--help.", 2

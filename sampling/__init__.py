@@ -1,7 +1,8 @@
-"""Networks, input designs, forward kernels, one block's sums, and the billed sampling baselines."""
+"""Networks, input designs, forward kernels, one block's sums, and the billed sampling baselines.
 
-from sampling.errors import UserError
-from sampling.network import Network
-from sampling.spec import Spec
+Public names are listed in ``__init__.pyi``, and imported on first use: `UserError` needs no numpy.
+"""
 
-__all__ = ["Network", "Spec", "UserError"]
+import lazy_loader
+
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -25,11 +25,14 @@ Arrays = tuple[np.ndarray, ...]
 class Network:
     """Layer l computes ``z = h @ weights[l] + biases[l]`` and ``h = max(z, 0)``, from a Gaussian input.
 
-    A seeded network builds its weights on first use and pickles without them, so a list of
-    thousands costs nothing and a worker rebuilds its own copy.
+    Make one with `from_seed` or `from_weights`. It has a `name`, its layers' `sizes`, and either a `seed` or
+    the weights and `biases` that it was `given`. A seeded network builds its weights on first use and pickles
+    without them, so a list of thousands costs nothing and a worker rebuilds its own copy.
 
     >>> Network.from_seed(7, width=8, depth=2).weights[0].shape
     (8, 8)
+    >>> Network.from_weights([np.eye(2), np.ones((2, 3))], name="mine").sizes
+    (2, 2, 3)
     """
 
     name: str
@@ -41,7 +44,7 @@ class Network:
 
     @classmethod
     def from_seed(cls, seed: int, width: int = 1024, depth: int = 16) -> Network:
-        """The network that WhestBench makes from `mlp_seed`, named ``WIDTHxDEPTH-SEED``."""
+        """The network that WhestBench makes from `seed` at this `width` and `depth`: ``WIDTHxDEPTH-SEED``."""
         seed, width, depth = map(operator.index, (seed, width, depth))
         _check_shape(width, depth)
         if not 0 <= seed < 2**63:
@@ -52,7 +55,7 @@ class Network:
     def from_weights(
         cls, weights: Sequence[ArrayLike], biases: Sequence[ArrayLike] | None = None, name: str | None = None
     ) -> Network:
-        """A network from float32 copies of (in, out) matrices, named ``WIDTHxDEPTH-wDIGEST`` by default."""
+        """From (in, out) `weights` and `biases`, as float32. Default `name`: ``WIDTHxDEPTH-wDIGEST``."""
         matrices = _float32(weights, "weights")
         _check_shape(max((max(w.shape, default=0) for w in matrices), default=1), len(matrices))
         for layer, matrix in enumerate(matrices):

@@ -22,7 +22,15 @@ STREAMS = ("pilot", "trial", "round", "radii", "rounding")
 
 @dataclass(frozen=True)
 class Spec:
-    """The settings of one reference. Two specs that differ in anything are statistically independent."""
+    """The settings of one reference. Two specs that differ in anything are statistically independent.
+
+    `design` places the input points. `precision` is ``mixed`` (quantised copies where they pay) or
+    ``float32``. `stats` is ``means``, ``cumulants`` or ``pairs``, which adds slices at `pair_layers`.
+    `replicate` numbers an independent repeat.
+
+    >>> Spec(stats="means", replicate=1).key
+    'kerdock-mixed-means-r1'
+    """
 
     design: str = "kerdock"
     precision: str = "mixed"

@@ -30,7 +30,16 @@ class NotBakedError(KeyError, UserError):
 
 
 class References(Mapping[str, "xarray.Dataset"]):
-    """The networks of a store that have truth. Each look-up sees the snapshots that are current then."""
+    """The networks of a `store` that have truth under these `picks`, as `truth.open` returns them.
+
+    Each look-up sees the snapshots that are current then.
+
+    >>> import cluster, sampling, truth
+    >>> _ = cluster.bake("run.zarr", [sampling.Network.from_seed(7, 16, 3)], samples=1e4, workers=1)
+    >>> references = truth.open("run.zarr")
+    >>> list(references), list(references.pick(replicate=1))
+    (['16x3-7'], [])
+    """
 
     def __init__(self, store: Store, picks: Mapping[str, Any]) -> None:
         if unknown := set(picks) - set(PICKS):
@@ -105,9 +114,14 @@ def _imprecision(snapshot: Snapshot) -> tuple[bool, bool, float]:
 
 
 def open(location: str | os.PathLike[str], **picks: Any) -> References:
-    """Open a store for reading.
+    """Open the store at `location` (a folder, or an ``s3://`` or ``http://`` address) for reading.
 
     Where a network was baked under several specs, each layer of each variable comes from the most
-    precise one that has it. Narrow the choice with `design`, `precision`, `stats` or `replicate`.
+    precise one that has it. The `picks` narrow that: `design`, `precision`, `stats`, `replicate` or `key`.
+
+    >>> import cluster, sampling, truth
+    >>> _ = cluster.bake("run.zarr", [sampling.Network.from_seed(7, 16, 3)], samples=1e4, workers=1)
+    >>> truth.open("run.zarr")["16x3-7"].means.shape
+    (3, 16)
     """
     return References(Store.open(location), picks)

@@ -12,10 +12,9 @@ import numpy as np
 
 from sampling.closed_form import first_layer_cumulants
 from sampling.network import Network
-from truth.serial import Map, serially
 from truth.store.nodes import DamagedError
 from truth.store.snapshot import Snapshot, SnapshotGoneError
-from truth.store.tree import WEIGHTS, Store
+from truth.store.tree import WEIGHTS, Map, Store, serially
 
 ROUNDING = 1e-5
 """What float32 may add to an error, relative to the size of the pre-activation."""
@@ -44,7 +43,15 @@ class _Case:
 
 
 def verify(location: str | os.PathLike[str], mapper: Map = serially) -> list[Verdict]:
-    """Files are read here. Rebuilding the weights, which is the dear part, goes through `mapper`."""
+    """A verdict for each network of the store at `location`. It changes nothing.
+
+    Files are read here. Rebuilding the weights, which is the dear part, goes through `mapper`.
+
+    >>> import cluster, sampling, truth
+    >>> _ = cluster.bake("run.zarr", [sampling.Network.from_seed(7, 16, 3)], samples=1e4, workers=1)
+    >>> [(verdict.name, verdict.problems) for verdict in truth.verify("run.zarr")]
+    [('16x3-7', [])]
+    """
     store, root = Store.open(location), Verdict("")
     with _noting(root):
         store.node("")

@@ -14,12 +14,11 @@ from cluster.commands.options import (
     Report,
     Scheduler,
     Workers,
-    parse_count,
     parse_layers,
-    parse_number,
-    refuse,
 )
 from cluster.commands.output import present
+from cluster.counts import parse_count, parse_number
+from sampling.errors import UserError
 
 if TYPE_CHECKING:
     from analytic.experiments.budgets.kinds import Experiment
@@ -113,9 +112,9 @@ def _experiment(name: str, typed: dict[str, Any]) -> Experiment:
     from analytic import ClosureBudget, NoiseBudget, TruncationBudget, WindowBudget
 
     if name not in FIELDS:
-        raise refuse(f"there is no experiment {name!r}: use one of {', '.join(FIELDS)}")
+        raise UserError(f"there is no experiment {name!r}: use one of {', '.join(FIELDS)}")
     fields, given = FIELDS[name], {option: text for option, text in typed.items() if text is not None}
     if unused := given.keys() - fields.keys():
-        raise refuse(f"--{min(unused)} has no effect on {name}, which takes --{', --'.join(fields)}")
+        raise UserError(f"--{min(unused)} has no effect on {name}, which takes --{', --'.join(fields)}")
     kind = next(it for it in (NoiseBudget, WindowBudget, TruncationBudget, ClosureBudget) if it.name == name)
     return kind(**{fields[option]: PARSERS[fields[option]](text) for option, text in given.items()})

@@ -17,9 +17,9 @@ from cluster.commands.options import (
     Workers,
     optional_count,
     parse_layers,
-    refuse,
 )
 from cluster.commands.output import present
+from sampling.errors import UserError
 
 
 def command(
@@ -54,7 +54,7 @@ def command(
     from cluster.studies.inject import inject
 
     if layers and not channels:
-        raise refuse("--layers says where the channels are injected: add --channels")
+        raise UserError("--layers says where the channels are injected: add --channels")
     windows = [None if text == "all" else parse_layers(text) for text in layers or ["all"]]
     job = partial(
         inject,

@@ -10,7 +10,8 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
 
-from cluster.commands.options import parse_count, refuse
+from cluster.counts import parse_count
+from sampling.errors import UserError
 
 if TYPE_CHECKING:
     from sampling.network import Network
@@ -48,15 +49,17 @@ class NetworkChoice:
     def __post_init__(self) -> None:
         seeded = _given(self.seeds, self.seeds_file, self.count)
         if seeded + _given(self.weights, self.dataset) > 1:
-            raise refuse("give only one of --seeds, --seeds-file, --networks, --weights and --dataset")
+            raise UserError("give only one of --seeds, --seeds-file, --networks, --weights and --dataset")
         if _given(self.width, self.depth) and not seeded:
-            raise refuse("--width and --depth shape seeded networks: use --seeds, --seeds-file or --networks")
+            raise UserError(
+                "--width and --depth shape seeded networks: use --seeds, --seeds-file or --networks"
+            )
         if _given(self.layout) and not self.weights:
-            raise refuse("--layout describes a file of weights: add --weights")
+            raise UserError("--layout describes a file of weights: add --weights")
         if _given(self.name) and len(self.weights or ()) != 1:
-            raise refuse("--name names one network of your own: give exactly one --weights")
+            raise UserError("--name names one network of your own: give exactly one --weights")
         if _given(self.split) and self.dataset is None:
-            raise refuse("--split picks from a data set: add --dataset")
+            raise UserError("--split picks from a data set: add --dataset")
 
     def networks(self) -> Iterable[Network] | None:
         """None if no option names any. Files of weights are read only once the other options have passed."""
@@ -72,7 +75,7 @@ class NetworkChoice:
         width = parse_count("1024" if self.width is None else self.width, "--width")
         depth = parse_count("16" if self.depth is None else self.depth, "--depth")
         if len(seeds := self._seeds()) > MAX_NETWORKS:
-            raise refuse(f"{len(seeds):,} networks are past the limit: use at most {MAX_NETWORKS:,}")
+            raise UserError(f"{len(seeds):,} networks are past the limit: use at most {MAX_NETWORKS:,}")
         return [Network.from_seed(seed, width, depth) for seed in seeds]
 
     def _seeds(self) -> list[int] | range:
@@ -86,7 +89,7 @@ class NetworkChoice:
         for part in (self.seeds or "").strip("[], ").split(","):
             ends = [parse_seed(end) for end in (part.split("-") if RANGE.fullmatch(part) else [part])]
             if not 0 <= ends[-1] - ends[0] < MAX_NETWORKS:
-                raise refuse(
+                raise UserError(
                     f"--seeds {part} must rise, and stay within the limit of {MAX_NETWORKS:,} networks"
                 )
             seeds += range(ends[0], ends[-1] + 1)

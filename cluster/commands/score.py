@@ -15,10 +15,10 @@ from cluster.commands.options import (
     Shape,
     Workers,
     optional_count,
-    parse_count,
-    parse_number,
+    optional_number,
 )
 from cluster.commands.output import present
+from cluster.counts import parse_count
 
 
 def command(
@@ -63,7 +63,7 @@ def command(
         repeats=parse_count(repeats, "--repeats"),
         networks=optional_count(networks, "--networks"),
         shape=shape,
-        time_limit=None if time_limit is None else float(parse_number(time_limit, "--time-limit")),
+        time_limit=optional_number(time_limit, "--time-limit"),
         states=report is not None,
         workers=workers,
         scheduler=scheduler,

@@ -27,7 +27,7 @@ from sampling.portable import baselines
 from sampling.portable.namespace import FlopscopeNamespace
 from sampling.sobol_table import sobol_directions
 from truth.scoring.rules import SETUP_SECONDS
-from truth.scoring.scores import Run
+from truth.scoring.scores import Attempt
 
 GRACE_SECONDS = 2.0
 MEMORY_BYTES = 8 * 2**30
@@ -57,7 +57,7 @@ class Request:
 class Answer:
     """The run's times are the processor's. Only the parent sees whether the rest was spent asleep."""
 
-    run: Run
+    run: Attempt
     idle_seconds: float = 0.0
 
 
@@ -86,13 +86,13 @@ class Session:
                 return self._set_up(method, request)
             predict = self._prepare(request, weights)
         except FAULTS as error:
-            return Answer(Run(None, 0, 0.0, failure=self._describe(error)))
+            return Answer(Attempt(None, 0, 0.0, failure=self._describe(error)))
         if request.seed is None:
-            return Answer(Run(None, 0))
+            return Answer(Attempt(None, 0))
         with self.imports.applied() if self.imports else nullcontext():
             return _timed(lambda: self._metered(predict, request))
 
-    def _metered(self, predict: Predict, request: Request) -> Run:
+    def _metered(self, predict: Predict, request: Request) -> Attempt:
         import flopscope
         import flopscope.numpy as fnp
 
@@ -102,20 +102,20 @@ class Session:
             with meter:
                 means = predict()
                 if not hasattr(means, "shape"):
-                    return Run(None, 0, failure=f"returned {type(means).__name__}, not an array")
+                    return Attempt(None, 0, failure=f"returned {type(means).__name__}, not an array")
                 if (found := tuple(means.shape)) != shape:
-                    return Run(None, 0, failure=f"returned an array of shape {found}, not {shape}")
+                    return Attempt(None, 0, failure=f"returned an array of shape {found}, not {shape}")
                 means = fnp.asarray(means, dtype="float32")
             means = np.array(means)
         except flopscope.BudgetExhaustedError:
-            return Run(None, request.budget, failure=f"overspent the budget of {request.budget:,} FLOPs")
+            return Attempt(None, request.budget, failure=f"overspent the budget of {request.budget:,} FLOPs")
         except FAULTS as error:
-            return Run(None, 0, failure=self._describe(error))
+            return Attempt(None, 0, failure=self._describe(error))
         finally:
             self.uncollected += len(meter.op_log)
         if not np.isfinite(means).all():
-            return Run(None, 0, failure="returned NaN or infinity")
-        return Run(
+            return Attempt(None, 0, failure="returned NaN or infinity")
+        return Attempt(
             means, meter.flops_used, None, meter.residual_wall_time_s, trust=min(self.trusts, default=1.0)
         )
 
@@ -152,12 +152,12 @@ class Session:
         _limit_memory(MEMORY_BYTES + 16 * network.depth * network.width**2)
         self.imports = Imports(entry.parent.resolve())
 
-        def load() -> Run:
+        def load() -> Attempt:
             estimator, _ = load_estimator_from_path(entry)
             shape = (network.width, network.depth)
             estimator.setup(SetupContext(*shape, request.budget, "1.0", None, str(entry.parent)))
             self.estimator = estimator
-            return Run(None, 0)
+            return Attempt(None, 0)
 
         with self.imports.applied():
             return _timed(load)
@@ -176,7 +176,7 @@ class Session:
                 self.estimator.teardown()
 
 
-def _timed(call: Callable[[], Run]) -> Answer:
+def _timed(call: Callable[[], Attempt]) -> Answer:
     _excused.clear()
     wall, busy = time.monotonic(), time.process_time()
     run = call()

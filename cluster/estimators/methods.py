@@ -6,6 +6,7 @@ import difflib
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+from cluster.counts import parse_count
 from sampling.errors import UserError
 from sampling.portable.baselines import BASELINES
 
@@ -58,8 +59,6 @@ Method = Estimator | Predictions
 
 def method_of(text: str, flops: int | None = None) -> Method:
     """A name comes before a path (write ``./default``). ``NAME@FLOPS`` sets a baseline's spend."""
-    from cluster.commands.options import parse_count
-
     name, at, spend = text.partition("@")
     if name in BASELINES:
         return Baseline(name, parse_count(spend, f"the spend of {name}") if at else flops)

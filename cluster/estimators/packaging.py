@@ -87,7 +87,13 @@ class Estimator(BaseEstimator):
 
 
 def package(method: str, out: str | os.PathLike[str], *, flops: int | None = None) -> list[str]:
-    """Write a submission's folder, or its archive if `out` ends in ``.tar.gz``. Returns the files' names."""
+    """Write `method` as a submission in the folder `out`, or as its archive if that ends in ``.tar.gz``.
+
+    A baseline spends `flops`. Returns the files' names.
+
+    >>> "estimator.py" in package("kerdock", "submission")
+    True
+    """
     chosen = method_of(method, flops)
     if not isinstance(chosen, Baseline | Preset):
         raise UserError(f"{method} is not a baseline or a preset: use whest package for your own estimator")

@@ -1,6 +1,6 @@
 """Child processes for estimators, so that a crash or a hang costs one run and never the caller.
 
-Hosts outlive a task, since a submission is set up once and not for each network. They wait in a pool,
+They outlive a task, since a submission is set up once and not for each network. They wait in a pool,
 and close when they have been idle for a while: nothing has to clean up after a Dask worker.
 """
 
@@ -22,34 +22,34 @@ from dataclasses import dataclass, replace
 from cluster.estimators.child import GRACE_SECONDS, Answer, Request
 from cluster.estimators.clock import Watch
 from cluster.runtime.clusters import THREAD_VARIABLES
-from truth.scoring.scores import Run
+from truth.scoring.scores import Attempt
 
 START_SECONDS = 60.0
-"""For a host to start, build a network and set a method up."""
+"""For a child to start, build a network and set a method up."""
 IDLE_SECONDS = 30.0
 LAUNCH = "import sys, pathlib; from cluster.estimators.child import serve; serve(pathlib.Path(sys.argv[1]))"
 
 
-class Host:
+class ChildProcess:
     """One child process, started again whenever it has died."""
 
     def __init__(self) -> None:
         self.process: subprocess.Popen[bytes] | None = None
         self.scratch = ""
         self.ready: set[Hashable] = set()
-        self.broken: dict[Hashable, Run] = {}
+        self.broken: dict[Hashable, Attempt] = {}
 
-    def run(self, request: Request) -> Run:
+    def run(self, request: Request) -> Attempt:
         """A method whose set-up failed once is not set up again."""
         key = (request.method, request.network.name)
         if request.method not in self.broken and key not in self.ready:
             setup = replace(request, seed=None, seconds=max(request.seconds, START_SECONDS))
             if failure := self._ask(setup, request.setup_seconds).failure:
-                self.broken[request.method] = Run(None, 0, 0.0, failure=f"in set-up, {failure}")
+                self.broken[request.method] = Attempt(None, 0, 0.0, failure=f"in set-up, {failure}")
             self.ready.add(key)
         return self.broken.get(request.method) or self._ask(request, request.seconds)
 
-    def _ask(self, request: Request, limit: float) -> Run:
+    def _ask(self, request: Request, limit: float) -> Attempt:
         process = self.process or self.start()
         watch = Watch(process.pid, request.seconds + GRACE_SECONDS, lambda: _kill(process))
         watch.start()
@@ -68,10 +68,10 @@ class Host:
             watch.done.set()
         self.close()
         if watch.expired or -process.returncode == getattr(signal, "SIGPROF", None):
-            return Run(None, 0, limit, failure=_overtime(limit))
+            return Attempt(None, 0, limit, failure=_overtime(limit))
         status = process.returncode
         cause = signal.strsignal(-status) if status < 0 else f"exit status {status}"
-        return Run(None, 0, 0.0, failure=f"crashed: {cause}")
+        return Attempt(None, 0, 0.0, failure=f"crashed: {cause}")
 
     def start(self) -> subprocess.Popen[bytes]:
         self.scratch = tempfile.mkdtemp(prefix="mlptruth-")
@@ -96,7 +96,7 @@ class Host:
         self.process, self.ready = None, set()
 
 
-def _on_own_time(answer: Answer, watch: Watch, limit: float) -> Run:
+def _on_own_time(answer: Answer, watch: Watch, limit: float) -> Attempt:
     """The wait for a processor is taken out of the time outside flopscope in proportion."""
     run, slept = answer.run, watch.slept(answer.idle_seconds)
     if not run.seconds:
@@ -107,7 +107,7 @@ def _on_own_time(answer: Answer, watch: Watch, limit: float) -> Run:
         run = replace(run, residual_seconds=napped + (run.residual_seconds - napped) * share)
     seconds = (run.seconds or 0) + slept
     if seconds > limit and not run.failure:
-        return Run(None, run.flops, seconds, failure=_overtime(limit))
+        return Attempt(None, run.flops, seconds, failure=_overtime(limit))
     return replace(run, seconds=seconds)
 
 
@@ -129,48 +129,48 @@ class _Waiting:
 
 
 _UNUSED = object()
-_idle: dict[Host, _Waiting] = {}
+_idle: dict[ChildProcess, _Waiting] = {}
 _lock = threading.Lock()
 
 
 @contextmanager
-def hosting(warm: bool) -> Iterator[str]:
-    """A job's name. If `warm`, one host starts at once. The job's hosts in this process end with it."""
+def pooled_job(warm: bool) -> Iterator[str]:
+    """A job's name. If `warm`, one child starts at once. The job's children in this process end with it."""
     job = secrets.token_hex(8)
     if warm:
-        with borrowed(job, _UNUSED) as host:
-            host.start()
+        with borrowed(job, _UNUSED) as child:
+            child.start()
     try:
         yield job
     finally:
-        for host, entry in _idle.copy().items():
+        for child, entry in _idle.copy().items():
             if entry.job == job:
-                _retire(host)
+                _retire(child)
 
 
 @contextmanager
-def borrowed(job: str, kind: Hashable) -> Iterator[Host]:
-    """A host for this thread alone. Only borrowers with the same `job` and `kind` get it afterwards."""
+def borrowed(job: str, kind: Hashable) -> Iterator[ChildProcess]:
+    """A child for this thread alone. Only borrowers with the same `job` and `kind` get it afterwards."""
     with _lock:
         fitting = (
-            host for host, entry in _idle.items() if entry.job == job and entry.kind in (kind, _UNUSED)
+            child for child, entry in _idle.items() if entry.job == job and entry.kind in (kind, _UNUSED)
         )
-        if host := next(fitting, None):
-            _idle.pop(host).timer.cancel()
-    host = host or Host()
+        if child := next(fitting, None):
+            _idle.pop(child).timer.cancel()
+    child = child or ChildProcess()
     try:
-        yield host
+        yield child
     finally:
-        timer = threading.Timer(IDLE_SECONDS, _retire, [host])
+        timer = threading.Timer(IDLE_SECONDS, _retire, [child])
         timer.daemon = True
         with _lock:
-            _idle[host] = _Waiting(job, kind, timer)
+            _idle[child] = _Waiting(job, kind, timer)
         timer.start()
 
 
-def _retire(host: Host) -> None:
+def _retire(child: ChildProcess) -> None:
     with _lock:
-        entry = _idle.pop(host, None)
+        entry = _idle.pop(child, None)
     if entry:
         entry.timer.cancel()
-        host.close()
+        child.close()

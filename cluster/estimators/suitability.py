@@ -14,7 +14,8 @@ from sampling.errors import UserError
 from sampling.portable import baselines
 from truth.scoring.rules import Rules
 from truth.scoring.scores import MethodScore
-from truth.scoring.targets import Target, shape_name
+from truth.scoring.targets import Target
+from truth.selector import shape_name
 
 
 def cautions(name: str, method: Method, targets: Sequence[Target], score: MethodScore) -> Iterator[str]:

@@ -32,7 +32,17 @@ def import_truth(
     progress: bool = False,
     **where: Unpack[Where],
 ) -> list[Imported]:
-    """Import an ``.npz`` or a WhestBench data set. What the store already holds, whole, is left as it is."""
+    """Add `source`, an ``.npz`` or a WhestBench data set (or one `split` of it), to `store`.
+
+    What the store already holds, whole, is left as it is.
+    `progress` shows a bar. One of `client`, `scheduler` and `workers` says `where` to run.
+
+    >>> import cluster, sampling, truth
+    >>> _ = cluster.bake("run.zarr", [sampling.Network.from_seed(7, 16, 3)], samples=1e4, workers=1)
+    >>> _ = truth.export(truth.open("run.zarr"), "labels.npz", "npz")
+    >>> [item.name for item in cluster.import_truth("labels.npz", "copy.zarr", workers=1)]
+    ['16x3-7']
+    """
     executor = Executor(progress=progress, **where)
     opened, path = Store.for_writing(store), file_at(source) or Path(source).expanduser()
     sources: Iterable[Source]

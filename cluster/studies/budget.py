@@ -29,7 +29,7 @@ PRECISIONS = ("float32", "float64")
 
 
 @dataclass(frozen=True)
-class _Done:
+class _Shifts:
     added: list[float]
     damped: bool
 
@@ -44,9 +44,17 @@ def budget(
     progress: bool = False,
     **where: Unpack[Where],
 ) -> Budget:
-    """How far `experiment`'s disturbances move the preset's final means, on networks of one shape.
+    """How far `experiment`'s disturbances move the final means of `preset`, on `networks` of one shape.
 
     `experiment` is one of `analytic.NoiseBudget`, `WindowBudget`, `TruncationBudget` and `ClosureBudget`.
+    `seed` seeds its noise, and `precision` is the engine's: float32 or float64.
+    `progress` shows a bar. One of `client`, `scheduler` and `workers` says `where` to run.
+
+    >>> import analytic, cluster
+    >>> experiment = analytic.NoiseBudget(channels=["variance"], sigmas=[0.01, 0.1])
+    >>> result = cluster.budget(experiment, [Network.from_seed(7, 16, 3)], "covariance", workers=1)
+    >>> [line.labels["sigma"] for line in result.rows]
+    [0.01, 0.1]
     """
     chosen = _checked_networks(networks)
     first = chosen[0]
@@ -60,7 +68,7 @@ def budget(
     runnable = loaded(preset)
     experiment = experiment.checked(engine_of(runnable, first.sizes).settings, first.width, first.depth)
 
-    def conclude(done: list[_Done]) -> Budget:
+    def conclude(done: list[_Shifts]) -> Budget:
         conclusions = experiment.conclude(np.transpose([network.added for network in done]))
         return Budget(
             experiment.name,
@@ -91,9 +99,11 @@ def _checked_networks(networks: Iterable[Network]) -> list[Network]:
     return list({network.identity: network for network in chosen}.values())
 
 
-def _run(experiment: Experiment, preset: LoadedPreset, seed: int, precision: str, network: Network) -> _Done:
+def _run(
+    experiment: Experiment, preset: LoadedPreset, seed: int, precision: str, network: Network
+) -> _Shifts:
     network = network.unloaded()
     branches = experiment.branches(network.depth, seed << 256 | int(network.sha256, 16))
     tree = grow(network, engine_of(preset, network.sizes, precision), branches, precision=precision)
     shifts = (run.means[-1] - tree.trunk.means[-1] for run in tree.branches)
-    return _Done([float(np.nanmean(shift**2)) for shift in shifts], tree.damped)
+    return _Shifts([float(np.nanmean(shift**2)) for shift in shifts], tree.damped)

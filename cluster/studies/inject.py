@@ -23,6 +23,7 @@ from cluster.runtime.executor import Executor, Where
 from cluster.runtime.stopping import concluded
 from sampling import UserError
 from truth.neuron_states import shares
+from truth.selector import Selector
 
 
 def inject(
@@ -38,18 +39,27 @@ def inject(
     progress: bool = False,
     **where: Unpack[Where],
 ) -> Injections:
-    """Replace `channels` at `layers` (default: all) by the truth, and see what is left of the final MSE.
+    """Replace `channels` of `preset` at `layers` (default: all) by the truth, and see what error is left.
 
-    `injections` are more such rows, which share the reading and the plain run. With no row at all, it makes
-    the standard table. `compare` also sets the engine's own values against the truth, layer by layer.
+    It takes the first `networks` of that `shape` that have two replicates in `store`. `injections` are more
+    such rows, which share the reading and the plain run. With no row at all, it makes the standard table.
+    `compare` also sets the engine's own values against the truth, layer by layer.
+    `progress` shows a bar. One of `client`, `scheduler` and `workers` says `where` to run.
+
+    >>> import cluster, sampling
+    >>> networks = [sampling.Network.from_seed(7, 16, 3)]
+    >>> for replicate in (0, 1):
+    ...     _ = cluster.bake("run.zarr", networks, samples=1e5, replicate=replicate, workers=1)
+    >>> result = cluster.inject("run.zarr", "covariance", channels=["mean", "variance"], workers=1)
+    >>> result.rows[0].ratio.interval.value < 1
+    True
     """
     executor = Executor(progress=progress, **where)
     if channels is None and layers is not None:
         raise UserError("--layers says where the channels are injected: add --channels")
-    if networks is not None and networks < 1:
-        raise UserError(f"--networks {networks} is out of range: use a positive number")
+    selector = Selector(networks, shape)
     references = store if isinstance(store, truth.References) else truth.open(store)
-    sizes, runnable = sizes_in(references, shape), loaded(preset)
+    sizes, runnable = sizes_in(references, selector.shape), loaded(preset)
     deepest = max(sizes.values(), key=len)
     settings = engine_of(runnable, deepest).settings
     asked = injections if channels is None else [Injection(channels, layers), *injections]
@@ -59,7 +69,7 @@ def inject(
         return reduce(operator.or_, (plan.needs(depth) for plan in plans), Needs(cumulants=not plans))
 
     last_layer = max((plan.layers[-1] for plan in plans if plan.layers), default=0)
-    selection = select(references, sizes, needs_at, last_layer, networks)
+    selection = select(references, sizes, needs_at, last_layer, selector.first)
     pairs = selection.pairs
     depth = min(len(pair.sizes) for pair in pairs) - 1
     plans = plans or [

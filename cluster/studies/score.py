@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import operator
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import starmap
 from typing import Unpack
 
@@ -12,7 +14,7 @@ import numpy as np
 
 from cluster.estimators.child import Request
 from cluster.estimators.methods import Baseline, Method, Predictions, Preset, Submission, method_of
-from cluster.estimators.pool import borrowed, hosting
+from cluster.estimators.pool import borrowed, pooled_job
 from cluster.estimators.suitability import cautions, check_fits
 from cluster.runtime.executor import Executor, Where
 from cluster.runtime.stopping import concluded
@@ -22,29 +24,18 @@ from truth.neuron_states import sampled_saturation
 from truth.scoring.predictions import load_predictions
 from truth.scoring.results import Scores
 from truth.scoring.rules import Rules, estimator_seeds
-from truth.scoring.scores import NetworkScore, Run, score_network, summarise
+from truth.scoring.scores import Attempt, NetworkScore, score_network, summarise
 from truth.scoring.targets import load_targets
 
 MAX_REPEATS = 10_000
 MAX_BUDGET = 10**18
 MAX_SECONDS = 10**6
-HOST_BYTES = 2**30
+CHILD_BYTES = 2**30
 
 
 @dataclass(frozen=True)
-class _Task:
-    job: str
-    network: Network
-    label: str
-    rules: Rules
-    methods: dict[str, Method]
-    repeats: int
-    wants_saturation: bool
-
-
-@dataclass(frozen=True)
-class _Done:
-    runs: dict[str, list[Run]]
+class _Measured:
+    runs: dict[str, list[Attempt]]
     saturation: np.ndarray | None
 
 
@@ -62,16 +53,23 @@ def score(
     progress: bool = False,
     **where: Unpack[Where],
 ) -> Scores:
-    """Score baselines, presets, estimator files and ``.npz`` predictions on the first `networks` of `store`.
+    """Score `methods` (baselines, presets, estimator files and ``.npz`` predictions) on the truth in `store`.
 
-    `states` asks for the error by neuron state even where the truth has no cumulants. An error that stops it
-    early has the `Scores` of the networks that were finished as its `partial`.
+    It takes the first `networks` of that `shape`, and runs each method `repeats` times on each. A baseline
+    spends `flops`. `budget` and `time_limit` (seconds) replace the official ones. `states` asks for the error
+    by neuron state even where the truth has no cumulants.
+    `progress` shows a bar. One of `client`, `scheduler` and `workers` says `where` to run.
+    An error that stops it early has the `Scores` of the networks that were finished as its `partial`.
+
+    >>> import cluster, sampling, truth
+    >>> _ = cluster.bake("run.zarr", [sampling.Network.from_seed(7, 16, 3)], samples=1e4, workers=1)
+    >>> cluster.score("run.zarr", ["iid@1e5", "iid@1e7"], workers=1).ranking
+    ('iid@1e7', 'iid@1e5')
     """
     executor = Executor(progress=progress, **where)
     _check_range("--flops", flops, MAX_BUDGET)
     _check_range("--budget", budget, MAX_BUDGET)
     _check_range("--repeats", repeats, MAX_REPEATS)
-    _check_range("--networks", networks, MAX_BUDGET)
     _check_range("--time-limit", time_limit, MAX_SECONDS)
     texts = [methods] if isinstance(methods, str | os.PathLike) else methods
     chosen = {str(text): method_of(str(text), flops and int(flops)) for text in texts}
@@ -79,18 +77,13 @@ def score(
         raise UserError("there is nothing to score: give at least one method")
     if flops and not any(isinstance(it, Baseline) and "@" not in name for name, it in chosen.items()):
         raise UserError("--flops sets the spend of baselines without an @, and there are none: leave it out")
-    remote = not executor.local
-    if remote:
+    if not executor.local:
         chosen = {
             name: own.portable() if isinstance(own, Submission) else own for name, own in chosen.items()
         }
     spend = max((method.flops or 0 for method in chosen.values() if isinstance(method, Baseline)), default=0)
-    runs_here = (
-        not remote
-        and executor.workers in (None, 1)
-        and not all(isinstance(m, Predictions) for m in chosen.values())
-    )
-    with hosting(warm=runs_here) as job:
+    estimates = not all(isinstance(method, Predictions) for method in chosen.values())
+    with pooled_job(warm=estimates and executor.local and executor.workers in (None, 1)) as job:
         targets = load_targets(store, networks, shape)
         rules = {t.sizes: Rules.of(t.sizes, budget and int(budget), time_limit, spend) for t in targets}
         for target in {(target.sizes, target.biased): target for target in targets}.values():
@@ -102,11 +95,20 @@ def score(
             if isinstance(method, Predictions)
         }
         tasks = (
-            _Task(job, t.network(), t.label, rules[t.sizes], chosen, repeats, states and t.saturation is None)
+            partial(
+                _measure,
+                job,
+                chosen,
+                repeats,
+                t.network(),
+                t.label,
+                rules[t.sizes],
+                states and t.saturation is None,
+            )
             for t in targets
         )
 
-        def scored(index: int, done: _Done) -> dict[str, NetworkScore]:
+        def scored(index: int, done: _Measured) -> dict[str, NetworkScore]:
             if done.saturation is not None:
                 targets[index] = replace(targets[index], saturation=done.saturation)
             runs = done.runs | {name: [own[index]] for name, own in given.items()}
@@ -131,7 +133,7 @@ def score(
                 len(targets) - len(rows),
             )
 
-        results = executor.map(_run_task, tasks, len(targets), "score", HOST_BYTES)
+        results = executor.map(operator.call, tasks, len(targets), "score", CHILD_BYTES)
         return concluded(starmap(scored, enumerate(results)), conclude)
 
 
@@ -140,31 +142,31 @@ def _check_range(option: str, value: float | None, limit: float) -> None:
         raise UserError(f"{option} {value:g} is out of range: use a positive number up to {limit:g}")
 
 
-def _run_task(task: _Task) -> _Done:
-    seeds, runs = estimator_seeds(task.network, task.repeats), {}
-    for name, method in task.methods.items():
+def _measure(
+    job: str,
+    methods: dict[str, Method],
+    repeats: int,
+    network: Network,
+    label: str,
+    rules: Rules,
+    states: bool,
+) -> _Measured:
+    seeds, runs = estimator_seeds(network, repeats), {}
+    for name, method in methods.items():
         if isinstance(method, Predictions):
             continue
-        request = Request(
-            method,
-            task.network,
-            task.label,
-            task.rules.budget,
-            task.rules.seconds,
-            None,
-            task.rules.setup_seconds,
-        )
+        request = Request(method, network, label, rules.budget, rules.seconds, None, rules.setup_seconds)
         # A submission is set up for one shape, and its modules must not meet another's.
-        kind = (name, task.network.sizes) if isinstance(method, Submission) else None
-        with borrowed(task.job, kind) as host:
+        kind = (name, network.sizes) if isinstance(method, Submission) else None
+        with borrowed(job, kind) as child:
             distinct = seeds[:1] if isinstance(method, Preset) else seeds
-            runs[name] = [host.run(replace(request, seed=seed)) for seed in distinct]
+            runs[name] = [child.run(replace(request, seed=seed)) for seed in distinct]
         if isinstance(method, Submission):
-            runs[name] = [_charged(run, task.rules) for run in runs[name]]
-    return _Done(runs, sampled_saturation(task.network) if task.wants_saturation else None)
+            runs[name] = [_charged(run, rules) for run in runs[name]]
+    return _Measured(runs, sampled_saturation(network) if states else None)
 
 
-def _charged(run: Run, rules: Rules) -> Run:
+def _charged(run: Attempt, rules: Rules) -> Attempt:
     """Only a submission pays for its time: the figures of our own methods owe nothing to a clock."""
     run = replace(run, charge=rules.charge(run.residual_seconds or 0))
     if run.charge and (run.flops or 0) + run.charge > rules.budget:

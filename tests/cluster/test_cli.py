@@ -5,7 +5,7 @@ import pytest
 
 import truth
 from cluster.commands.networks import NetworkChoice
-from cluster.commands.options import parse_count
+from cluster.counts import parse_count
 from sampling import Network
 from tests.harness import command, fill, uneven_network
 

@@ -1,12 +1,10 @@
 """The README and the docs say what the product does: their examples are run from their text."""
 
 import ast
-import doctest
 import re
 import runpy
 import sys
 from contextlib import nullcontext
-from importlib import import_module
 
 import numpy as np
 import pytest
@@ -14,7 +12,6 @@ import safetensors.numpy
 import typer
 
 import truth
-from cluster.admission import PACKAGES
 from cluster.cli import build_app
 from cluster.runtime import executor
 from sampling import Network
@@ -69,6 +66,8 @@ def test_a_pages_examples_run_in_their_order(page, desk, lab, capsys, monkeypatc
             outcome = command(capsys, *(word.replace(SERVED, url) for word in example.shrunk().words[1:]))
             assert outcome.status == 0, (example.text, outcome.err)
             assert "failed on" not in outcome.out, outcome.out
+            tables = [line for line in outcome.out.splitlines() if re.search(r"\S  +\S", line)]
+            assert max(map(len, tables), default=0) <= 100, outcome.out
         elif example.text.startswith("python examples/"):
             monkeypatch.setattr(sys, "argv", example.words[1:])
             runpy.run_path(example.words[1])
@@ -92,14 +91,6 @@ def test_a_pages_commands_options_scripts_and_links_exist(page):
         if anchor:
             headings = re.findall(r"^#+ (.*)", target.read_text().lower(), re.M)
             assert anchor in [re.sub(r"[^\w -]", "", it).replace(" ", "-") for it in headings], anchor
-
-
-def test_the_examples_in_docstrings_print_what_they_show():
-    paths = [path for package in PACKAGES for path in (ROOT / package).rglob("*.py")]
-    names = [".".join(it.relative_to(ROOT).with_suffix("").parts) for it in paths if ">>> " in it.read_text()]
-    outcomes = [doctest.testmod(import_module(name)) for name in names]
-    assert outcomes
-    assert all(outcome.attempted and not outcome.failed for outcome in outcomes), names
 
 
 def test_the_readme_has_its_three_jobs_and_a_link_to_every_page():

@@ -28,7 +28,7 @@ from tests.harness import (
     uneven_network,
 )
 from truth.store import history, remote
-from truth.store.storage import open_storage
+from truth.store.locations import open_storage
 
 NETWORKS = [Network.from_seed(1, 16, 3), uneven_network()]
 

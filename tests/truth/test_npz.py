@@ -7,6 +7,7 @@ import cluster
 import truth
 from sampling import Network, UserError
 from tests.harness import fill
+from truth.estimates.imported import Source, contents_of_source
 from truth.formats.npz import read_npz
 
 MEANS = np.random.default_rng(0).random((2, 3, 4))
@@ -115,3 +116,28 @@ def test_every_variable_survives_an_npz(tmp_path):
     cluster.import_truth(tmp_path / "all.npz", tmp_path / "back")
     before, after = (truth.open(tmp_path / name)[network.name] for name in ("store", "back"))
     assert after.equals(before)
+
+
+def imported_errors(weights, biases=None, samples=10**6):
+    """The error bars that an import gives to plain means, and the true standard errors."""
+    network = Network.from_weights(weights, biases)
+    values, layers = np.random.default_rng(1).standard_normal((50_000, network.sizes[0])), []
+    for layer, matrix in enumerate(network.weights):
+        layers.append(values := np.maximum(values @ matrix + (biases[layer] if biases else 0), 0))
+    contents = contents_of_source(Source(network, samples, {"means": np.mean(layers, axis=1)}))
+    assert contents.attributes["plausible"]
+    return contents.arrays["means_se"], np.std(layers, axis=1) / samples**0.5
+
+
+@pytest.mark.parametrize(("scale", "bias"), [(1e25, 0), (1e-25, 0), (1, 2)])
+def test_imported_error_bars_hold_at_any_scale_and_with_biases(scale, bias):
+    """The pilot's 2,048 points give a deviation to about 3%, so this is five standard errors."""
+    errors, true = imported_errors([scale * np.eye(4), np.eye(4)], [np.full(4, bias), np.zeros(4)])
+    np.testing.assert_allclose(errors, true, rtol=0.15)
+
+
+@pytest.mark.parametrize("own", [1e-6, 1e6])
+def test_an_imported_neuron_that_never_fired_is_allowed_an_event_of_its_own_scale(own):
+    errors, _ = imported_errors([np.diag([own, 1]), np.diag([3, 1])], [np.array([-9 * own, 0]), np.zeros(2)])
+    assert errors[0, 0] == pytest.approx(own / 10**6, rel=0.1)
+    assert 0 < errors[1, 0] < 3 * errors[0, 0]

@@ -12,7 +12,7 @@ import truth
 from sampling import Network
 from tests.harness import fill
 from truth.formats import plain_zarr
-from truth.serial import in_threads
+from truth.store.tree import in_threads
 
 NETWORKS = [Network.from_seed(seed, 8, 3) for seed in range(5)]
 

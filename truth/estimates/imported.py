@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from sampling.network import Network
+from truth.neuron_states import pre_activations
 from truth.store.snapshot import Contents
 
 PILOT_POINTS = 2048
@@ -53,7 +54,7 @@ def contents_of_source(source: Source) -> Contents:
     last = layers[-1]
     # Only a file that states its errors and its weights' digest, as an export does, is taken at its word.
     if "means_se" not in arrays or not {"avg_variance", "weights_sha256"} <= known.keys():
-        pilot_means, variances = _pilot(network, means)
+        pilot_means, variances, scales = _pilot(network, means, source.n_samples)
         distance = np.mean((pilot_means - means)[layers] ** 2)
         known["plausible"] = bool(
             distance <= FAR * variances[layers].mean() * (1 / PILOT_POINTS + 1 / source.n_samples)
@@ -63,9 +64,8 @@ def contents_of_source(source: Source) -> Contents:
         stated |= dict(enumerate(source.n_samples * np.array(known.pop("layer_noise", ()))))
         for layer, variance in stated.items():
             variances[layer] *= variance / (variances[layer].mean() or 1)
-        # As in a bake, a neuron that never fired is allowed one event of typical size.
-        floor = variances.mean(axis=1, keepdims=True) / source.n_samples
-        errors = np.sqrt(np.where(variances > 0, variances, floor) / source.n_samples)
+        # As in a bake, a neuron that never fired is allowed one event of its own scale.
+        errors = np.where(variances > 0, np.sqrt(variances / source.n_samples), scales / source.n_samples)
         arrays.setdefault("means_se", np.where(np.isnan(means), np.nan, errors))
     noise = float(np.mean(arrays["means_se"][last] ** 2))
     attributes = {
@@ -81,18 +81,18 @@ def contents_of_source(source: Source) -> Contents:
     return Contents(source.n_samples, arrays, attributes | known)
 
 
-def _pilot(network: Network, given: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Each neuron's mean and variance from a short run of plain samples."""
-    rng = np.random.default_rng(int(network.sha256, 16))
-    activations = rng.standard_normal((PILOT_POINTS, network.sizes[0]), dtype=np.float32)
-    means, variances = np.empty_like(given), np.empty_like(given)
-    for layer, matrix in enumerate(network.weights):
-        activations = activations @ matrix
-        deviation = activations.std(axis=0)
-        np.maximum(activations, 0, out=activations)
+def _pilot(network: Network, given: np.ndarray, samples: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Each neuron's mean, its variance and its pre-activation's deviation, from a short plain run."""
+    means, variances, scales = np.empty((3, *given.shape))
+    unseen = np.zeros(network.sizes[0])  # the variance of the inputs that are too rare for this run
+    for layer, before in enumerate(pre_activations(network, PILOT_POINTS, int(network.sha256, 16))):
+        passed_on = unseen @ np.square(network.weights[layer], dtype=np.float64)
+        scales[layer] = np.sqrt(before.var(axis=0, dtype=np.float64) + passed_on)
         # Far out in a Gaussian tail, E[h^2] is about half the pre-activation's deviation times E[h].
-        tail = np.fmax(given[layer], 0) * deviation / 2
+        tail = np.fmax(given[layer], 0) * scales[layer] / 2
+        activations = np.maximum(before, 0)
         rare = np.count_nonzero(activations, axis=0) < RARE
-        means[layer] = activations.mean(axis=0)
-        variances[layer] = np.where(rare, tail, activations.var(axis=0))
-    return means, variances
+        means[layer] = activations.mean(axis=0, dtype=np.float64)
+        variances[layer] = np.where(rare, tail, activations.var(axis=0, dtype=np.float64))
+        unseen = rare * np.maximum(tail, scales[layer] ** 2 / samples)
+    return means, variances, scales

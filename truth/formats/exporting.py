@@ -5,7 +5,6 @@ from __future__ import annotations
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass
-from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
 
@@ -16,8 +15,9 @@ from sampling.network import Network
 from truth.formats.npz import write_npz
 from truth.reader import References
 from truth.reference import Reference
-from truth.serial import Map, serially
+from truth.selector import Selector
 from truth.store.storage import appearing
+from truth.store.tree import Map, serially
 from truth.variables import DIMENSIONS
 
 FORMATS = ("whest", "zarr", "npz")
@@ -43,10 +43,15 @@ def export(
     split: str | None = None,
     mapper: Map = serially,
 ) -> Exported:
-    """Write the networks whose names match any pattern in `only` (default: all).
+    """Write `references` to the new path `out`, whole or not at all, in the `format` whest, zarr or npz.
 
-    `out` appears whole or not at all. `variables` default to all for ``zarr``, and to the means for
-    ``npz``; each comes with its error.
+    `only` holds patterns of names (default: all). `variables` default to all for ``zarr``, and to the means
+    for ``npz``; each comes with its error. `split` names one for ``whest``, whose weights `mapper` rebuilds.
+
+    >>> import cluster, sampling, truth
+    >>> _ = cluster.bake("run.zarr", [sampling.Network.from_seed(7, 16, 3)], samples=1e4, workers=1)
+    >>> truth.export(truth.open("run.zarr"), "labels.npz", "npz", only="16x3-*").names
+    ['16x3-7']
     """
     if format not in FORMATS:
         raise UserError(f"unknown format {format!r}: use one of {', '.join(FORMATS)}")
@@ -54,7 +59,7 @@ def export(
         raise UserError("--split goes with --format whest, and --variables with zarr and npz: leave it out")
     only, variables = ([given] if isinstance(given, str) else given for given in (only, variables))
     with appearing(out) as path:
-        chosen = _chosen(references, only)
+        chosen = Selector(only=only).read(references, references.find)
         held = [name for name in DIMENSIONS if any(name in reference.variables for reference in chosen)]
         values = [name for name in held if not name.endswith("_se")]
         if unknown := set(variables) - {"all", *values}:
@@ -85,18 +90,6 @@ def _check_one_shape(chosen: Sequence[Reference], format: str) -> None:
         )
 
 
-def _chosen(references: References, patterns: Sequence[str]) -> list[Reference]:
-    store = references.store
-    names = [name for name in store.names() if any(fnmatchcase(name, it) for it in patterns or ["*"])]
-    chosen = list(filter(None, store.each(references.find, names)))
-    if not chosen and not any(references):
-        raise UserError(f"{store.storage.location} has no such truth to export: see mlptruth info")
-    for pattern in patterns:
-        if not any(fnmatchcase(reference.name, pattern) for reference in chosen):
-            raise UserError(f"no network is named like {pattern!r}: see mlptruth info for the names")
-    return chosen
-
-
 def _write_whest(
     references: References, chosen: Sequence[Reference], split: str | None, folder: Path, mapper: Map
 ) -> None:
@@ -117,7 +110,7 @@ def _write_whest(
         entries.sort(key=lambda entry: entry[1].get("mlp_id", np.inf))
         networks = (references.network(reference.name) for reference, _ in entries)
         stacks = mapper(_stacked, networks, len(entries))
-        rows = (whest.Row(weights, *entry) for weights, entry in zip(stacks, entries, strict=True))
+        rows = ((weights, *entry) for weights, entry in zip(stacks, entries, strict=True))
         whest.write_split(folder, place, rows, len(entries), 4 * depth * width * width)
     facts = {
         "width": width,
@@ -133,7 +126,7 @@ def _write_whest(
 def _entries(references: References, reference: Reference, split: str | None) -> dict[str | None, Entry]:
     """A network's row in each split that it was imported from. No split takes the truth of another."""
     name = reference.name
-    if len(set(reference.attrs["sizes"])) > 1 or references.network(name).biases:
+    if len(set(reference.attrs["sizes"])) > 1 or references.store.has_biases(name):
         raise UserError(f"WhestBench has no biases or uneven widths, as {name} has: use --format zarr")
     if np.isnan(reference.read("means")).any():
         raise UserError(

@@ -17,10 +17,15 @@ from truth.formats.layer_order import LAYOUTS, only_reading
 
 
 def read_weights(path: str | os.PathLike[str], layout: str | None = None, name: str | None = None) -> Network:
-    """Layers go in the one order that their names and shapes allow. Each, the last too, gets a ReLU.
+    """The network in the file at `path`, called `name` or else after its digest.
 
+    Layers go in the one order that their names and shapes allow. Each, the last too, gets a ReLU.
     `layout` is ``in-out`` (``x @ W``) or ``out-in`` (``W @ x``). It is needed where neither the arrays'
     names nor their shapes settle it.
+
+    >>> np.savez("model.npz", np.ones((2, 3)), np.ones((3, 4)))
+    >>> read_weights("model.npz", layout="in-out").sizes
+    (2, 3, 4)
     """
     file = Path(path).expanduser()
     if layout not in (None, *LAYOUTS):

@@ -140,22 +140,16 @@ def _count_rows(path: Path, exported: bool) -> int:
         return file.metadata.num_rows
 
 
-@dataclass(frozen=True)
-class Row:
-    weights: np.ndarray
-    truth: Reference
-    origin: dict[str, Any]
-    """The labels that it was imported with, if any."""
-
-
-def write_split(folder: Path, split: str, rows: Iterable[Row], count: int, row_bytes: int) -> None:
-    """One row group for each network, so that readers can stream it."""
+def write_split(
+    folder: Path, split: str, rows: Iterable[tuple[Any, ...]], count: int, row_bytes: int
+) -> None:
+    """A row is a network's weights, truth and imported labels. Each is a row group, so that it streams."""
     size = max(1, SHARD_BYTES // row_bytes)
     options = {"use_dictionary": False, "write_statistics": False, "write_page_checksum": True}
     (folder / "data").mkdir(parents=True, exist_ok=True)
     with ExitStack() as shard:
         for index, row in enumerate(rows):
-            table = _table(row, index)
+            table = _table(index, *row)
             if index % size == 0:
                 shard.close()
                 path = folder / "data" / f"{split}-{index // size:05}-of-{math.ceil(count / size):05}.parquet"
@@ -165,21 +159,21 @@ def write_split(folder: Path, split: str, rows: Iterable[Row], count: int, row_b
             writer.write_table(table)
 
 
-def _table(row: Row, index: int) -> pa.Table:
-    stated, exact, single = row.truth.attrs, row.truth.read("means"), np.finfo(np.float32)
+def _table(index: int, weights: np.ndarray, truth: Reference, origin: dict[str, Any]) -> pa.Table:
+    stated, exact, single = truth.attrs, truth.read("means"), np.finfo(np.float32)
     largest = np.abs(exact).max(axis=1)
     if ((largest > single.max) | ((largest > 0) & (largest < single.tiny))).any():
         raise UserError(f"the means of {stated['name']} do not fit WhestBench's float32: use --format zarr")
     means = exact.astype(np.float32)
     # Weights that no seed gives still need an `mlp_seed`, which then seeds only the estimator.
-    seed = row.origin.get("mlp_seed", stated.get("mlp_seed", int(stated["weights_sha256"][:15], 16)))
+    seed = origin.get("mlp_seed", stated.get("mlp_seed", int(stated["weights_sha256"][:15], 16)))
     noted = {name: stated[name] for name in ("n_samples", "calibrated")}
-    noted["layer_noise"] = np.mean(row.truth.read("means_se") ** 2 + (means - exact) ** 2, axis=1).tolist()
+    noted["layer_noise"] = np.mean(truth.read("means_se") ** 2 + (means - exact) ** 2, axis=1).tolist()
     columns = {
         "mlp_id": pa.array([index], pa.int32()),
-        "mlp_name": pa.array([row.origin.get("mlp_name") or stated.get("mlp_name") or stated["name"]]),
+        "mlp_name": pa.array([origin.get("mlp_name") or stated.get("mlp_name") or stated["name"]]),
         "mlp_seed": pa.array([seed], pa.int64()),
-        "weights": _nested(row.weights),
+        "weights": _nested(weights),
         "all_layer_means": _nested(means),
         "final_means": pa.FixedSizeListArray.from_arrays(means[-1], means.shape[1]),
         "avg_variance": pa.array([stated["avg_variance"]], pa.float64()),
@@ -190,7 +184,7 @@ def _table(row: Row, index: int) -> pa.Table:
             "ARROW:extension:name": f"datasets.features.features.Array{array.ndim}DExtensionType",
             "ARROW:extension:metadata": json.dumps([array.shape, "float32"]),
         }
-        for name, array in (("weights", row.weights), ("all_layer_means", means))
+        for name, array in (("weights", weights), ("all_layer_means", means))
     }
     fields = [
         pa.field(name, column.type, metadata=fixed_shapes.get(name)) for name, column in columns.items()

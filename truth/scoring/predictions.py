@@ -11,7 +11,7 @@ import numpy as np
 from sampling.errors import UserError
 from truth.formats.arrays import load_numpy
 from truth.scoring.rules import Rules
-from truth.scoring.scores import Run
+from truth.scoring.scores import Attempt
 from truth.scoring.targets import Target
 
 FORMS = "save one array under each network's name, or `means` with `mlp_seed` or `name`"
@@ -19,7 +19,7 @@ FORMS = "save one array under each network's name, or `means` with `mlp_seed` or
 
 def load_predictions(
     path: Path, targets: Sequence[Target], rules: Mapping[tuple[int, ...], Rules]
-) -> list[Run]:
+) -> list[Attempt]:
     """One run for each target. An array is (depth, width), or (width,) for the last layer alone."""
     loaded = load_numpy(path)
     file = loaded if isinstance(loaded, dict) else {"means": loaded}
@@ -30,7 +30,7 @@ def load_predictions(
         raise UserError(f"cannot score {path}: {error}") from None
 
 
-def _run(file: dict[str, np.ndarray], target: Target, row: int | None, rows: int, rules: Rules) -> Run:
+def _run(file: dict[str, np.ndarray], target: Target, row: int | None, rows: int, rules: Rules) -> Attempt:
     given = file[target.name] if row is None else _row(file, "means", row, rows)
     if given.dtype.kind not in "fiu":
         raise UserError(f"the means of {target.name} have dtype {given.dtype}: give real numbers")
@@ -48,10 +48,10 @@ def _run(file: dict[str, np.ndarray], target: Target, row: int | None, rows: int
     flops = _flops(file, row, rows)
     means[~(np.abs(means) <= np.finfo(np.float32).max)] = np.nan
     if np.isnan(means[-1, : target.sizes[-1]]).any():
-        return Run(None, flops, failure="the last layer holds NaN or infinity")
+        return Attempt(None, flops, failure="the last layer holds NaN or infinity")
     if flops and flops > rules.budget:
-        return Run(None, flops, failure=f"overspent the budget of {rules.budget:,} FLOPs")
-    return Run(means, flops)
+        return Attempt(None, flops, failure=f"overspent the budget of {rules.budget:,} FLOPs")
+    return Attempt(means, flops)
 
 
 def _places(file: dict[str, np.ndarray], targets: Sequence[Target]) -> Iterator[tuple[int | None, int]]:

@@ -14,7 +14,7 @@ from truth.scoring.targets import Target
 
 
 @dataclass(frozen=True)
-class Run:
+class Attempt:
     """One call of an estimator. What was not measured is None."""
 
     means: np.ndarray | None
@@ -78,7 +78,7 @@ class MethodScore:
         return sum(len(network.failures) for network in self.networks)
 
 
-def score_network(runs: Sequence[Run], target: Target, rules: Rules) -> NetworkScore:
+def score_network(runs: Sequence[Attempt], target: Target, rules: Rules) -> NetworkScore:
     """A failed run predicts zeros and gets no discount for its FLOPs, as in WhestBench."""
     widths = np.array(target.sizes[1:])
     present = np.arange(target.means.shape[1]) < widths[:, None]

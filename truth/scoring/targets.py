@@ -7,7 +7,6 @@ import shlex
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
-from itertools import islice
 from pathlib import Path
 
 import numpy as np
@@ -19,8 +18,9 @@ from truth.formats.npz import read_npz, repeated
 from truth.neuron_states import saturation
 from truth.reader import References
 from truth.reader import open as open_references
+from truth.selector import Selector, shape_name
 from truth.store.locations import file_at
-from truth.store.tree import WEIGHTS, Store
+from truth.store.tree import Store
 
 
 @dataclass(frozen=True)
@@ -53,20 +53,16 @@ class Target:
         return float(self.noise[-1, : self.sizes[-1]].mean())
 
 
-def shape_name(sizes: Sequence[int]) -> str:
-    return f"{max(sizes[1:])}x{len(sizes) - 1}"
-
-
 def load_targets(
     location: str | os.PathLike[str], first: int | None = None, shape: str | None = None
 ) -> list[Target]:
     """The `first` networks that have this `shape`, in a file's order or a store's."""
-    file = file_at(location)
-    found = _from_file(file, shape) if file else _from_store(open_references(location), shape)
-    targets = list(islice(found, first))
-    if not targets:
-        of_shape = f" of shape {shape}" if shape else ""
-        raise UserError(f"{location} has no truth for any network{of_shape}: see mlptruth info, or bake some")
+    selector = Selector(first, shape)
+    if file := file_at(location):
+        targets = selector.take(_from_file(file, selector), location)
+    else:
+        references = open_references(location)
+        targets = selector.read(references, partial(_from_store, references))
     for target in targets:
         if np.isnan(target.means[-1, 0]):
             raise UserError(
@@ -88,12 +84,12 @@ def bake_command(location: str | os.PathLike[str], targets: Sequence[Target], go
     return f"mlptruth bake {shlex.quote(str(location))} {named if few else goal}"
 
 
-def _from_file(path: Path, shape: str | None) -> Iterator[Target]:
+def _from_file(path: Path, selector: Selector) -> Iterator[Target]:
     sources = read_npz(path)
     if twice := repeated(sources):  # it would narrow the intervals, and could be both trained and tested on
         raise UserError(f"{path} has {twice}: keep one, or import the file into a store")
     for source in sources:
-        if shape in (None, shape_name(source.network.sizes)):
+        if selector.admits(source.network.name, source.network.sizes):
             yield _from_source(source)
 
 
@@ -119,36 +115,25 @@ def _from_source(source: Source) -> Target:
     )
 
 
-def _from_store(references: References, shape: str | None) -> Iterator[Target]:
-    store = references.store
-
-    def read(name: str) -> Target | None:
-        if shape and (name not in references or shape != shape_name(store.record(name)["sizes"])):
-            return None
-        if (reference := references.find(name)) is None:
-            return None
-        facts, last = reference.attrs, None
-        if "pre_cumulants" in reference.variables:
-            last = saturation(*reference.read("pre_cumulants", slice(-1, None))[:2, 0, : facts["sizes"][-1]])
-        if "mlp_seed" in facts:  # which saves two requests
-            weights, network = (
-                None,
-                Network.from_seed(facts["mlp_seed"], facts["width"], facts["depth"]).unloaded,
-            )
-        else:
-            weights, network = store.latest(name, WEIGHTS), partial(references.network, name)
-        return Target(
-            name,
-            tuple(facts["sizes"]),
-            facts.get("mlp_seed"),
-            facts.get("mlp_name", name),
-            reference.read("means"),
-            reference.read("means_se") ** 2,
-            facts["calibrated"],
-            facts.get("avg_variance"),
-            last,
-            weights is not None and "bias0" in weights.arrays,
-            network,
-        )
-
-    return filter(None, store.each(read, store.names()))
+def _from_store(references: References, name: str) -> Target | None:
+    if (reference := references.find(name)) is None:
+        return None
+    facts, last = reference.attrs, None
+    if "pre_cumulants" in reference.variables:
+        last = saturation(*reference.read("pre_cumulants", slice(-1, None))[:2, 0, : facts["sizes"][-1]])
+    network: Callable[[], Network] = partial(references.network, name)
+    if "mlp_seed" in facts:  # which saves a request
+        network = Network.from_seed(facts["mlp_seed"], facts["width"], facts["depth"]).unloaded
+    return Target(
+        name,
+        tuple(facts["sizes"]),
+        facts.get("mlp_seed"),
+        facts.get("mlp_name", name),
+        reference.read("means"),
+        reference.read("means_se") ** 2,
+        facts["calibrated"],
+        facts.get("avg_variance"),
+        last,
+        references.store.has_biases(name),
+        network,
+    )

@@ -1,4 +1,4 @@
-"""What a path of truth names, where it is not a store: a file, a data set, or the set that ships."""
+"""What a path of truth names: a folder, a bucket, a server, a file, a data set, or the set that ships."""
 
 from __future__ import annotations
 
@@ -6,9 +6,23 @@ import os
 from pathlib import Path
 
 from sampling.errors import UserError
+from truth.store.storage import LocalStorage, Storage
 
 OFFICIAL = "official"
 OFFICIAL_FILE = Path(__file__).parents[1] / "data" / "official-1024x16.npz"
+
+
+def open_storage(location: str | os.PathLike[str]) -> Storage:
+    scheme, remote, _ = str(location).partition("://")
+    if not scheme:
+        raise UserError("the store's path is empty: give a folder, or an s3:// or http:// address")
+    if not remote:
+        return LocalStorage(Path(location).expanduser())
+    if scheme not in ("s3", "http", "https"):
+        raise UserError(f"cannot open {location}: give a folder, or an s3:// or http:// address")
+    from truth.store.remote import ObjectStorage, ServedStorage
+
+    return (ObjectStorage if scheme == "s3" else ServedStorage)(str(location))
 
 
 def file_at(location: str | os.PathLike[str]) -> Path | None:

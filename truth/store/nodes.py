@@ -7,14 +7,17 @@ import json
 from typing import Any
 
 from sampling.errors import UserError
-from truth.store.storage import Storage
+from truth.store.storage import MARKER, Storage
 
 FORMAT = 1
-MARKER = "zarr.json"
 
 
 class DamagedError(UserError):
-    """Stored bytes are not what was written."""
+    """Stored bytes are not what was written: the `fault` names the file, and the `remedy` says what to do.
+
+    >>> print(DamagedError("run.zarr/zarr.json is damaged"))
+    run.zarr/zarr.json is damaged: bake or import it again to repair it
+    """
 
     def __init__(self, fault: str, remedy: str = "bake or import it again to repair it") -> None:
         super().__init__(fault, remedy)

@@ -22,8 +22,7 @@ from obstore.exceptions import BaseError
 from obstore.store import HTTPStore, S3Store
 
 from sampling.errors import UserError
-from truth.store.nodes import MARKER
-from truth.store.storage import INDEX
+from truth.store.storage import INDEX, MARKER
 
 if TYPE_CHECKING:
     from zarr.abc.store import Store

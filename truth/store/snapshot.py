@@ -25,7 +25,16 @@ if TYPE_CHECKING:
 
 
 class SnapshotGoneError(UserError):
-    """A running bake pruned the snapshot that a reader had opened."""
+    """A running bake pruned the snapshot that a reader had opened. Look the network up again.
+
+    >>> import cluster, sampling, truth
+    >>> _ = cluster.bake("run.zarr", [sampling.Network.from_seed(7, 16, 3)], samples=1e4, workers=1)
+    >>> dataset = truth.open("run.zarr")["16x3-7"]
+    >>> try:
+    ...     means = dataset.means.values
+    ... except truth.SnapshotGoneError:
+    ...     means = truth.open("run.zarr")["16x3-7"].means.values
+    """
 
 
 @dataclass(frozen=True)

@@ -19,6 +19,8 @@ if TYPE_CHECKING:
     from zarr.abc.store import Store
 
 
+MARKER = "zarr.json"
+"""A group's attributes."""
 INDEX = "index.json"
 """Under this name a server lists a folder's children."""
 SYNC_THREADS = 32
@@ -49,19 +51,6 @@ class Storage(Protocol):
 
     def zarr(self) -> Store:
         """The same files for zarr to read."""
-
-
-def open_storage(location: str | os.PathLike[str]) -> Storage:
-    scheme, remote, _ = str(location).partition("://")
-    if not scheme:
-        raise UserError("the store's path is empty: give a folder, or an s3:// or http:// address")
-    if not remote:
-        return LocalStorage(Path(location).expanduser())
-    if scheme not in ("s3", "http", "https"):
-        raise UserError(f"cannot open {location}: give a folder, or an s3:// or http:// address")
-    from truth.store.remote import ObjectStorage, ServedStorage
-
-    return (ObjectStorage if scheme == "s3" else ServedStorage)(str(location))
 
 
 class LocalStorage:

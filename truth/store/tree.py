@@ -6,7 +6,9 @@ import os
 import re
 import shlex
 import warnings
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass
 from typing import Any, TypeVar
@@ -14,12 +16,11 @@ from typing import Any, TypeVar
 from sampling.errors import UserError
 from sampling.network import Network
 from sampling.spec import Spec
-from truth.serial import in_threads
 from truth.store.history import SNAPSHOT_NAME, History
-from truth.store.locations import is_importable
-from truth.store.nodes import MARKER, DamagedError, encode_node, marker_path, read_node
+from truth.store.locations import is_importable, open_storage
+from truth.store.nodes import DamagedError, encode_node, marker_path, read_node
 from truth.store.snapshot import Contents, Snapshot
-from truth.store.storage import LocalStorage, Storage, open_storage
+from truth.store.storage import MARKER, LocalStorage, Storage
 
 NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,199}")
 KEY = re.compile(r"imported-[0-9a-f]+|[a-z]+(-[a-z0-9]+)+-r\d+")
@@ -30,6 +31,27 @@ PART = re.compile(f"{WEIGHTS}|{KEY.pattern}|{SNAPSHOT_NAME.pattern}")
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
+Map = Callable[[Callable[[Any], Any], Iterable[Any], int], Iterator[Any]]
+"""Like `map`, and also told the number of items. Through one, a caller puts a loop on a cluster."""
+
+
+def serially(function: Callable[[Any], Any], items: Iterable[Any], count: int) -> Iterator[Any]:
+    return map(function, items)
+
+
+def in_threads(threads: int, function: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
+    """`map`, for work that waits. It runs only a little ahead of the results that are taken."""
+    with ThreadPoolExecutor(threads) as pool:
+        ahead: deque[Future[Result]] = deque()
+        try:
+            for item in items:
+                ahead.append(pool.submit(function, item))
+                if len(ahead) > 2 * threads:
+                    yield ahead.popleft().result()
+            while ahead:
+                yield ahead.popleft().result()
+        finally:
+            pool.shutdown(cancel_futures=True)
 
 
 @dataclass(frozen=True)
@@ -122,6 +144,10 @@ class Store:
         layers = range(sum(array.startswith("weights") for array in stored.arrays))
         biases = [stored.read(f"bias{layer}")[0] for layer in layers] if "bias0" in stored.arrays else None
         return Network.from_weights([stored.read(f"weights{layer}")[0] for layer in layers], biases, name)
+
+    def has_biases(self, name: str) -> bool:
+        stored = None if SEEDED_NAME.fullmatch(name) else self.latest(name, WEIGHTS)
+        return stored is not None and "bias0" in stored.arrays
 
     def keys(self, name: str) -> list[str]:
         """The keys of the specs that a network has, begun or not."""

@@ -10,8 +10,7 @@ from typing import TYPE_CHECKING
 from analytic.experiments.oracles.replicates import Needs, bake_commands, best_replicates, shortfall
 from sampling import UserError
 from truth import References
-from truth.scoring.targets import shape_name
-from truth.store.tree import WEIGHTS
+from truth.selector import Selector
 
 if TYPE_CHECKING:
     import xarray
@@ -38,14 +37,8 @@ class Selection:
 
 
 def sizes_in(references: References, shape: str | None) -> dict[str, list[int]]:
-    sizes = {name: references.store.record(name)["sizes"] for name in references}
-    if chosen := {name: own for name, own in sizes.items() if shape in (None, shape_name(own))}:
-        return chosen
-    of_shape = f" of shape {shape}" if shape else ""
-    raise UserError(
-        f"{references.store.storage.location} has no truth for any network{of_shape}: "
-        "see mlptruth info, or bake some"
-    )
+    names = Selector(shape=shape).read(references, lambda name: name if name in references else None)
+    return {name: references.store.record(name)["sizes"] for name in names}
 
 
 def select(
@@ -58,8 +51,8 @@ def select(
     """The first `limit` networks that reach `last_layer` and have two oracles with ``needs_at(depth)``."""
     pairs, lacking, unfit = [], [], defaultdict(list)
     for name, own in sizes.items():
-        needs, weights = needs_at(len(own) - 1), references.store.latest(name, WEIGHTS)
-        if weights is not None and "bias0" in weights.arrays:
+        needs = needs_at(len(own) - 1)
+        if references.store.has_biases(name):
             unfit["has biases, which the engine does not carry: bake networks without"].append(name)
         elif last_layer >= len(own) - 1:
             unfit[f"has no layer {last_layer}: inject earlier"].append(name)
