@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -15,10 +14,8 @@ from numpy.typing import ArrayLike
 from analytic.frames import to_network
 from analytic.portable.engine import Engine, Hooks, Layer, run, sizes_of
 from analytic.portable.guard import LOST, size_of_terms
-from analytic.portable.learned import Learned
-from analytic.portable.presets import engine_for
 from analytic.portable.taps import TAPS
-from analytic.weights_file import preset_of
+from analytic.weights_file import Preset, engine_of
 from sampling import UserError
 from sampling.network import MAX_DEPTH, MAX_WIDTH
 from sampling.portable.namespace import Namespace, NumpyNamespace
@@ -28,7 +25,11 @@ _LEAST_VARIANCE = 1e-8
 
 
 class DampedWarning(UserWarning):
-    """The network is too deep for its width, so the result is no better than covariance propagation's."""
+    """The network is too deep for its width, so the result is no better than covariance propagation's.
+
+    >>> with warnings.catch_warnings(action="error", category=DampedWarning):
+    ...     result = propagate([[[1.0]]])
+    """
 
 
 @dataclass(frozen=True)
@@ -36,7 +37,11 @@ class LayerState:
     """One layer as the engine saw it. Where `Propagation.sphere` is set, it is for an input on the sphere.
 
     `pre` has z's mean, variance, k3 and k4, and the slices cov, k21, k31 and k22 (zero on the diagonal, NaN
-    where cut), as far as the preset carries them. `post` has h's first four cumulants.
+    where cut), as far as the preset carries them. `post` has h's first four cumulants, and `taps` what
+    a head reads.
+
+    >>> propagate([[[3.0]]], "covariance", states=True).states[0].pre["variance"]
+    array([9.])
     """
 
     pre: Mapping[str, np.ndarray]
@@ -46,6 +51,12 @@ class LayerState:
 
 @dataclass(frozen=True)
 class Propagation:
+    """What `propagate` found. Any `states` are for an input on the sphere if `sphere` is set.
+
+    >>> propagate([[[1.0]]]).trust
+    array([1.])
+    """
+
     means: np.ndarray
     """E[h] under Gaussian input, (depth, width). Layers narrower than the widest are padded with NaN."""
     trust: np.ndarray
@@ -56,7 +67,7 @@ class Propagation:
 
 def propagate(
     weights: Sequence[ArrayLike],
-    preset: str | os.PathLike[str] | Learned | Engine = "default",
+    preset: Preset = "default",
     *,
     states: bool = False,
     hooks: Hooks | None = None,
@@ -75,11 +86,7 @@ def propagate(
     single = all(matrix.dtype.kind == "f" and matrix.itemsize <= 4 for matrix in matrices)
     xp = xp or NumpyNamespace(np, scipy.special, "float32" if single else "float64")
     sizes = sizes_of(matrices)
-    try:
-        chosen = preset if isinstance(preset, Engine | Learned) else preset_of(preset)
-        engine = engine_for(xp, chosen, sizes)
-    except ValueError as error:
-        raise UserError(str(error)) from None
+    engine = engine_of(preset, sizes).on(xp)
     means, trust, found = np.full((len(matrices), max(sizes[1:])), np.nan), [], []
     lost = False
     with np.errstate(all="ignore"):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import os
+from collections.abc import Sequence
 from dataclasses import astuple
 from pathlib import Path
 
@@ -23,6 +24,8 @@ FILE = "corrector.json"
 MAX_BYTES = 50 * 2**20
 
 Location = str | os.PathLike[str]
+Preset = Location | Learned | Engine
+"""A name, the path of a corrector or a fit, or an engine. A worker could not follow the path."""
 
 
 def names_learned(text: Location) -> bool:
@@ -34,6 +37,17 @@ def preset_of(text: Location) -> str | Learned:
     """A preset's name comes before a path."""
     named = isinstance(text, str) and (text in presets.PRESETS or not names_learned(text))
     return str(text) if named else read_learned(text)
+
+
+def loaded(preset: Preset) -> str | Learned | Engine:
+    return preset if isinstance(preset, Engine | Learned) else preset_of(preset)
+
+
+def engine_of(preset: Preset, sizes: Sequence[int]) -> Engine:
+    try:
+        return presets.resolve(loaded(preset)).for_sizes(sizes)
+    except ValueError as error:
+        raise UserError(str(error)) from None
 
 
 def read_learned(location: Location) -> Learned:
@@ -49,7 +63,11 @@ def read_corrector(location: Location, any_engine: bool = False) -> Learned:
 
 
 def read_fit(location: Location) -> Learned:
-    """What `mlptruth fit` wrote."""
+    """What `mlptruth fit` wrote at `location`, or the shipped fit of the preset with that name.
+
+    >>> read_fit("corrected").engine.head is not None
+    True
+    """
     learned = _read(location, "fit", "fit")
     if learned.engine.corrector is not None or not isinstance(learned.engine.constants, FittedConstants):
         raise UserError(f"{location} is not a fit: give the OUT of a finished mlptruth fit")

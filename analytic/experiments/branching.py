@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Iterable, Sequence
 from copy import deepcopy
 from dataclasses import dataclass
@@ -12,16 +11,9 @@ import scipy.special
 
 from analytic.frames import to_network
 from analytic.portable.engine import Engine, Hooks, Layer, run
-from analytic.portable.learned import Learned
-from analytic.portable.presets import engine_for
-from analytic.weights_file import preset_of
+from analytic.weights_file import Preset
 from sampling import Network, UserError
 from sampling.portable.namespace import Namespace, NumpyNamespace
-
-Preset = str | os.PathLike[str] | Engine
-"""A name, the path of a trained corrector, or an engine."""
-LoadedPreset = str | Learned | Engine
-"""The same without the path, which a worker could not follow."""
 
 DAMPED = (
     "In some runs the higher cumulants stopped being small, and the preset gave way to covariance "
@@ -57,19 +49,8 @@ class Tree:
         return any(run.trust.min() < 1 for run in (self.trunk, *self.branches))
 
 
-def loaded(preset: Preset) -> LoadedPreset:
-    return preset if isinstance(preset, Engine) else preset_of(preset)
-
-
 def name_of(preset: Preset) -> str:
     return "a custom engine" if isinstance(preset, Engine) else str(preset)
-
-
-def engine_of(preset: LoadedPreset, sizes: Sequence[int], precision: str = "float32") -> Engine:
-    try:
-        return engine_for(NumpyNamespace(np, scipy.special, precision), preset, sizes)
-    except ValueError as error:
-        raise UserError(str(error)) from None
 
 
 def working_bytes(sizes: Sequence[int]) -> int:
@@ -86,7 +67,7 @@ def grow(
 ) -> Tree:
     """Run the engine unaltered, with `observer` looking on, and each branch from where it leaves that run."""
     xp = NumpyNamespace(np, scipy.special, precision)
-    weights = [xp.array(matrix) for matrix in network.weights]
+    weights, engine = [xp.array(matrix) for matrix in network.weights], engine.on(xp)
     trunk = Trace(np.full((network.depth, network.width), np.nan), np.ones(network.depth))
     grown: dict[int, Trace] = {}
     with np.errstate(all="ignore"):

@@ -26,7 +26,12 @@ _CALL_PRICE, _CALL_PRICE_WITH_TAPS = 1.5e7, 2.5e7
 
 @dataclass(frozen=True)
 class Engine:
-    """Everything that decides the result."""
+    """Everything that decides the result: `settings`, `constants`, and any learned `head` or `corrector`.
+
+    >>> import analytic
+    >>> analytic.propagate([[[1.0]]], Engine(Settings(sphere=False))).means.round(3)
+    array([[0.399]])
+    """
 
     settings: Settings
     constants: Sequence[Constants] = (Constants(),)

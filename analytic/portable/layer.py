@@ -23,7 +23,16 @@ from .taps import tap
 
 
 class Hooks:
-    """Subclass this to look at, or replace, the engine's values. They are in the units of ``pre.frame``."""
+    """Subclass this to look at, or replace, the engine's values. They are in the units of ``pre.frame``.
+
+    >>> import analytic
+    >>> class Watch(Hooks):
+    ...     def mean(self, pre, mean):
+    ...         print("layer", pre.frame.layer)
+    ...         return mean
+    >>> result = analytic.propagate([[[1.0]]], hooks=Watch())
+    layer 0
+    """
 
     def before(self, pre: Pre, legs: Callable[[], Sequence[Legs]]) -> Pre:
         """Called just before the rectifier. ``legs()`` computes every source's legs, newest first."""

@@ -50,6 +50,9 @@ class Settings:
     """The structure of the engine. The defaults are Binner's recipe, term for term.
 
     A stored file lacks any setting that is newer, so a new one's default must change nothing.
+
+    >>> Settings(star_ages=0).folds
+    False
     """
 
     third_order: bool = True

@@ -84,8 +84,8 @@ def fit(
         )
         path.write_text(replace(fitted, provenance=provenance).text(), encoding="utf-8")
     checkpoint.unlink(missing_ok=True)
-    errors = (final_errors(engine, held_out) for engine in (fitted, preset))
-    return Fitting(paired_ratio(*errors, floor=[one.noise_floor for one in held_out]), labels.split.held_out)
+    after, before = (final_errors(engine, held_out) for engine in (fitted, preset))
+    return Fitting(paired_ratio(after, before, [one.noise_floor for one in held_out]), labels.split.held_out)
 
 
 def _labels(stores: Sequence[Location], seen: Collection[str]) -> Labels:

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from itertools import groupby
 
 from analytic.experiments.channels import layers_text
-from analytic.experiments.oracles.comparison import Comparison
+from analytic.experiments.oracles.comparison import ChannelError
 from analytic.experiments.oracles.results import Injections
 from cluster.reports import charts
 from cluster.reports.document import Chart, Document, Section, Table, cell, partial_mark
@@ -64,7 +64,7 @@ def _times(ratio: Interval | float | None) -> str:
     return "-" if ratio is None else f"x{ratio:.3f}"
 
 
-def _channel(comparisons: list[Comparison]) -> Table:
+def _channel(comparisons: list[ChannelError]) -> Table:
     rows = [
         [
             str(it.layer),
@@ -103,7 +103,7 @@ def _by_state(result: Injections) -> Chart:
     )
 
 
-def _against_truth(channels: Mapping[str, list[Comparison]]) -> list[Chart | Table]:
+def _against_truth(channels: Mapping[str, list[ChannelError]]) -> list[Chart | Table]:
     errors = {name: {it.layer: it.error for it in own if it.error} for name, own in channels.items()}
     rows = [
         [str(layer), *(f"{own[layer].value:.2g}" if layer in own else "-" for own in errors.values())]

@@ -9,18 +9,10 @@ from typing import Unpack
 
 import numpy as np
 
-from analytic.experiments.branching import (
-    DAMPED,
-    LoadedPreset,
-    Preset,
-    engine_of,
-    grow,
-    loaded,
-    name_of,
-    working_bytes,
-)
+from analytic.experiments.branching import DAMPED, grow, name_of, working_bytes
 from analytic.experiments.budgets.kinds import Experiment
 from analytic.experiments.budgets.results import Budget
+from analytic.weights_file import Preset, engine_of, loaded
 from cluster.runtime.executor import Executor, Where
 from cluster.runtime.stopping import concluded
 from sampling import Network, UserError
@@ -99,11 +91,9 @@ def _checked_networks(networks: Iterable[Network]) -> list[Network]:
     return list({network.identity: network for network in chosen}.values())
 
 
-def _run(
-    experiment: Experiment, preset: LoadedPreset, seed: int, precision: str, network: Network
-) -> _Shifts:
+def _run(experiment: Experiment, preset: Preset, seed: int, precision: str, network: Network) -> _Shifts:
     network = network.unloaded()
     branches = experiment.branches(network.depth, seed << 256 | int(network.sha256, 16))
-    tree = grow(network, engine_of(preset, network.sizes, precision), branches, precision=precision)
+    tree = grow(network, engine_of(preset, network.sizes), branches, precision=precision)
     shifts = (run.means[-1] - tree.trunk.means[-1] for run in tree.branches)
     return _Shifts([float(np.nanmean(shift**2)) for shift in shifts], tree.damped)

@@ -11,14 +11,21 @@ from typing import Unpack
 import numpy as np
 
 import truth
-from analytic.experiments.branching import DAMPED, Preset, engine_of, loaded, name_of, working_bytes
+from analytic.experiments.branching import DAMPED, name_of, working_bytes
 from analytic.experiments.channels import SLICES
-from analytic.experiments.oracles.injection import Channels, Injection, Layers, Plan, standard_injections
+from analytic.experiments.oracles.injection import (
+    Channels,
+    CheckedInjection,
+    Injection,
+    Layers,
+    standard_injections,
+)
 from analytic.experiments.oracles.oracle import Oracle
 from analytic.experiments.oracles.replicates import Needs
 from analytic.experiments.oracles.results import Injections, comparisons_of, row_of
 from analytic.experiments.oracles.selection import Pair, Selection, noise_note, select, sizes_in
 from analytic.experiments.oracles.trial import Findings, Trial, run_trial
+from analytic.weights_file import Preset, engine_of, loaded
 from cluster.runtime.executor import Executor, Where
 from cluster.runtime.stopping import concluded
 from sampling import UserError
@@ -92,7 +99,7 @@ def _conclude(
     references: truth.References,
     preset: str,
     selection: Selection,
-    plans: list[Plan],
+    plans: list[CheckedInjection],
     findings: list[Findings],
 ) -> Injections:
     pairs, notes = selection.pairs[: len(findings)], list(selection.notes)

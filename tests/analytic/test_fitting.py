@@ -11,7 +11,7 @@ import cluster
 from analytic.portable import presets
 from analytic.training.constants import fitting
 from analytic.training.constants.fitting import final_errors, fit
-from analytic.training.constants.products import QuickProducts
+from analytic.training.constants.model import QuickProducts
 from cluster.cli import run
 from sampling import Network, UserError
 from sampling.portable.namespace import TorchNamespace

@@ -8,13 +8,15 @@ import pytest
 import xarray
 
 import analytic
+import cluster
+import truth
 from analytic import PRESETS, Engine
 from analytic.experiments.branching import Branch, grow
 from analytic.experiments.channels import SLICES, channels_of
-from analytic.experiments.oracles.injection import Injector, Plan
-from analytic.experiments.oracles.oracle import Oracle
-from analytic.experiments.oracles.sphere import CUMULANTS, radius_moments, rescaled
+from analytic.experiments.oracles.injection import CheckedInjection, Injector
+from analytic.experiments.oracles.oracle import CUMULANTS, Oracle, radius_moments, rescaled
 from analytic.portable.settings import Settings
+from analytic.weights_file import engine_of
 from sampling import Network, UserError
 from tests.baking import plain_cumulants, plain_slices
 
@@ -68,9 +70,8 @@ def own_values(network, preset):
 
 @pytest.mark.parametrize("preset", [*PRESETS, UNFOLDED], ids=[*PRESETS, "unfolded"])
 def test_injecting_the_engines_own_values_changes_nothing(preset):
-    engine = PRESETS[preset] if isinstance(preset, str) else preset
-    if engine.corrector or engine.head:
-        pytest.skip("a learned shift of the mean comes after the values that are replaced")
+    """No preset has a head at this shape, whose shift of the mean would come after the injection."""
+    engine = engine_of(preset, NETWORK.sizes)
     oracle = own_values(NETWORK, preset)
     result = analytic.inject(doubles(NETWORK), oracle, preset, channels=channels_of(engine.settings))
     np.testing.assert_allclose(result.means, oracle.means, atol=1e-11)
@@ -156,9 +157,11 @@ def test_the_net_error_is_unbiased_even_where_an_oracles_noise_follows_its_own_m
 
 @pytest.mark.parametrize("preset", PRESETS)
 def test_a_branch_equals_a_run_from_the_start_bit_for_bit(preset):
-    engine = analytic.experiments.branching.engine_of(preset, NETWORK.sizes)
+    engine = engine_of(preset, NETWORK.sizes)
     oracle = Oracle.read(own_values(NETWORK, "covariance")).for_engine(NETWORK, engine.settings)
-    hooks = [Injector(Plan(("variance",), (layer,)), oracle, engine.settings) for layer in (5, 2, 2)]
+    hooks = [
+        Injector(CheckedInjection(("variance",), (layer,)), oracle, engine.settings) for layer in (5, 2, 2)
+    ]
     tree = grow(NETWORK, engine, [Branch(it.plan.layers[0], it) for it in hooks])
     for run, own in zip([tree.trunk, *tree.branches], [analytic.Hooks(), *hooks], strict=True):
         np.testing.assert_array_equal(run.means, analytic.propagate(NETWORK.weights, preset, hooks=own).means)
@@ -189,3 +192,17 @@ def test_what_cannot_be_injected_is_refused(preset, options, message):
     oracle = own_values(NETWORK, "covariance").drop_dims("pair_layer")
     with pytest.raises(UserError, match=message):
         analytic.inject(NETWORK.weights, oracle, preset, **options)
+
+
+def test_replicates_are_ranked_by_their_samples_and_not_by_their_estimated_noise(tmp_path, monkeypatch):
+    network = Network.from_seed(0, 8, 2)
+    for number, samples in enumerate((1e5, 2e6, 1e6)):
+        cluster.bake(tmp_path, [network], samples=samples, replicate=number, workers=1)
+
+    def lucky(references, name, read=truth.References.__getitem__):
+        dataset = read(references, name)
+        dataset["pre_cumulants"].attrs["noise_floor"] *= dataset.attrs["replicate"] != 0
+        return dataset
+
+    monkeypatch.setattr(truth.References, "__getitem__", lucky)
+    assert [it.attrs["replicate"] for it in analytic.replicates(truth.open(tmp_path), network.name)] == [1, 2]

@@ -47,7 +47,13 @@ class Experiment:
 
 @dataclass(frozen=True)
 class NoiseBudget(Experiment):
-    """Noise of several sizes at every layer, on one channel at a time, and the power law that fits."""
+    """Noise of each of `sigmas` at every layer, on one of `channels` at a time, and the power law that fits.
+
+    Each source of at least `age` brings its own noise to k3 and k21.
+
+    >>> NoiseBudget(["variance"], sigmas=[1e-4, 1e-3]).describe()
+    'noise at every layer'
+    """
 
     name: ClassVar[str] = "noise"
     channels: Sequence[str] = ()
@@ -88,7 +94,11 @@ class NoiseBudget(Experiment):
 
 @dataclass(frozen=True)
 class WindowBudget(Experiment):
-    """Noise on all of `channels` together, in one window of layers at a time, and then in all of them."""
+    """Noise of `sigma` on all `channels`, in each of `windows` of layers, then all. `age` is as for noise.
+
+    >>> WindowBudget(["cov"], windows=[range(8), range(8, 16)]).describe()
+    'noise of size 0.001 on cov'
+    """
 
     name: ClassVar[str] = "window"
     channels: Sequence[str] = ()
@@ -137,7 +147,11 @@ class WindowBudget(Experiment):
 
 @dataclass(frozen=True)
 class TruncationBudget(Experiment):
-    """Old sources read at low rank in `layers` only, and in every layer: what gating the cut gains."""
+    """Sources of at least `age` read at each of `ranks`, in `layers` only and in all: what gating gains.
+
+    >>> TruncationBudget(ranks=[32], layers=range(8)).describe()
+    'sources of age 2 and over read at low rank, in all layers or gated to 0-7'
+    """
 
     name: ClassVar[str] = "truncation"
     ranks: Sequence[int] = ()
@@ -173,7 +187,11 @@ class TruncationBudget(Experiment):
 
 @dataclass(frozen=True)
 class ClosureBudget(Experiment):
-    """Sources older than each of `ages` folded into their slices: the diagonal closure."""
+    """Sources older than each of `ages` folded into their slices: the diagonal closure.
+
+    >>> ClosureBudget().checked(Settings(), width=256, depth=16).ages
+    [1, 2, 4]
+    """
 
     name: ClassVar[str] = "closure"
     ages: Sequence[int] = ()

@@ -18,26 +18,16 @@ from sampling.portable.namespace import Array
 from truth.intervals import Interval, paired_ratio
 from truth.neuron_states import STATES, saturation, split_by_state
 
+Overlaps = np.ndarray
+"""For one channel of one layer, the means of (own - true)^2, true^2, own * true and one replicate's noise.
 
-@dataclass(frozen=True)
-class Overlaps:
-    """Mean products for one channel of one layer of one network, each split over `STATES`.
-
-    A slice's entries go by the state of their row, and those that the preset cuts are left out.
-    """
-
-    error: np.ndarray
-    """(own - true)^2."""
-    size: np.ndarray
-    """true^2."""
-    shared: np.ndarray
-    """own * true."""
-    noise: np.ndarray
-    """Of one replicate. The other three are free of it."""
+Each is a row, split over `STATES`, and the first three are free of the noise. A slice's entries go by the
+state of their row, and those that the preset cuts are left out.
+"""
 
 
 @dataclass(frozen=True)
-class Comparison:
+class ChannelError:
     """One channel of one layer, over networks. A figure is None where the truth is zero or lost in noise."""
 
     channel: str
@@ -79,19 +69,15 @@ class Observer(Hooks):
             own * (true[0] + true[1]) / 2,
             noise_squares(true),
         )
-        self.found[channel, pre.frame.layer] = Overlaps(
-            *(split_by_state(product.reshape(rows, -1).mean(axis=1), saturations) for product in products)
-        )
+        means = (product.reshape(rows, -1).mean(axis=1) for product in products)
+        self.found[channel, pre.frame.layer] = np.array([split_by_state(it, saturations) for it in means])
 
 
-def summarise(channel: str, layer: int, networks: Sequence[Overlaps]) -> Comparison:
-    error, size, shared, noise = (
-        np.array([getattr(network, name) for network in networks])
-        for name in ("error", "size", "shared", "noise")
-    )
+def summarise(channel: str, layer: int, networks: Sequence[Overlaps]) -> ChannelError:
+    error, size, shared, noise = np.stack(networks, axis=1)
     square = paired_ratio(error.sum(axis=1), size.sum(axis=1)).interval
     total = float(size.sum())
-    return Comparison(
+    return ChannelError(
         channel,
         layer,
         square and Interval(*(end and end**0.5 for end in astuple(square))),

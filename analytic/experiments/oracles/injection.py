@@ -10,7 +10,6 @@ from typing import TYPE_CHECKING
 import numpy as np
 from numpy.typing import ArrayLike
 
-from analytic.experiments.branching import Preset, engine_of, loaded
 from analytic.experiments.channels import SLICES, channels_of, checked_channels, checked_layers, layers_text
 from analytic.experiments.oracles.oracle import Oracle
 from analytic.experiments.oracles.replicates import Needs, check_holds
@@ -19,6 +18,7 @@ from analytic.portable.readouts import Legs
 from analytic.portable.settings import Settings
 from analytic.portable.state import Pre
 from analytic.propagation import Propagation, propagate
+from analytic.weights_file import Preset, engine_of
 from sampling import Network
 from sampling.portable.namespace import Array
 
@@ -31,17 +31,22 @@ Layers = int | Iterable[int] | None
 
 @dataclass(frozen=True)
 class Injection:
+    """A row of `cluster.inject`: the `channels` to replace by the truth, at `layers` (default: all).
+
+    >>> print(Injection("k4,k3", range(8, 16)).checked(Settings(), depth=16))
+    k3,k4 (layers: 8-15)
+    """
+
     channels: Channels
     layers: Layers = None
-    """None for every layer."""
 
-    def checked(self, settings: Settings, depth: int) -> Plan:
+    def checked(self, settings: Settings, depth: int) -> CheckedInjection:
         layers = None if self.layers is None else checked_layers(self.layers, depth)
-        return Plan(checked_channels(self.channels, settings), layers)
+        return CheckedInjection(checked_channels(self.channels, settings), layers)
 
 
 @dataclass(frozen=True)
-class Plan:
+class CheckedInjection:
     """An `Injection` that the preset and the network allow."""
 
     channels: tuple[str, ...]
@@ -73,7 +78,7 @@ def standard_injections(settings: Settings, depth: int) -> list[Injection]:
 class Injector(Hooks):
     """`oracle` is already `for_engine`."""
 
-    def __init__(self, plan: Plan, oracle: Oracle, settings: Settings) -> None:
+    def __init__(self, plan: CheckedInjection, oracle: Oracle, settings: Settings) -> None:
         self.plan, self.oracle, self.settings = plan, oracle, settings
 
     def before(self, pre: Pre, legs: Callable[[], Sequence[Legs]]) -> Pre:
@@ -118,12 +123,18 @@ def inject(
     layers: Layers = None,
     states: bool = False,
 ) -> Propagation:
-    """`propagate`, with `channels` taken from `oracle` at `layers` (default: all).
+    """`propagate` of `weights`, `preset` and `states`, with `channels` from `oracle` at `layers` (or all).
 
     Score the result on another replicate, never on `oracle`: see `replicates` and `cross_error`.
+
+    >>> import cluster, sampling, tempfile, truth
+    >>> store, network = tempfile.mkdtemp(), sampling.Network.from_seed(0, 32, 3)
+    >>> _ = cluster.bake(store, [network], samples=1e3)
+    >>> inject(network.weights, truth.open(store)[network.name], channels="k3", layers=1).means.shape
+    (3, 32)
     """
     network = Network.from_weights(weights)
-    engine = engine_of(loaded(preset), network.sizes)
+    engine = engine_of(preset, network.sizes)
     plan = Injection(channels, layers).checked(engine.settings, network.depth)
     needs = plan.needs(network.depth)
     check_holds(oracle, needs)

@@ -66,7 +66,14 @@ class Needs:
 def replicates(
     references: References, name: str, *, cumulants: bool = True, pair_layers: Iterable[int] = ()
 ) -> list[xarray.Dataset]:
-    """The network's two most precise replicates that hold `cumulants` and the slices of `pair_layers`."""
+    """The two most precise replicates of `name` in `references` with `cumulants` and `pair_layers`' slices.
+
+    >>> import cluster, sampling, tempfile, truth
+    >>> store, network = tempfile.mkdtemp(), sampling.Network.from_seed(0, 32, 3)
+    >>> _ = [cluster.bake(store, [network], samples=1e3, replicate=number) for number in (0, 1)]
+    >>> [oracle.attrs["replicate"] for oracle in replicates(truth.open(store), network.name)]
+    [0, 1]
+    """
     depth = references[name].attrs["depth"]
     wanted = list(pair_layers)
     needs = Needs(cumulants, frozenset(wanted and checked_layers(wanted, depth)))
@@ -76,9 +83,10 @@ def replicates(
 
 
 def best_replicates(references: References, name: str, needs: Needs) -> list[xarray.Dataset]:
-    """Up to two."""
-    enough = filter(needs.are_in, _all_replicates(references, name).values())
-    return sorted(enough, key=lambda dataset: dataset[needs.variable].attrs["noise_floor"])[:2]
+    """Up to two, in the order of `References.snapshots`: luck would move an estimated noise floor."""
+    specs = (it.attributes.get("spec") for it in references.snapshots(name) if needs.variable in it.arrays)
+    numbers = dict.fromkeys(spec["replicate"] for spec in specs if spec)
+    return list(islice(filter(needs.are_in, (references.pick(replicate=it)[name] for it in numbers)), 2))
 
 
 def shortfall(references: References, names: Sequence[str], needs: Needs) -> str:

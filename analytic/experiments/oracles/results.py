@@ -10,18 +10,18 @@ from typing import Any
 import numpy as np
 
 from analytic.experiments.channels import CHANNELS
-from analytic.experiments.oracles.comparison import Comparison, summarise
-from analytic.experiments.oracles.injection import Plan
+from analytic.experiments.oracles.comparison import ChannelError, summarise
+from analytic.experiments.oracles.injection import CheckedInjection
 from analytic.experiments.oracles.trial import Findings, Outcome
 from truth.intervals import Interval, Ratio, figures_json, mean_interval, paired_ratio
 from truth.neuron_states import shares
 
 
 @dataclass(frozen=True)
-class Row:
+class InjectionResult:
     """One injection, or none. Errors are the last layer's, without either noise unless their names say so."""
 
-    plan: Plan | None
+    plan: CheckedInjection | None
     ratio: Ratio
     """The final MSE with the injection over that without, on the networks that are not `damped_on`."""
     ratio_with_oracle_noise: Ratio
@@ -59,11 +59,11 @@ class Injections:
     preset: str
     replicates: Mapping[str, Sequence[int]]
     """The two that were used, for each network."""
-    baseline: Row
-    rows: list[Row]
+    baseline: InjectionResult
+    rows: list[InjectionResult]
     reference_noise: float
     neuron_shares: dict[str, float]
-    comparisons: list[Comparison]
+    comparisons: list[ChannelError]
     notes: list[str]
     unfinished: int = 0
     """The networks that were left when the job was stopped."""
@@ -92,7 +92,9 @@ class Injections:
         }
 
 
-def row_of(plan: Plan | None, outcomes: Sequence[Outcome], findings: Sequence[Findings]) -> Row:
+def row_of(
+    plan: CheckedInjection | None, outcomes: Sequence[Outcome], findings: Sequence[Findings]
+) -> InjectionResult:
     def final(some: Sequence[Outcome], name: str) -> np.ndarray:
         return np.array([getattr(outcome.error, name)[-1] for outcome in some])
 
@@ -104,7 +106,7 @@ def row_of(plan: Plan | None, outcomes: Sequence[Outcome], findings: Sequence[Fi
     def ratio(above: np.ndarray, below: np.ndarray) -> Ratio:
         return paired_ratio(above[reached], below[reached]) if reached.any() else Ratio(None, 0, 0)
 
-    return Row(
+    return InjectionResult(
         plan,
         ratio(net, before),
         ratio(net + noise, before),
@@ -125,7 +127,7 @@ def row_of(plan: Plan | None, outcomes: Sequence[Outcome], findings: Sequence[Fi
     )
 
 
-def comparisons_of(findings: Sequence[Findings]) -> list[Comparison]:
+def comparisons_of(findings: Sequence[Findings]) -> list[ChannelError]:
     gathered = defaultdict(list)
     for found in findings:
         for key, overlaps in found.overlaps.items():

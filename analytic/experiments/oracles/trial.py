@@ -7,11 +7,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from analytic.experiments.branching import Branch, LoadedPreset, engine_of, grow
+from analytic.experiments.branching import Branch, grow
 from analytic.experiments.oracles.comparison import Observer, Overlaps
 from analytic.experiments.oracles.cross_error import CrossError, cross_error, net_squares
-from analytic.experiments.oracles.injection import Injector, Plan
+from analytic.experiments.oracles.injection import CheckedInjection, Injector
 from analytic.experiments.oracles.oracle import Oracle
+from analytic.weights_file import Preset, engine_of
 from sampling import Network
 from truth.neuron_states import saturation, split_by_state
 
@@ -20,8 +21,8 @@ from truth.neuron_states import saturation, split_by_state
 class Trial:
     network: Network
     oracles: Sequence[Oracle]
-    preset: LoadedPreset
-    plans: Sequence[Plan]
+    preset: Preset
+    plans: Sequence[CheckedInjection]
     compare: bool
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import fields, replace
-from typing import cast
+from typing import Any, cast
 
 import torch
 from torch import Tensor
@@ -13,8 +13,8 @@ from analytic.portable.constants import Constants, FittedConstants, changed, dep
 from analytic.portable.engine import Engine, run
 from analytic.portable.head import MESSAGES, SHIFTS, Head
 from analytic.portable.taps import TAPS
-from analytic.training.constants.products import products_for
 from sampling.portable.namespace import TorchNamespace
+from sampling.portable.strassen import Factor, Products
 
 NAMES = tuple(field.name for field in fields(Constants) if field.name != "memoryless")
 _STEP_SIZES = {"gain": 0.1, "k22_isotropic": 0.2, "k4_isotropic": 0.5, "trace_birth": 0.5}
@@ -79,13 +79,39 @@ def engine_of(xp: TorchNamespace, start: Engine, parameters: Parameters) -> Engi
     return replace(start, constants=changed(start.constants[0], changes), head=Head(**head) if head else None)
 
 
+class _Product(torch.autograd.Function):
+    """Forward by numpy's BLAS, and backward in bfloat16, whose rounding is far below a gradient's scatter."""
+
+    @staticmethod
+    def forward(context: Any, left: Tensor, right: Tensor) -> Tensor:
+        context.save_for_backward(left.bfloat16(), right.bfloat16())
+        return torch.from_numpy(left.detach().numpy() @ right.detach().numpy())
+
+    @staticmethod
+    def backward(context: Any, *gradients: Tensor) -> tuple[Tensor | None, Tensor | None]:
+        (left, right), needed = context.saved_tensors, context.needs_input_grad
+        gradient = gradients[0].bfloat16()
+        return (
+            (gradient @ right.T).float() if needed[0] else None,
+            (left.T @ gradient).float() if needed[1] else None,
+        )
+
+
+class QuickProducts(Products):
+    """Differentiable, and faster on a CPU than torch's own."""
+
+    def __call__(self, left: Tensor, right: Tensor | Factor) -> Tensor:
+        return _Product.apply(left, right.matrix if isinstance(right, Factor) else right)
+
+
 def loss(xp: TorchNamespace, engine: Engine, weights: Sequence[Tensor], truth: Tensor) -> Tensor:
     """What each layer adds to the error, without what it inherits through its slope.
 
     The labels' noise is mostly inherited. A share of the final error keeps in view what adds up coherently.
     """
-    added, error = 0.0, None
-    for layer, labels in zip(run(xp, weights, engine, multiply=products_for(xp)), truth, strict=True):
+    quick = xp.device == "cpu" and torch.cpu._is_avx512_bf16_supported()
+    added, error, multiply = 0.0, None, (QuickProducts if quick else Products)(xp, levels=0)
+    for layer, labels in zip(run(xp, weights, engine, multiply=multiply), truth, strict=True):
         frame = layer.pre.frame
         labels = labels if frame.order is None else labels[frame.order]
         before, error = error, layer.post.mean * layer.radial - labels

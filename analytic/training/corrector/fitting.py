@@ -13,10 +13,10 @@ import torch
 from torch import Tensor
 
 from analytic.training.corrector import stack
-from analytic.training.corrector.adam import Adam
 from analytic.training.corrector.corpus import load_corpus, measure_scaling, pick, whitening
 from analytic.training.corrector.examples import Example
 from analytic.training.corrector.loss import Loss
+from analytic.training.corrector.stack import Adam
 from analytic.training.labels import Labels
 from analytic.training.machine import one_thread
 from analytic.training.recipe import Recipe

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 import torch
@@ -13,7 +14,13 @@ from analytic.portable.corrector import MESSAGES, Cell, Scaling, advance, apply,
 from analytic.portable.features import GROUPS, INPUTS, Features
 from analytic.training.corrector.corpus import Corpus, pick
 from analytic.training.recipe import Recipe
+from analytic.training.results import Curve
 
+MOMENTUM, SQUARE_MOMENTUM, LARGEST_GRADIENT = 0.9, 0.99, 1.0
+DECAY_EPOCHS = 16
+"""Weights fall toward their anchor by a factor e in this many epochs, which holds small sets back more."""
+RECENCY = 8
+"""What is validated and kept is an average of the steps' weights, step t counting as t^RECENCY."""
 _LINKS_AT_ONCE = {"cpu": 2**21, "cuda": 2**26}
 """Of one layer. Past this a stack saves no time, and only takes memory."""
 
@@ -50,6 +57,39 @@ def trainable(recipe: Recipe) -> Tensor:
     if "messages" in recipe.without:
         cell.from_inputs[:, len(INPUTS) : len(INPUTS) + MESSAGES] = 0
     return mask
+
+
+@dataclass(frozen=True)
+class Adam:
+    """A row for each run, as a checkpoint holds it. torch's own has one learning rate, and no whitening."""
+
+    rows: Tensor
+    anchor: Tensor
+    """The weights that the run was started from, or zero."""
+    mean: Tensor
+    square: Tensor
+    average: Tensor
+    best: Tensor
+    steps: Tensor
+    losses: Tensor
+    """(runs, 1 + epochs, 2): the training and the validation loss; NaN where not run."""
+
+    def update(
+        self, gradient: Tensor, rates: Tensor, mask: Tensor, whiten: Callable[[Tensor], Tensor], epoch: int
+    ) -> None:
+        """`mask` is 1 for the parameters that train, and `epoch` the number of steps in one."""
+        gradient = whiten(gradient.nan_to_num(0.0, 0.0, 0.0) * mask)
+        gradient *= (LARGEST_GRADIENT / gradient.norm(dim=1, keepdim=True)).clamp(max=1)
+        steps = self.steps.add_(1)
+        mean = self.mean.lerp_(gradient, 1 - MOMENTUM) / (1 - MOMENTUM**steps)
+        square = self.square.lerp_(gradient.square(), 1 - SQUARE_MOMENTUM) / (1 - SQUARE_MOMENTUM**steps)
+        decay = (self.rows - self.anchor) / (DECAY_EPOCHS * epoch)
+        self.rows.sub_(mask * (rates * whiten(mean / (square.sqrt() + 1e-8)) + decay))
+        self.average.lerp_(self.rows, (RECENCY + 1) / (steps + RECENCY))
+
+    def curves(self) -> list[Curve]:
+        reached = [losses[~np.isnan(losses[:, 1])] for losses in self.losses.cpu().numpy()]
+        return [Curve(tuple(losses[1:, 0].tolist()), tuple(losses[:, 1].tolist())) for losses in reached]
 
 
 def corrected(
