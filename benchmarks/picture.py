@@ -10,7 +10,7 @@ import matplotlib
 import numpy as np
 
 import cluster
-from cluster.reports.charts import Series, curves
+from cluster.reports.charts import curves
 from sampling import Network
 from truth.intervals import Interval
 
@@ -28,11 +28,11 @@ with tempfile.TemporaryDirectory() as store:
     scores = cluster.score(store, list(METHODS), repeats=4, workers=1)
 
 layers = range(1, DEPTH)  # layer 0 has a closed form
-series = [Series(label, layers, scores.methods[name].layer_mse[1:]) for name, label in METHODS.items()]
+series = {label: {i: scores.methods[name].layer_mse[i] for i in layers} for name, label in METHODS.items()}
 noise = np.mean([target.noise[1:] for target in scores.targets], axis=(0, 2))
-floor = Series("the truth's own noise", layers, list(map(Interval, noise)))
+floor = {"the truth's own noise": dict(zip(layers, map(Interval, noise), strict=True))}
 with matplotlib.rc_context({"svg.fonttype": "none", "svg.hashsalt": "picture", "font.size": 9}):
-    figure = curves(series, f"layer of {WIDTH}x{DEPTH} networks", "MSE of the means", guides=[floor])
+    figure = curves(series, f"layer of {WIDTH}x{DEPTH} networks", "MSE of the means", guides=floor)
     figure.set_size_inches(5.6, 2.1)
     for path in sys.argv[1:]:
         figure.savefig(path, bbox_inches="tight", metadata={"Date": None})

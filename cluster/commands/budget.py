@@ -9,13 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Argument, Option
 
 from cluster.commands.networks import Layout, NetworkChoice, Seeds, SeedsFile, Weights
-from cluster.commands.options import (
-    Json,
-    Report,
-    Scheduler,
-    Workers,
-    parse_layers,
-)
+from cluster.commands.options import Json, Report, Scheduler, Workers, parse_layers
 from cluster.commands.output import present
 from cluster.counts import parse_count, parse_number
 from sampling.errors import UserError
@@ -65,10 +59,7 @@ def command(
     rank: Annotated[str | None, Option(metavar="R,...", help="truncation.")] = None,
     age: Annotated[
         str | None,
-        Option(
-            metavar="A",
-            help="The youngest source disturbed (2). closure: the oldest kept (1,2,4).",
-        ),
+        Option(metavar="A", help="The youngest source disturbed (2). closure: the oldest kept (1,2,4)."),
     ] = None,
     seed: Annotated[int, Option(metavar="K", help="Of the noise.")] = 0,
     precision: Annotated[str, Option(metavar="float32|float64", help="Of the engine.")] = "float32",

@@ -25,9 +25,6 @@ Shape = Annotated[str | None, typer.Option(metavar="WIDTHxDEPTH", help="Only net
 Report = Annotated[Path | None, typer.Option(metavar="FILE.html", help="Also write a page with plots.")]
 
 
-refuse = UserError
-
-
 def optional_count(text: str | None, option: str) -> int | None:
     return None if text is None else parse_count(text, option)
 

@@ -16,8 +16,8 @@ from cluster.commands.options import (
     parse_count,
     parse_number,
     print_json,
-    refuse,
 )
+from sampling.errors import UserError
 
 
 def command(
@@ -74,7 +74,7 @@ def _values(options: list[str]) -> dict[str, list[float]]:
     for option in options:
         name, equals, listed = option.partition("=")
         if not equals:
-            raise refuse(f"--vary {option!r} names no values: write it like hidden=16,64")
+            raise UserError(f"--vary {option!r} names no values: write it like hidden=16,64")
         axis = name.strip().replace("-", "_")
         parse = parse_number if axis == "learning_rate" else parse_count
         values.setdefault(axis, []).extend(float(parse(x, f"--vary {name}")) for x in listed.split(",") if x)

@@ -67,8 +67,6 @@ class RunFolder:
             raise UserError(f"{option} and --cache are folders on this machine: give a local path")
         if preset not in presets.PRESETS:
             raise UserError(f"there is no preset {preset!r}: use one of {', '.join(presets.PRESETS)}")
-        if networks is not None and networks < 1:
-            raise UserError(f"--networks {networks} is out of range: use a positive number")
         self.executor, self.device = Executor(progress=progress, **where), device
         self.path, self.option = Path(out).expanduser(), option
         self.cache = self.path / "features" if cache is None else Path(cache).expanduser()

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import partial
 from itertools import groupby
 
 from analytic.experiments.budgets.results import Budget, Line
 from cluster.reports import charts
 from cluster.reports.document import Chart, Document, Section, Table, cell, partial_mark
+from truth.intervals import Interval
 
 COLUMNS = {
     "added_mse": ("added MSE", ".2e"),
@@ -53,15 +54,14 @@ def _table(lines: Sequence[Line]) -> Table:
 
 
 def _chart(result: Budget) -> Chart:
-    def series(name: str, lines: Sequence[Line], x: str, y: str = "added_mse") -> charts.Series:
-        points = {float(line.labels[x]): figure for line in lines if (figure := line.figures[y])}
-        return charts.Series(name, list(points), list(points.values()))
+    def points(lines: Iterable[Line], x: str, y: str = "added_mse") -> dict[float, Interval]:
+        return {float(line.labels[x]): figure for line in lines if (figure := line.figures[y])}
 
     rows = result.rows
     match result.experiment:
         case "noise":
             channels = groupby(rows, lambda line: str(line.labels["channel"]))
-            curves = [series(channel, list(lines), "sigma") for channel, lines in channels]
+            curves = {channel: points(lines, "sigma") for channel, lines in channels}
             draw = partial(charts.curves, curves, "sigma", "added MSE", log_x=True)
             caption = (
                 "Added MSE against the noise's size. A slope of two means that the engine responds linearly."
@@ -73,10 +73,10 @@ def _chart(result: Budget) -> Chart:
             draw = partial(charts.ranges, windows, "added MSE a layer, over the first window's", mark=1)
             caption = "How much more a layer's noise costs in each window than in the first."
         case "truncation":
-            curves = [series("every layer", rows, "rank"), series("gated", rows, "rank", "added_mse_gated")]
+            curves = {"every layer": points(rows, "rank"), "gated": points(rows, "rank", "added_mse_gated")}
             draw = partial(charts.curves, curves, "rank", "added MSE")
             caption = "Added MSE when old sources are read at low rank in every layer, or only in the gate's."
         case _:
-            draw = partial(charts.curves, [series("closure", rows, "age")], "age", "added MSE")
+            draw = partial(charts.curves, {"closure": points(rows, "age")}, "age", "added MSE")
             caption = "Added MSE when the sources older than each age are folded into their slices."
     return Chart(draw, caption)

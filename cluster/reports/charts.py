@@ -6,7 +6,6 @@ matplotlib is imported only when a figure is drawn, since it would slow a comman
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -22,58 +21,50 @@ COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#6
 MARKERS = "osD^vP*"
 SHARE_COLOURS = ("#b8bfc7", "#56b4e9", "#e69f00", "#7fcfb5", "#e3b2cd")
 
-
-@dataclass(frozen=True)
-class Series:
-    name: str
-    x: Sequence[float]
-    y: Sequence[Interval]
-
-
-def series_of(points: Mapping[str, Mapping[Any, Interval]]) -> list[Series]:
-    return [Series(name, list(own), list(own.values())) for name, own in points.items()]
+Series = Mapping[str, Mapping[Any, Interval]]
+"""For each name, its figure at each x."""
 
 
 def curves(
-    series: Sequence[Series],
+    series: Series,
     x_label: str,
     y_label: str,
     *,
     log_x: bool = False,
     log_y: bool = True,
-    guides: Sequence[Series] = (),
+    guides: Series | None = None,
 ) -> Figure:
     """Lines with their intervals as bands, or single points with bars. `guides` are dashed grey lines."""
     figure, axes = _figure(4.2)
-    drawn = []
-    for index, item in enumerate(series):
-        value, low, high = _columns(item.y, log_y)
+    drawn, guides = [], guides or {}
+    for index, points in enumerate(series.values()):
+        xs, (value, low, high) = list(points), _columns(points, log_y)
         colour, marker = COLOURS[index % len(COLOURS)], MARKERS[index % len(MARKERS)]
         if len(value) > 1:
-            drawn += axes.plot(item.x, value, color=colour, marker=marker, markersize=3.5)
-            axes.fill_between(item.x, low, high, color=colour, alpha=0.15, linewidth=0)
+            drawn += axes.plot(xs, value, color=colour, marker=marker, markersize=3.5)
+            axes.fill_between(xs, low, high, color=colour, alpha=0.15, linewidth=0)
         else:
-            drawn += axes.plot(item.x, value, color=colour, marker=marker, markersize=7, linestyle="")
-            axes.vlines(item.x, low, high, color=colour)
-    for index, guide in enumerate(guides):
+            drawn += axes.plot(xs, value, color=colour, marker=marker, markersize=7, linestyle="")
+            axes.vlines(xs, low, high, color=colour)
+    for index, guide in enumerate(guides.values()):
         dashes = ("--", ":", "-.")[index % 3]
-        drawn += axes.plot(guide.x, _columns(guide.y, log_y)[0], dashes, color="#6e7781", linewidth=1.2)
-    everything = [*series, *guides]
-    if log_y and any(point.value > 0 for item in everything for point in item.y):
+        drawn += axes.plot(list(guide), _columns(guide, log_y)[0], dashes, color="#6e7781", linewidth=1.2)
+    everything = [point for points in (*series.values(), *guides.values()) for point in points.items()]
+    if log_y and any(y.value > 0 for _, y in everything):
         axes.set_yscale("log")
-    if log_x and any(x > 0 for item in everything for x in item.x):
+    if log_x and any(x > 0 for x, _ in everything):
         axes.set_xscale("log")
-    elif all(float(x).is_integer() for item in everything for x in item.x):
+    elif all(float(x).is_integer() for x, _ in everything):
         axes.locator_params("x", integer=True)
     axes.set(xlabel=x_label, ylabel=y_label)
-    _legend(axes, drawn, [item.name for item in everything])
+    _legend(axes, drawn, [*series, *guides])
     return figure
 
 
 def ranges(rows: Mapping[str, Interval], x_label: str, *, mark: float | None = None) -> Figure:
     """A point and a bar for each row, on a logarithmic axis, with a line at `mark`: for ratios."""
     figure, axes = _figure(0.9 + 0.35 * len(rows))
-    value, low, high = _columns(list(rows.values()), log=True)
+    value, low, high = _columns(rows, log=True)
     axes.plot(value, range(len(rows)), "o", color=COLOURS[0])
     axes.hlines(range(len(rows)), low, high, color=COLOURS[0])
     if mark is not None:
@@ -123,9 +114,9 @@ def _figure(height: float) -> tuple[Figure, Axes]:
     return figure, axes
 
 
-def _columns(points: Sequence[Interval], log: bool) -> np.ndarray:
+def _columns(points: Mapping[Any, Interval], log: bool) -> np.ndarray:
     """Values, lows and highs. On a logarithmic axis, bars stop at a factor of 100 and zeros are left out."""
-    columns = np.array([[p.value, p.low, p.high] for p in points], dtype=float).reshape(-1, 3).T
+    columns = np.array([[p.value, p.low, p.high] for p in points.values()], dtype=float).reshape(-1, 3).T
     if log:
         columns[:, ~(columns[0] > 0)] = np.nan
         columns = np.clip(columns, columns[0] / 100, columns[0] * 100)

@@ -122,4 +122,4 @@ def _curves(curves: Mapping[str, Mapping[int, Interval]], label: str, caption: s
     for name, points in curves.items():
         floor = SMALLEST * max([0, *(point.value for point in points.values())])
         shown[name] = {x: y if bands else Interval(y.value) for x, y in points.items() if y.value > floor}
-    return Chart(lambda: charts.curves(charts.series_of(shown), "layer", label), caption)
+    return Chart(lambda: charts.curves(shown, "layer", label), caption)

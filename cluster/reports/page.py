@@ -1,9 +1,4 @@
-"""One HTML page with no scripts and no outside files. Whatever text is passed in stays text.
-
->>> html = page("Scores", [heading("Methods"), table(["method", "MSE"], [["<iid>", "1e-5"]])])
->>> "&lt;iid&gt;" in html
-True
-"""
+"""A document as one HTML page, with no scripts and no outside files. Its text stays text."""
 
 from __future__ import annotations
 
@@ -12,20 +7,12 @@ import io
 import os
 import secrets
 import shutil
-from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from html import escape
 from pathlib import Path
-from typing import TYPE_CHECKING, NewType
 
 from cluster.reports.document import Chart, Document, Table
 from sampling.errors import UserError
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
-
-Block = NewType("Block", str)
-"""Finished HTML."""
 
 STYLE = """
 body { font: 16px/1.5 system-ui, sans-serif; color: #1c2128; background: #fff; max-width: 72rem;
@@ -45,62 +32,37 @@ figcaption { color: #57606a; font-size: 0.9rem; }
 """
 
 
-def heading(text: str) -> Block:
-    return Block(f"<h2>{escape(text)}</h2>")
-
-
-def paragraph(text: str) -> Block:
-    return Block(f"<p>{escape(text)}</p>")
-
-
-def notice(text: str) -> Block:
-    """A paragraph that must not be missed."""
-    return Block(f'<p class="notice">{escape(text)}</p>')
-
-
-def table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> Block:
-    def row(tag: str, cells: Sequence[str]) -> str:
-        return "<tr>" + "".join(f"<{tag}>{escape(cell)}</{tag}>" for cell in cells) + "</tr>"
-
-    body = "\n".join(row("td", cells) for cells in rows)
-    return Block(f'<div class="table"><table>{row("th", header)}\n{body}</table></div>')
-
-
-def picture(figure: Figure, caption: str) -> Block:
-    image = io.BytesIO()
-    figure.savefig(image, format="svg", bbox_inches="tight", metadata={"Date": None})
-    source = "data:image/svg+xml;base64," + base64.b64encode(image.getvalue()).decode()
-    text = escape(caption)
-    return Block(f'<figure><img src="{source}" alt="{text}"><figcaption>{text}</figcaption></figure>')
-
-
-def page(title: str, blocks: Iterable[Block]) -> str:
-    return "\n".join(
-        [
-            '<!doctype html>\n<html lang="en"><head><meta charset="utf-8">',
-            '<meta name="viewport" content="width=device-width, initial-scale=1">',
-            f'<link rel="icon" href="data:,"><title>{escape(title)}</title><style>{STYLE}</style></head>',
-            f"<body><h1>{escape(title)}</h1>",
-            *blocks,
-            "</body></html>\n",
-        ]
-    )
-
-
 def html_of(document: Document) -> str:
-    blocks = [paragraph(document.summary), *map(notice, document.notes)]
+    lines = [
+        '<!doctype html>\n<html lang="en"><head><meta charset="utf-8">',
+        '<meta name="viewport" content="width=device-width, initial-scale=1">',
+        f'<link rel="icon" href="data:,">{_tag("title", document.title)}<style>{STYLE}</style></head>',
+        f"<body>{_tag('h1', document.title)}",
+        _part(document.summary),
+        *(f'<p class="notice">{escape(note)}</p>' for note in document.notes),
+    ]
     for section in document.sections:
         if section.shown:
-            blocks += [heading(section.title), *map(_block, section.shown)]
-    return page(document.title, blocks)
+            lines += [_tag("h2", section.title), *map(_part, section.shown)]
+    return "\n".join([*lines, "</body></html>\n"])
 
 
-def _block(part: str | Table | Chart) -> Block:
-    if isinstance(part, Chart):
-        return picture(part.draw(), part.caption)
+def _tag(name: str, text: str) -> str:
+    return f"<{name}>{escape(text)}</{name}>"
+
+
+def _part(part: str | Table | Chart) -> str:
     if isinstance(part, Table):
-        return Block(paragraph(part.caption) * bool(part.caption) + table(part.header, part.rows))
-    return paragraph(part)
+        rows = [("th", part.header), *(("td", cells) for cells in part.rows)]
+        body = "\n".join(f"<tr>{''.join(_tag(kind, cell) for cell in cells)}</tr>" for kind, cells in rows)
+        return f'{_part(part.caption)}<div class="table"><table>{body}</table></div>'
+    if isinstance(part, Chart):
+        image = io.BytesIO()
+        part.draw().savefig(image, format="svg", bbox_inches="tight", metadata={"Date": None})
+        source = "data:image/svg+xml;base64," + base64.b64encode(image.getvalue()).decode()
+        picture = f'<img src="{source}" alt="{escape(part.caption)}">'
+        return f"<figure>{picture}{_tag('figcaption', part.caption)}</figure>"
+    return "".join(_tag("p", line) for line in part.splitlines())
 
 
 def check_destination(path: Path) -> None:

@@ -92,9 +92,7 @@ def _against_flops(scores: Scores) -> Chart | str:
     if len(costs) == len(scores.targets):
         guides["plain sampling"] = {flops: Interval(float(np.mean(costs)) / flops) for flops in ends}
     return Chart(
-        lambda: charts.curves(
-            charts.series_of(series), "FLOPs", "final MSE", log_x=True, guides=charts.series_of(guides)
-        ),
+        lambda: charts.curves(series, "FLOPs", "final MSE", log_x=True, guides=guides),
         "Final-layer MSE against billed FLOPs. Above a tenth of the budget, methods on a line parallel to "
         "plain sampling have the same adjusted score. A method without FLOPs, or under the noise floor, "
         "has no mark.",
@@ -110,7 +108,7 @@ def _by_layer(scores: Scores) -> Chart:
         for name, own in scores.methods.items()
     }
     return Chart(
-        lambda: charts.curves(charts.series_of(series), "layer", "MSE"),
+        lambda: charts.curves(series, "layer", "MSE"),
         "Each layer's MSE, with its interval. Layers that are exact, under the noise floor or not in the "
         "truth have no mark.",
     )

@@ -66,13 +66,10 @@ def _summary(result: Result) -> str:
 
 
 def _curves(runs: Mapping[str, Curve]) -> Section:
-    def series(name: str, losses: tuple[float, ...], first: int) -> charts.Series:
-        return charts.Series(name, range(first, first + len(losses)), list(map(Interval, losses)))
-
     name, curve = next(iter(runs.items()))
-    lines = [series(title, one.validation, 0) for title, one in runs.items()]
-    guide = series(f"{name}, training", curve.training, 1)
-    draw = partial(charts.curves, lines, "epoch", "loss, less the engine's", log_y=False, guides=[guide])
+    lines = {title: dict(enumerate(map(Interval, one.validation))) for title, one in runs.items()}
+    guide = {f"{name}, training": dict(enumerate(map(Interval, curve.training), 1))}
+    draw = partial(charts.curves, lines, "epoch", "loss, less the engine's", log_y=False, guides=guide)
     caption = "The validation loss. The engine alone has zero, and the labels' noise cancels."
     return Section("Learning curves", [Chart(draw, caption)])
 

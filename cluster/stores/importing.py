@@ -35,7 +35,7 @@ def import_truth(
     """Add `source`, an ``.npz`` or a WhestBench data set (or one `split` of it), to `store`.
 
     What the store already holds, whole, is left as it is.
-    `progress` shows a bar. One of `client`, `scheduler` and `workers` says `where` to run.
+    `progress` shows a bar. One of `client`, `scheduler` and `workers` says where to run.
 
     >>> import cluster, sampling, truth
     >>> _ = cluster.bake("run.zarr", [sampling.Network.from_seed(7, 16, 3)], samples=1e4, workers=1)

@@ -40,7 +40,7 @@ def budget(
 
     `experiment` is one of `analytic.NoiseBudget`, `WindowBudget`, `TruncationBudget` and `ClosureBudget`.
     `seed` seeds its noise, and `precision` is the engine's: float32 or float64.
-    `progress` shows a bar. One of `client`, `scheduler` and `workers` says `where` to run.
+    `progress` shows a bar. One of `client`, `scheduler` and `workers` says where to run.
 
     >>> import analytic, cluster
     >>> experiment = analytic.NoiseBudget(channels=["variance"], sigmas=[0.01, 0.1])

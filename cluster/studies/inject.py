@@ -51,7 +51,7 @@ def inject(
     It takes the first `networks` of that `shape` that have two replicates in `store`. `injections` are more
     such rows, which share the reading and the plain run. With no row at all, it makes the standard table.
     `compare` also sets the engine's own values against the truth, layer by layer.
-    `progress` shows a bar. One of `client`, `scheduler` and `workers` says `where` to run.
+    `progress` shows a bar. One of `client`, `scheduler` and `workers` says where to run.
 
     >>> import cluster, sampling
     >>> networks = [sampling.Network.from_seed(7, 16, 3)]

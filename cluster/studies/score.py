@@ -58,7 +58,7 @@ def score(
     It takes the first `networks` of that `shape`, and runs each method `repeats` times on each. A baseline
     spends `flops`. `budget` and `time_limit` (seconds) replace the official ones. `states` asks for the error
     by neuron state even where the truth has no cumulants.
-    `progress` shows a bar. One of `client`, `scheduler` and `workers` says `where` to run.
+    `progress` shows a bar. One of `client`, `scheduler` and `workers` says where to run.
     An error that stops it early has the `Scores` of the networks that were finished as its `partial`.
 
     >>> import cluster, sampling, truth

@@ -12,6 +12,7 @@ import safetensors.numpy
 import typer
 
 import truth
+from cluster.admission import PACKAGES
 from cluster.cli import build_app
 from cluster.runtime import executor
 from sampling import Network
@@ -99,3 +100,10 @@ def test_the_readme_has_its_three_jobs_and_a_link_to_every_page():
     assert used >= {"bake", "serve", "score", "inject", "train"}
     assert any(example.python and SERVED in example.text for example in examples)
     assert all(f"(docs/{page.name})" in PAGES[0].read_text() for page in PAGES[1:])
+
+
+def test_the_paths_in_the_architecture_exist():
+    paths = re.findall(r"`([\w/]+(?:\.py|/))`", (ROOT / "docs/architecture.md").read_text())
+    held = [f"/{path.relative_to(ROOT)}" for package in PACKAGES for path in (ROOT / package).rglob("*.py")]
+    assert len(paths) > 30
+    assert [path for path in paths if not any(f"/{path}" in file for file in held)] == []
