@@ -1,17 +1,21 @@
 """Baking without Dask or a store, and a plain float64 Monte Carlo to hold it against."""
 
 import numpy as np
+import pytest
 
 from sampling.kernels.cpu.device import CpuDevice
+from sampling.kernels.cpu.processors import usable_processors
 from sampling.sampler import Sampler
 from truth.estimates.standard_errors import standard_errors
 from truth.estimates.total import Total
 
+EVERY_PROCESSOR = pytest.mark.parametrize("processor", usable_processors(), ids=lambda it: it.name)
 
-def int8_device():
+
+def int8_device(processor=None):
     """A CPU that prefers int8 even for networks too small to gain from it."""
-    device = CpuDevice()
-    device.costs = {"int8": 1.0, "float32": 30.0}
+    device = CpuDevice(processor)
+    device.costs = {it: {"int8": 1.0, "int16": 30.0, "float32": 200.0}[it] for it in device.costs}
     return device
 
 

@@ -26,12 +26,15 @@ SCALE, OFFSET, FLOOR, DROP, GAIN, SHIFT = range(6)
 
 @dataclass(frozen=True)
 class CopyLayer:
-    weights: Array | None
-    """(codes of the layer before, columns). The first layer's product is the design's business."""
+    weights: Array
+    """(codes of the layer before, columns). None in the first layer, whose product is the design's."""
     constants: np.ndarray
     """(6, columns), in the order of the names above."""
     codes: int
     """How many of the columns the next layer reads."""
+    code_mean: np.ndarray
+    code_extreme: np.ndarray
+    """Of the codes that this layer reads: their mean, and their distance from it at the pilot's farthest point."""
 
     @property
     def columns(self) -> int:
@@ -59,6 +62,9 @@ class Pass:
 
 
 class Kernel(Protocol):
+    overhead: float
+    """How many times its precision's usual cost its products take."""
+
     def add(self, trip: Pass, powers: Array) -> None:
         """Add each group's weighted centred power sums to `powers` (groups, rows, depth, width)."""
 
@@ -73,6 +79,8 @@ class Device(Library):
     hardware: str
     costs: dict[str, float]
     """The relative cost of a product in each usable precision, cheapest first and float32 last."""
+    int8_levels = 127
+    """The largest int8 weight."""
     tile_bytes: int
     """The working memory to aim for."""
 

@@ -11,7 +11,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from itertools import pairwise
+from itertools import combinations, pairwise
 
 import numpy as np
 
@@ -59,17 +59,20 @@ def choose_levels(
     first = pilot[0].weights
     trial = (device.normal(rng, (TRIAL_POINTS, first.shape[0])) @ first)[None]
     candidates = []
-    mixed = spec.precision == "mixed" and all(layer.neurons.event_ratio() < HEAVY_TAIL for layer in pilot)
+    precisions = list(device.costs) if spec.precision == "mixed" else ["float32"]
+    if any(layer.neurons.event_ratio() > HEAVY_TAIL for layer in pilot):
+        precisions = [precision for precision in precisions if precision != "int8"]
     last = pilot[-1].neurons
     unit = last.unit / last.unit.max()
-    for precision in device.costs if mixed else ["float32"]:
+    for precision in precisions:
         copy = make_copy(device, pilot, precision, spec.stats != "means", spec.pair_layers)
         kernel = device.kernel(copy)
         output = _last_layer(device, kernel, copy, trial, len(unit)) * unit
-        candidates.append(_Candidate(precision, kernel, _cost(device, pairs, copy, spec), output))
+        candidates.append(_Candidate(precision, kernel, _cost(device, pairs, copy, kernel, spec), output))
 
     variance = float(last.post_variance @ unit**2) / design.gain + 1e-30
-    choices = [candidates[start:] for start in reversed(range(len(candidates)))]
+    *cheap, exact = candidates
+    choices = [(*some, exact) for count in range(len(candidates)) for some in combinations(cheap, count)]
     best = min(choices, key=lambda levels: _effort(levels, variance))
     shares = [math.sqrt(v / level.cost) for v, level in zip(_variances(best, variance), best, strict=True)]
     chosen = [Level(best[0].precision, best[0].kernel, design.rows)]
@@ -97,11 +100,15 @@ def _effort(levels: Sequence[_Candidate], variance: float) -> float:
     return sum(math.sqrt(v * level.cost) for v, level in terms) ** 2 * (WORTHWHILE if levels[1:] else 1)
 
 
-def _cost(device: Device, pairs: Pairs, copy: Copy, spec: Spec) -> float:
+def _cost(device: Device, pairs: Pairs, copy: Copy, kernel: Kernel, spec: Spec) -> float:
     products = sum(2 * before.codes * after.columns for before, after in pairwise(copy.layers))
     passes = PASS_WORK * sum(layer.columns for layer in copy.layers)
     slices = sum(PAIR_WORK * copy.layers[layer].columns ** 2 for layer in spec.pair_layers)
-    return products * device.costs[copy.precision] + passes + slices * device.costs[pairs.precision]
+    return (
+        products * kernel.overhead * device.costs[copy.precision]
+        + passes
+        + slices * device.costs[pairs.precision]
+    )
 
 
 def _last_layer(device: Device, kernel: Kernel, copy: Copy, first_layer: Array, width: int) -> np.ndarray:

@@ -49,6 +49,8 @@ class Neurons:
     """Of d, at the plain points."""
     post_mean: np.ndarray
     post_variance: np.ndarray
+    extreme: np.ndarray
+    """e less its mean, at the plain point where that is longest."""
     pre_event: np.ndarray
     post_event: np.ndarray
     """How far beyond the ordinary one rare event may move z, and h."""
@@ -113,14 +115,21 @@ def run_pilot(
         d = e @ weights
         mean = device.fetch(xp.mean(d[:PLAIN], axis=0))
         d -= device.array(mean)
-        centre, reach = base + natural * mean, _reach(device, d)
+        ends = np.array(
+            [
+                [device.fetch(end(part, axis=0)) for end in (xp.amin, xp.amax)]
+                for part in (d[:PLAIN], d[PLAIN:])
+            ],
+            np.float64,
+        )
+        centre, reach = base + natural * mean, np.abs(ends).max(axis=(0, 1))
         size = float(np.max(np.abs(centre) + natural * reach))
         if size and not 1 / FAR < size < FAR:
             raise UserError(f"{network.name} has activations of size {size:.0e} at layer {index}: rescale it")
         unit = _power_of_two(natural * np.where(reach > 1e-30, reach, 1))
         gain = natural / unit
         d *= device.array(gain)
-        e, found = _rectify(device, rng, d, centre / unit)
+        e, found = _rectify(device, rng, d, centre / unit, ends * gain)
         found |= {"fluctuation": fluctuation / unit, "magnitude": np.hypot(magnitude, bias) / unit}
         neurons = Neurons(unit, centre / unit, -mean * gain, **found)
         level, power = np.maximum(centre, 0), neurons.post_variance + neurons.post_mean**2
@@ -149,43 +158,42 @@ def _points(network: Network, device: Device, rng: np.random.Generator) -> Array
 
 
 def _rectify(
-    device: Device, rng: np.random.Generator, d: Array, centre: np.ndarray
+    device: Device, rng: np.random.Generator, d: Array, centre: np.ndarray, ends: np.ndarray
 ) -> tuple[Array, dict[str, np.ndarray]]:
-    """e, with the probes' events in it; and what the points show of `Neurons`."""
-    xp, width = device.xp, len(centre)
-    floor = device.array(np.clip(-centre, -FAR, 0))
-    e = xp.maximum(d + device.array(np.clip(centre, -FAR, 0)), floor)
-    fired = device.fetch(xp.sum(e[:PLAIN] > floor, axis=0))
-    post_mean = xp.mean(e[:PLAIN], axis=0)
-    deviation, pre_event = _deviation_and_event(device, d)
-    post_deviation, post_event = _deviation_and_event(device, e - post_mean)
+    """e, with the probes' events in it; and what the points show of `Neurons`.
 
-    scale = np.maximum(deviation, _reach(device, d) / 4)
+    `ends` holds the least and the largest d, of the plain points and then of the probes.
+    """
+    xp, drop, floor = device.xp, np.clip(centre, -FAR, 0), np.clip(-centre, -FAR, 0)
+    e = xp.maximum(d + device.array(drop), device.array(floor))
+    fired = device.fetch(xp.sum(e[:PLAIN] > device.array(floor), axis=0))
+    post_mean = device.fetch(xp.mean(e[:PLAIN], axis=0))
+    centred = e[:PLAIN] - device.array(post_mean)
+    deviation, post_deviation = (
+        np.sqrt(device.fetch(xp.einsum("ij,ij->j", it, it)) / PLAIN, dtype=np.float64)
+        for it in (d[:PLAIN], centred)
+    )
+
+    scale = np.maximum(deviation, np.abs(ends).max(axis=(0, 1)) / 4)
     crosses = (np.minimum(fired, PLAIN - fired) <= RARE) & (np.abs(centre) < OUT_OF_REACH * scale)
-    chosen = np.arange(PROBES)[:, None] % (PROBES // 2) == rng.integers(PROBES // 2, size=width)
+    chosen = np.arange(PROBES)[:, None] % (PROBES // 2) == rng.integers(PROBES // 2, size=len(centre))
     e[PLAIN:] += device.array(chosen * (scale * crosses).astype(np.float32))
     return e, {
         "deviation": deviation,
-        "highest": device.fetch(xp.amax(d[:PLAIN], axis=0)),
-        "lowest": device.fetch(xp.amin(d[:PLAIN], axis=0)),
-        "firing": scale * (fired <= RARE),
-        "post_mean": device.fetch(post_mean),
+        "lowest": ends[0, 0],
+        "highest": ends[0, 1],
+        "post_mean": post_mean,
         "post_variance": post_deviation**2,
-        "pre_event": pre_event,
-        "post_event": post_event,
+        "extreme": device.fetch(centred[xp.argmax(xp.einsum("ij,ij->i", centred, centred))]),
+        "pre_event": _beyond_ordinary(ends, deviation),
+        "post_event": _beyond_ordinary(np.maximum(ends + drop, floor) - post_mean, post_deviation),
+        "firing": scale * (fired <= RARE),
     }
 
 
-def _deviation_and_event(device: Device, centred: Array) -> tuple[np.ndarray, np.ndarray]:
-    plain = centred[:PLAIN]
-    deviation = np.sqrt(device.fetch(device.xp.mean(plain * plain, axis=0)), dtype=np.float64)
-    ordinary = np.maximum(TAIL * deviation, _reach(device, plain))
-    return deviation, np.maximum(_reach(device, centred[PLAIN:]) - ordinary, 0)
-
-
-def _reach(device: Device, centred: Array) -> np.ndarray:
-    xp = device.xp
-    return device.fetch(xp.maximum(xp.amax(centred, axis=0), -xp.amin(centred, axis=0))).astype(np.float64)
+def _beyond_ordinary(ends: np.ndarray, deviation: np.ndarray) -> np.ndarray:
+    plain, probes = np.abs(ends).max(axis=1)
+    return np.maximum(probes - np.maximum(plain, TAIL * deviation), 0)
 
 
 def _power_of_two(size: np.ndarray) -> np.ndarray:

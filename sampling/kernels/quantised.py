@@ -1,6 +1,6 @@
-"""Copies of a network in float32, float16 and int8.
+"""Copies of a network in float32, float16, int16 and int8.
 
-A cheap copy maps each neuron's likely range of h to codes from -128 to 127, folds the steps into the next
+The int8 copy maps each neuron's likely range of h to codes from -128 to 127, folds the steps into the next
 layer's rows, and rounds those with one scale for each column. The pilot's mean goes through the exact
 weights, so rounding touches only the fluctuations.
 """
@@ -22,6 +22,8 @@ HEADROOM = {False: 1.3, True: 1.6}
 
 What is clipped shows only in the correction's few points, so a heavy tail would spoil k4 and its error bars.
 """
+WIDE_REACH = 4
+"""The int16 copy's codes and sums cover this many of the pilot's units: 13 standard deviations or more."""
 DEAD = -2.5
 """The int8 copy leaves out neurons whose mean is this many standard deviations below zero."""
 FELT = 2
@@ -33,7 +35,7 @@ def make_copy(
 ) -> Copy:
     """For `cumulants`, neurons that are left out of the next product still get their statistics."""
     layers: list[CopyLayer] = []
-    step = mean_code = np.empty(0)
+    step = code_mean = code_extreme = np.empty(0)
     for index, layer in enumerate(pilot):
         neurons, live = layer.neurons, layer.columns
         felt = any(later.neurons.event_ratio() > FELT for later in pilot[index + 1 : index + 2])
@@ -44,21 +46,27 @@ def make_copy(
         constants = np.zeros((6, layer.columns))
         constants[[SCALE, GAIN]] = 1
         constants[OFFSET], constants[FLOOR], constants[DROP] = neurons.offset, neurons.floor, neurons.drop
-        weights = layer.weights if index else None
+        weights, read = layer.weights if index else None, (code_mean, code_extreme)
         if precision != "float32":
             if index:
-                weights, scale = _round(device, layer.weights[: len(step), :columns], step, precision)
-                carried = device.fetch(device.array(mean_code) @ device.array(weights))
+                levels, scale = _levels(device, layer.weights[: len(step), :columns], step, precision)
+                carried = device.fetch(device.array(code_mean) @ levels)
                 constants[SCALE, :columns], constants[OFFSET, :columns] = scale, -scale * carried
+                weights = device.array(levels, precision)
             step, zero = _code_range(neurons, precision, HEADROOM[cumulants])
             constants[GAIN], constants[SHIFT] = 1 / step, -zero / step
-            step, mean_code = step[:live], ((neurons.post_mean - zero) / step)[:live]
-        layers.append(CopyLayer(weights, np.ascontiguousarray(constants[:, :columns], np.float32), live))
+            step, zero = step[:live], zero[:live]
+            code_mean, code_extreme = (neurons.post_mean[:live] - zero) / step, neurons.extreme[:live] / step
+        layers.append(
+            CopyLayer(weights, np.ascontiguousarray(constants[:, :columns], np.float32), live, *read)
+        )
     return Copy(precision, layers)
 
 
 def _code_range(neurons: Neurons, precision: str, headroom: float) -> tuple[np.ndarray, np.ndarray]:
     """Each neuron's step between codes, and the e that code 0 stands for."""
+    if precision == "int16":
+        return np.full_like(neurons.post_mean, WIDE_REACH / 2**15, np.float64), neurons.post_mean
     reach = REACH * neurons.deviation
     span = np.maximum(reach, np.maximum(neurons.highest, -neurons.lowest)) + neurons.pre_event
     probed = np.where(neurons.pre_event > 0, span, reach)
@@ -68,9 +76,14 @@ def _code_range(neurons: Neurons, precision: str, headroom: float) -> tuple[np.n
     return step, low + 128 * step if precision == "int8" else neurons.post_mean
 
 
-def _round(device: Device, weights: Array, step: np.ndarray, precision: str) -> tuple[Array, np.ndarray]:
+def _levels(device: Device, weights: Array, step: np.ndarray, precision: str) -> tuple[Array, np.ndarray]:
+    """The copy's weights, still in float32, and each column's scale."""
     xp = device.xp
-    folded = weights * device.array(step)[:, None]
-    scale = xp.amax(xp.abs(folded), axis=0) / 127 + 1e-30
-    levels = folded / scale
-    return device.array(xp.round(levels) if precision == "int8" else levels, precision), device.fetch(scale)
+    levels = weights * device.array(step)[:, None]
+    largest = device.fetch(xp.maximum(xp.amax(levels, axis=0), -xp.amin(levels, axis=0)))
+    if precision == "int16":
+        scale = np.maximum(largest / 32767, WIDE_REACH / 2**31)
+    else:
+        scale = largest / device.int8_levels + 1e-30
+    levels /= device.array(scale)
+    return levels if precision == "float16" else xp.round(levels, out=levels), scale

@@ -12,7 +12,7 @@ from sampling.kernels.quantised import make_copy
 from sampling.network import Network
 from sampling.spec import Spec
 
-TOLERANCES = {"float32": 2e-5, "float16": 2e-3, "int8": 2e-2}
+TOLERANCES = {"float32": 2e-5, "int16": 2e-4, "float16": 2e-3, "int8": 2e-2}
 """On a mean of 256 points. Each is several times that precision's rounding; TF32 fails the first."""
 
 

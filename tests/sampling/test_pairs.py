@@ -3,17 +3,15 @@ import pytest
 
 from sampling import Network, Spec
 from sampling.kernels.cpu.pairs import CHUNK, CpuPairs
-from sampling.kernels.cpu.products import int8_is_fast_and_exact
+from sampling.kernels.cpu.processors import usable_processors
 from sampling.moments import PAIR_ORDERS
 from sampling.sampler import Sampler
 from tests.baking import estimates, int8_device, total_of
 
 
-def rounded_sums(centred, rng):
-    if not int8_is_fast_and_exact():
-        pytest.skip("this processor has no int8 dot products")
+def rounded_sums(centred, rng, levels=None):
     joint = np.zeros((4, centred.shape[1], centred.shape[1]))
-    CpuPairs("int8").add(centred, 0.5, joint, rng)
+    CpuPairs("int8", levels or usable_processors()[0].int8_levels).add(centred, 0.5, joint, rng)
     return joint
 
 
@@ -22,20 +20,21 @@ def exact_sums(centred):
     return np.array([0.5 * (wide**a).T @ wide**b for a, b in PAIR_ORDERS])
 
 
-def test_rounded_products_are_unbiased_even_where_an_outlier_leaves_the_rest_below_one_code():
+@pytest.mark.parametrize("levels", sorted({it.int8_levels for it in usable_processors()}))
+def test_rounded_products_are_unbiased_even_where_an_outlier_leaves_the_rest_below_one_code(levels):
     rng, repeats = np.random.default_rng(0), 400
     centred = (rng.exponential(size=(200, 16)) * 10.0 ** rng.integers(-8, 8, 16)).astype(np.float32)
     centred[0] *= 30
-    found = np.array([rounded_sums(centred, rng) for _ in range(repeats)])
+    found = np.array([rounded_sums(centred, rng, levels) for _ in range(repeats)])
     errors = (found.mean(axis=0) - exact_sums(centred)) / found.std(axis=0, ddof=1) * repeats**0.5
     assert np.abs(errors).max() < 6
 
 
-def test_rounding_adds_under_two_percent_to_the_variance_of_gaussian_points():
-    rng = np.random.default_rng(1)
+def test_rounding_adds_a_few_percent_to_the_variance_of_gaussian_points():
+    rng, allowed = np.random.default_rng(1), 0.02 if usable_processors()[0].dot else 0.04
     centred = rng.standard_normal((2 * CHUNK + 5, 48), np.float32)
     gaps = (rounded_sums(centred, rng) - exact_sums(centred)) / 0.5
-    assert np.all(np.mean(gaps**2, axis=(1, 2)) / len(centred) < 0.02 * np.array([1, 2, 6, 4]))
+    assert np.all(np.mean(gaps**2, axis=(1, 2)) / len(centred) < allowed * np.array([1, 2, 6, 4]))
 
 
 def test_a_constant_neuron_has_no_products():

@@ -7,22 +7,20 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 
-from sampling.kernels.cpu.products import ZERO_CODE, Product, cross_product, int8_is_fast_and_exact
+from sampling.kernels.cpu.processors import usable_processors
+from sampling.kernels.cpu.products import Product, cross_product
 from sampling.network import MAX_WIDTH
 
-integers = pytest.mark.skipif(not int8_is_fast_and_exact(), reason="this processor has no int8 dot products")
 
-
-@integers
 @pytest.mark.parametrize("points", [1, 5, 13, 300])
 def test_integer_products_are_exact_at_the_ends_of_their_ranges(points):
-    rng = np.random.default_rng(points)
+    rng, top = np.random.default_rng(points), usable_processors()[0].int8_levels
     codes = rng.choice(np.array([0, 254, 255], np.uint8), (points, MAX_WIDTH))
-    weights = rng.choice(np.array([-127, 126, 127], np.int8), (MAX_WIDTH, 48))
+    weights = rng.choice(np.array([-top, top - 1, top], np.int8), (MAX_WIDTH, 48))
     expected = codes.astype(float) @ weights
     np.testing.assert_array_equal(Product(weights)(codes), expected)
     left, right = codes[:, :32].copy(), weights[:points]
-    np.testing.assert_array_equal(cross_product(left, right), (left.T.astype(float) - ZERO_CODE) @ right)
+    np.testing.assert_array_equal(cross_product(left, right), (left.T.astype(float) - 128) @ right)
 
 
 def test_float32_products_keep_all_their_bits():

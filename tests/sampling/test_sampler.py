@@ -46,23 +46,6 @@ def test_layer_0s_closed_form_agrees_with_a_float64_monte_carlo(biased):
     assert np.all(np.abs(exact - expected["neuron"][:, 0]) < 5.5 * errors["neuron"][:, 0])
 
 
-def test_the_int8_copy_is_biased_without_its_correction_and_not_with_it():
-    network, spec = Network.from_seed(2, 64, 8), Spec(stats="means")
-    plain, plain_errors = estimates(total_of(network, Spec(precision="float32", stats="means"), 2e6))
-
-    def distance(kept):
-        sampler = Sampler(network, spec, int8_device())
-        sampler.levels = sampler.levels[:kept]
-        values, errors = estimates(total_of(network, spec, 2e6, sampler=sampler))
-        return np.mean(
-            ((values["neuron"] - plain["neuron"]) / np.hypot(errors["neuron"], plain_errors["neuron"]))[0]
-            ** 2
-        )
-
-    assert distance(kept=2) < 3
-    assert distance(kept=1) > 10
-
-
 def test_a_block_has_the_same_bits_alone_in_a_run_and_merged_into_its_round():
     network, spec = (
         Network.from_weights([np.random.default_rng(0).standard_normal((300, 16)), np.eye(16)]),

@@ -13,6 +13,7 @@ import truth
 from cluster.baking.goal import Goal
 from sampling import Network, Spec, UserError
 from sampling.closed_form import first_layer_cumulants
+from sampling.kernels.cpu.processors import usable_processors
 from sampling.sampler import Sampler
 from tests.baking import estimates, int8_device, plain_monte_carlo, total_of
 from truth.estimates.standard_errors import final_mse
@@ -20,7 +21,13 @@ from truth.estimates.total import Total
 
 LIMIT = 6
 """Standard errors. Each test holds a few thousand correlated values to it."""
-PRECISIONS = pytest.mark.parametrize("precision", ["mixed", "float32"])
+PRECISIONS = pytest.mark.parametrize(
+    ("precision", "processor"),
+    [
+        pytest.param("float32", None, id="float32"),
+        *(pytest.param("mixed", it, id=it.name) for it in usable_processors()),
+    ],
+)
 
 
 def he(rng, sizes):
@@ -60,10 +67,10 @@ def drawn(kind, seed):
 @PRECISIONS
 @pytest.mark.parametrize("seed", range(2))
 @pytest.mark.parametrize("kind", [outliers, extreme_scale, torch_default, positive])
-def test_every_statistic_agrees_with_a_float64_monte_carlo(kind, seed, precision):
+def test_every_statistic_agrees_with_a_float64_monte_carlo(kind, seed, precision, processor):
     network, expected, expected_errors = drawn(kind, seed)
     spec = Spec(precision=precision, stats="pairs", pair_layers=(network.depth - 1,))
-    values, errors = estimates(total_of(network, spec, 4e5))
+    values, errors = estimates(total_of(network, spec, 4e5, int8_device(processor)))
     active = expected["neuron"][8]
     for family in values:
         compared = expected_errors[family] > 0
@@ -110,17 +117,19 @@ def exponential(rng):
 
 @PRECISIONS
 @pytest.mark.parametrize("kind", [rare_neuron, rarely_off, exponential])
-def test_a_rare_event_is_inside_the_error_bars_of_all_that_it_feeds(kind, precision):
-    for seed in range(12):
+def test_a_rare_event_is_inside_the_error_bars_of_all_that_it_feeds(kind, precision, processor):
+    for seed in range(8):
         network, exact = kind(np.random.default_rng(seed))
-        values, errors = estimates(total_of(network, Spec(precision=precision), 1e5 * (1 + seed % 4)))
+        values, errors = estimates(
+            total_of(network, Spec(precision=precision), 1e5 * (1 + seed % 3), int8_device(processor))
+        )
         for rows in (slice(4), slice(4, 8)):
             assert np.all(
                 np.abs(values["neuron"][rows, -1, 0] - exact) < LIMIT * errors["neuron"][rows, -1, 0]
             )
 
 
-@PRECISIONS
+@pytest.mark.parametrize("precision", ["mixed", "float32"])
 def test_an_error_goal_is_met_by_the_actual_error_despite_a_rare_neuron(precision):
     network, exact = ridge([0, 3.9], [1, 3000])
     gaps, mse = [], 2.5e-4

@@ -1,4 +1,4 @@
-"""The CPU's kernels: onnxruntime's products with one numba pass between them."""
+"""The CPU's kernels: products in numba or by onnxruntime, and the pass after each."""
 
 import os
 

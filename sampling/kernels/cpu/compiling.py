@@ -13,9 +13,11 @@ from numba.core.caching import FunctionCache
 
 from sampling import moments
 from sampling.kernels import device
-from sampling.kernels.cpu import lanes
+from sampling.kernels.cpu import lanes, passes, tiles
 
-_INLINED = hashlib.sha256("".join(map(inspect.getsource, (device, lanes, moments))).encode()).hexdigest()[:8]
+_INLINED = hashlib.sha256(
+    "".join(map(inspect.getsource, (device, lanes, moments, passes, tiles))).encode()
+).hexdigest()[:8]
 
 
 class _OptionalCache(FunctionCache):

@@ -65,16 +65,20 @@ def load(typing: Any, array: Any, row: Any, column: Any) -> tuple[Any, Code]:
 
 @intrinsic
 def store(typing: Any, array: Any, row: Any, column: Any, value: Any) -> tuple[Any, Code]:
-    """Write to a float32 array, or clip to 0..255 and truncate: for uint8 as it is, for int8 less 128."""
+    """Write to a float32 array, or clip to the range of an unsigned integer and truncate.
+
+    A signed array gets that less half of the range.
+    """
 
     def code(context: Any, builder: Any, signature: Any, values: Any) -> None:
         stored = values[3]
         if array.dtype != types.float32:
-            stored = _pick(builder, "<", _pick(builder, ">", stored, FLOATS(0.0)), FLOATS(255.0))
+            bits = array.dtype.bitwidth
+            stored = _pick(builder, "<", _pick(builder, ">", stored, FLOATS(0.0)), FLOATS(2.0**bits - 1))
             stored = builder.fptosi(stored, ir.VectorType(ir.IntType(32), LANES))
-            stored = builder.trunc(stored, ir.VectorType(ir.IntType(8), LANES))
-        if array.dtype == types.int8:
-            stored = builder.xor(stored, stored.type(-128))
+            stored = builder.trunc(stored, ir.VectorType(ir.IntType(bits), LANES))
+            if array.dtype.signed:
+                stored = builder.xor(stored, stored.type(array.dtype.minval))
         builder.store(stored, _address(context, builder, array, *values[:3]), align=1)
 
     return types.void(array, types.intp, types.intp, lanes), code

@@ -15,13 +15,12 @@ from sampling import moments
 from sampling.kernels.cpu.allocation import aligned
 from sampling.kernels.cpu.compiling import compiled
 from sampling.kernels.cpu.lanes import LANES, load, maximum, splat, store
-from sampling.kernels.cpu.products import ZERO_CODE, cross_product
 from sampling.kernels.tally import Pairs, Tally
 from sampling.moments import PAIR_ORDERS, Values, pair_terms
 
 CHUNK = 4096
 """Points that share their scales. Their sums are far inside int32."""
-LEVELS = 127
+LEVELS, ZERO_CODE = 127, 128
 BAND = 8
 """Rows converted together: a cache line of the transposed moments."""
 
@@ -30,20 +29,24 @@ for _function in (moments.shift_pair, moments.pair_cumulants, pair_terms):
 
 
 class CpuPairs(Pairs):
-    def __init__(self, precision: str) -> None:
+    def __init__(self, precision: str, levels: int = LEVELS) -> None:
+        """`levels` is the largest code on the right side of a product."""
         super().__init__(np)
-        self.precision = precision
+        self.precision, self.levels = precision, levels
 
     def add(self, centred: np.ndarray, weight: float, joint: np.ndarray, rng: np.random.Generator) -> None:
         if self.precision == "float32":
             return super().add(centred, weight, joint, rng)
+        from sampling.kernels.cpu.products import cross_product  # onnxruntime is slow to import
+
         for start in range(0, len(centred), CHUNK):
             chunk = centred[start : start + CHUNK]
             lefts, rights = aligned((3, *chunk.shape), np.uint8), aligned((2, *chunk.shape), np.int8)
-            top = _round(chunk, ZERO_CODE + rng.random((len(chunk), 2), np.float32), lefts, rights)
+            offsets = ZERO_CODE + rng.random((len(chunk), 2), np.float32)
+            top = _round(chunk, offsets, self.levels / LEVELS, lefts, rights)
             for row, (down, across) in enumerate(PAIR_ORDERS):
                 product = cross_product(lefts[down - 1], rights[across - 1])
-                _add_scaled(joint[row], product, top**down * (weight / LEVELS**2), top**across)
+                _add_scaled(joint[row], product, top**down * (weight / LEVELS / self.levels), top**across)
         return None
 
     def tally(
@@ -65,7 +68,9 @@ class CpuPairs(Pairs):
 
 
 @compiled
-def _round(centred: np.ndarray, offsets: np.ndarray, lefts: np.ndarray, rights: np.ndarray) -> np.ndarray:
+def _round(
+    centred: np.ndarray, offsets: np.ndarray, share: float, lefts: np.ndarray, rights: np.ndarray
+) -> np.ndarray:
     """Codes for the powers 1, 2, 3 of the left side and 1, 2 of the right. Returns each column's scale."""
     points, columns = centred.shape
     top = np.full((1, columns), 1e-30, np.float32)
@@ -84,8 +89,8 @@ def _round(centred: np.ndarray, offsets: np.ndarray, lefts: np.ndarray, rights: 
             store(left1, i, j, once + left)
             store(left2, i, j, twice + left)
             store(left3, i, j, twice * x + left)
-            store(right1, i, j, once + right)
-            store(right2, i, j, twice + right)
+            store(right1, i, j, once * splat(share) + right)
+            store(right2, i, j, twice * splat(share) + right)
     return top[0].astype(np.float64)
 
 

@@ -4,13 +4,9 @@ from __future__ import annotations
 
 from functools import cache
 
-import llvmlite.binding
 import numpy as np
 import onnxruntime
 from onnx import GraphProto, TensorProto, helper, numpy_helper
-
-DOT_PRODUCT_FEATURES = ("avx512vnni", "avxvnni", "dotprod")
-ZERO_CODE = 128
 
 onnxruntime.disable_telemetry_events()  # for a program that had imported it before this package
 
@@ -35,7 +31,7 @@ class Product:
 
 
 def cross_product(left: np.ndarray, right: np.ndarray) -> np.ndarray:
-    """``left.T @ right`` in int32. `right` is int8, and `left` is uint8 with `ZERO_CODE` for zero."""
+    """``left.T @ right`` in int32. `right` is int8, and `left` is uint8 with 128 for zero."""
     return _cross_session().run(["out"], {"left": left, "right": right})[0]
 
 
@@ -48,7 +44,7 @@ def _cross_session() -> onnxruntime.InferenceSession:
     kinds = {"left": TensorProto.UINT8, "right": TensorProto.INT8}
     inputs = [helper.make_tensor_value_info(name, kind, [None, None]) for name, kind in kinds.items()]
     output = helper.make_tensor_value_info("out", TensorProto.INT32, [None, None])
-    zero = numpy_helper.from_array(np.array(ZERO_CODE, np.uint8), "zero")
+    zero = numpy_helper.from_array(np.array(128, np.uint8), "zero")
     return _session(helper.make_graph(nodes, "cross", inputs, [output], [zero]))
 
 
@@ -59,14 +55,3 @@ def _session(graph: GraphProto) -> onnxruntime.InferenceSession:
     options.enable_cpu_mem_arena = False
     options.log_severity_level = 3
     return onnxruntime.InferenceSession(model.SerializeToString(), options, ["CPUExecutionProvider"])
-
-
-@cache
-def int8_is_fast_and_exact() -> bool:
-    """Without dot-product instructions int8 is no faster than float32, and its pair sums can saturate."""
-    features = llvmlite.binding.get_host_cpu_features()
-    if not any(features.get(name) for name in DOT_PRODUCT_FEATURES):
-        return False
-    codes, weights = np.full((64, 64), 255, np.uint8), np.full((64, 64), 127, np.int8)
-    exact = (Product(weights)(codes) == 64 * 127 * 255) & (cross_product(codes, weights) == 64 * 127 * 127)
-    return bool(exact.all())

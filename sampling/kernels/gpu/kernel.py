@@ -58,6 +58,8 @@ class _Finish(NamedTuple):
 
 
 class GpuKernel:
+    overhead = 1.0
+
     def __init__(self, device: Device, copy: Copy, tiling: Tiling) -> None:
         self.device, self.tiling = device, tiling
         self.fused = copy.precision != "float32"

@@ -1,0 +1,132 @@
+"""One layer of a copy on some rows: its product, and the pass while that is still in the cache."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import cache
+
+import numpy as np
+
+from sampling.kernels.cpu.allocation import aligned
+from sampling.kernels.cpu.compiling import compiled
+from sampling.kernels.cpu.passes import RUN, Outputs, finish
+from sampling.kernels.cpu.processors import Processor
+from sampling.kernels.cpu.tiles import PANEL, ROWS, multiply_tile
+from sampling.kernels.device import OFFSET, SCALE, SHIFT, CopyLayer
+
+SLAB_BYTES = 2**18
+"""Of the rows that meet every column before the next rows do: few enough to stay in the second cache."""
+SCRATCH = RUN * max(PANEL.values())
+WRAP_MARGIN = 8
+"""The standard deviations of a run's sum that 16 bits must hold, at the pilot's farthest point."""
+WIDENING = 1.2
+"""What ending a run costs, in steps."""
+
+
+def stored_constants(layer: CopyLayer, precision: str) -> np.ndarray:
+    """Codes are stored by truncating a positive number. The int8 ones stay so, 128 higher."""
+    constants = aligned(layer.constants.shape, np.float32)
+    constants[:] = layer.constants
+    constants[SHIFT] += {"int8": 128.5, "int16": 32768.5, "float32": 0}[precision]
+    if precision == "int8" and layer.weights is not None:
+        constants[OFFSET] -= 128 * constants[SCALE] * layer.weights.sum(axis=0, dtype=np.int32)
+    return constants
+
+
+@compiled
+def rectify(product: np.ndarray, constants: np.ndarray, out: Outputs, top: int) -> None:
+    """The pass over a whole `product`, which is the layer's from row `top`."""
+    for start in range(0, len(product), RUN):
+        finish(
+            product[start:], min(RUN, len(product) - start), product.shape[1], constants, out, top + start, 0
+        )
+
+
+class OnnxLayer:
+    overhead = 1.0
+
+    def __init__(self, layer: CopyLayer, precision: str, processor: Processor) -> None:
+        from sampling.kernels.cpu.products import Product  # onnxruntime is slow to import
+
+        self.multiply, self.constants = Product(layer.weights), stored_constants(layer, precision)
+
+    def run(self, inputs: np.ndarray, out: Outputs, scratch: np.ndarray) -> None:
+        step = SLAB_BYTES // 2 // self.constants.shape[1]
+        step -= step % 12 if step > 12 else 0  # its products work on 6 or 12 rows at a time
+        for top in range(0, len(inputs), step):
+            rectify(self.multiply(inputs[top : top + step]), self.constants, out, top)
+
+
+class TiledLayer:
+    """Its inputs must be followed by room for a tile's rows, which are read and not used."""
+
+    def __init__(self, layer: CopyLayer, precision: str, processor: Processor) -> None:
+        self.constants, panel = stored_constants(layer, precision), PANEL[processor.bits]
+        self.weights, self.kernel = _packed(layer.weights, panel), _kernel(processor.bits, processor.dot)
+        self.steps, self.starts = 0, np.zeros((1, 1), np.uint32)
+        if precision == "int8" and not processor.dot:
+            self.steps, expected = _runs(layer)
+            self.starts = _packed((-expected).astype(np.int16), panel)
+            self.constants[OFFSET] += self.constants[SCALE] * expected.sum(axis=0)
+        self.overhead = 1 + WIDENING / self.steps if self.steps else 1.0
+        self.panel, self.sums = panel, np.float32 if precision == "float32" else np.int32
+
+    def run(self, inputs: np.ndarray, out: Outputs, scratch: np.ndarray) -> None:
+        product = scratch[: RUN * self.panel].view(self.sums).reshape(RUN, -1)
+        self.kernel(inputs, self.weights, self.starts, self.steps, product, self.constants, out)
+
+
+@cache
+def _kernel(bits: int, dot: bool) -> Callable[..., None]:
+    def multiply_and_finish(
+        inputs: np.ndarray,
+        weights: np.ndarray,
+        starts: np.ndarray,
+        steps: int,
+        product: np.ndarray,
+        constants: np.ndarray,
+        out: Outputs,
+    ) -> None:
+        slab = RUN * max(2, SLAB_BYTES // (RUN * inputs.strides[0]))
+        for first in range(0, len(inputs), slab):
+            for left in range(0, len(weights), product.shape[1]):
+                width = min(product.shape[1], len(weights) - left)
+                for top in range(first, min(first + slab, len(inputs)), RUN):
+                    rows = min(RUN, len(inputs) - top)
+                    for i in range(0, rows, ROWS):
+                        multiply_tile(
+                            inputs, weights, starts, product, (top + i, i, left, width, steps), bits, dot
+                        )
+                    finish(product, rows, width, constants, out, top, left)
+
+    multiply_and_finish.__qualname__ = f"multiply_and_finish_{bits}_{dot}"
+    return compiled(multiply_and_finish)
+
+
+def _packed(matrix: np.ndarray, panel: int) -> np.ndarray:
+    """Panel by panel, then step by step, then each column's four bytes. Its shape is (columns, steps)."""
+    words = matrix.view(np.uint32) if matrix.itemsize == 4 else _interleaved(matrix)
+    packed = aligned(words.shape[::-1], np.uint32)
+    for left in range(0, len(packed), panel):
+        packed[left : left + panel].reshape(len(words), -1)[:] = words[:, left : left + panel]
+    return packed
+
+
+def _interleaved(matrix: np.ndarray) -> np.ndarray:
+    together, unsigned = 4 // matrix.itemsize, matrix.view(f"u{matrix.itemsize}")
+    words = unsigned[::together].astype(np.uint32)
+    for k in range(1, together):
+        words |= unsigned[k::together].astype(np.uint32) << 8 * matrix.itemsize * k
+    return words
+
+
+def _runs(layer: CopyLayer) -> tuple[int, np.ndarray]:
+    """The steps in a run, and the expected 16-bit sums: two for each run and column."""
+    weights = layer.weights.astype(np.float32)
+    terms = layer.code_extreme**2 * np.mean(weights * weights, axis=1)
+    per_step = 2 * max(part.mean() for part in np.array_split(terms, 1 + len(terms) // 128))
+    steps = int(np.clip((2**15 / WRAP_MARGIN) ** 2 / (per_step + 1), 1, len(weights) // 4))
+    weights *= 128 + layer.code_mean[:, None].astype(np.float32)
+    weights = np.pad(weights, ((0, -len(weights) % (4 * steps)), (0, 0)))
+    expected = weights.reshape(-1, steps, 2, 2, weights.shape[1]).sum(axis=(1, 3))
+    return steps, np.round(expected).astype(np.int64).reshape(-1, weights.shape[1])
