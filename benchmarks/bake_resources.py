@@ -51,34 +51,32 @@ def run(options):
 
 
 def profile():
-    """One core's time on ordinary blocks, with clocks around the products and the passes."""
+    """One core's time on ordinary blocks, with a clock around each level's kernel."""
     from sampling import Network, Spec
-    from sampling.kernels.cpu import device, products
+    from sampling.devices import open_device
     from sampling.sampler import Sampler
 
     spent = {}
 
-    def clocked(function, label):
+    def clocked(function, name):
         def timed(*arguments):
-            start = time.perf_counter()
-            result = function(*arguments)
-            name = label(*arguments)
-            spent[name] = spent.get(name, 0) + time.perf_counter() - start
-            return result
+            start = time.thread_time()
+            function(*arguments)
+            spent[name] = spent.get(name, 0) + time.thread_time() - start
 
         return timed
 
-    products.Product.__call__ = clocked(products.Product.__call__, lambda _, rows: f"{rows.dtype} products")
-    device.rectify = clocked(device.rectify, lambda *_: "passes")
     for width, depth in ((1024, 16), (256, 32)):
         for stats in ("means", "cumulants"):
-            sampler = Sampler(Network.from_seed(200, width, depth), Spec(stats=stats), device.CpuDevice())
+            sampler = Sampler(Network.from_seed(100, width, depth), Spec(stats=stats), open_device("cpu"))
+            for level in sampler.levels:
+                level.kernel.add = clocked(level.kernel.add, level.precision)
             sampler.sums(range(4, 5))
             spent.clear()
-            start = time.perf_counter()
+            start = time.thread_time()
             batches = sum(sums.batches for sums in sampler.sums(range(5, 7)))
-            seconds = time.perf_counter() - start
-            shares = ", ".join(f"{name} {value / seconds:.0%}" for name, value in sorted(spent.items()))
+            seconds = time.thread_time() - start
+            shares = ", ".join(f"{name} {value / seconds:.0%}" for name, value in spent.items())
             each = seconds / batches / sampler.layout.design.points
             print(f"{width}x{depth} {stats}: {each * 1e6:.1f} us a point; {shares}")
 

@@ -84,11 +84,8 @@ class Sampler:
         self._arrangement.leave_units(moments, 1)
         self._arrangement.leave_units(scatter, 2)
         design = self.layout.design
-        exact = (
-            next(level.rows for level in self.levels if level.precision != "int8")
-            * design.points
-            // design.rows
-        )
+        whole = [level for level in self.levels[:-1] if level.precision != "int8"] or self.levels[-1:]
+        exact = whole[0].rows * design.points // design.rows
         for i, count in enumerate(batches.sum(axis=1).tolist()):
             sums = Sums(
                 1, count, count * exact, len(blocks[i]) - 1, moments, scatter, self._arrangement.scales

@@ -14,6 +14,7 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
+from itertools import pairwise
 from typing import ClassVar, Protocol
 
 import numpy as np
@@ -34,7 +35,7 @@ class CopyLayer:
     """How many of the columns the next layer reads."""
     code_mean: np.ndarray
     code_extreme: np.ndarray
-    """Of the codes that this layer reads: their mean, and their distance from it at the pilot's farthest point."""
+    """Of the codes that this layer reads: their mean, and their gap from it at the farthest point."""
 
     @property
     def columns(self) -> int:
@@ -45,6 +46,11 @@ class CopyLayer:
 class Copy:
     precision: str
     layers: list[CopyLayer]
+
+    @property
+    def operations(self) -> int:
+        """In one point's products."""
+        return sum(2 * before.codes * after.columns for before, after in pairwise(self.layers))
 
 
 @dataclass(frozen=True)

@@ -67,7 +67,7 @@ def choose_levels(
     for precision in precisions:
         copy = make_copy(device, pilot, precision, spec.stats != "means", spec.pair_layers)
         kernel = device.kernel(copy)
-        output = _last_layer(device, kernel, copy, trial, len(unit)) * unit
+        output = last_layer(device, kernel, copy, trial, pilot[-1])
         candidates.append(_Candidate(precision, kernel, _cost(device, pairs, copy, kernel, spec), output))
 
     variance = float(last.post_variance @ unit**2) / design.gain + 1e-30
@@ -101,22 +101,24 @@ def _effort(levels: Sequence[_Candidate], variance: float) -> float:
 
 
 def _cost(device: Device, pairs: Pairs, copy: Copy, kernel: Kernel, spec: Spec) -> float:
-    products = sum(2 * before.codes * after.columns for before, after in pairwise(copy.layers))
+    products = copy.operations * kernel.overhead * device.costs[copy.precision]
     passes = PASS_WORK * sum(layer.columns for layer in copy.layers)
     slices = sum(PAIR_WORK * copy.layers[layer].columns ** 2 for layer in spec.pair_layers)
-    return (
-        products * kernel.overhead * device.costs[copy.precision]
-        + passes
-        + slices * device.costs[pairs.precision]
-    )
+    return products + passes + slices * device.costs[pairs.precision]
 
 
-def _last_layer(device: Device, kernel: Kernel, copy: Copy, first_layer: Array, width: int) -> np.ndarray:
-    """The last layer's activations, less a constant for each neuron."""
+def last_layer(
+    device: Device, kernel: Kernel, copy: Copy, first_layer: Array, last: PilotLayer
+) -> np.ndarray:
+    """The last layer's activations, less a constant for each neuron, in its largest unit."""
     depth, constants = len(copy.layers), copy.layers[-1].constants
     powers = device.zeros((1, 2, depth, max(layer.columns for layer in copy.layers)))
     parts: list[np.ndarray] = []
     watchers = {depth - 1: lambda group, centred: parts.append(device.fetch(centred))}
     kernel.add(Pass(first_layer, False, [0, 1], 1.0, watchers), powers)
     output = np.maximum(np.concatenate(parts) + constants[DROP], constants[FLOOR])
-    return np.pad(output, ((0, 0), (0, width - output.shape[1])))
+    return (
+        np.pad(output, ((0, 0), (0, last.columns - output.shape[1])))
+        * last.neurons.unit
+        / last.neurons.unit.max()
+    )

@@ -65,8 +65,9 @@ def make_copy(
 
 def _code_range(neurons: Neurons, precision: str, headroom: float) -> tuple[np.ndarray, np.ndarray]:
     """Each neuron's step between codes, and the e that code 0 stands for."""
-    if precision == "int16":
-        return np.full_like(neurons.post_mean, WIDE_REACH / 2**15, np.float64), neurons.post_mean
+    if precision == "int16":  # with a code for h = 0, which is the commonest value
+        step = np.full_like(neurons.floor, WIDE_REACH / 2**15)
+        return step, neurons.post_mean - (neurons.post_mean - neurons.floor) % step
     reach = REACH * neurons.deviation
     span = np.maximum(reach, np.maximum(neurons.highest, -neurons.lowest)) + neurons.pre_event
     probed = np.where(neurons.pre_event > 0, span, reach)

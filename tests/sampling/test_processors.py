@@ -14,7 +14,7 @@ from sampling.kernels.device import SCALE, CopyLayer
 from sampling.kernels.selfcheck import check_kernels
 from sampling.sampler import Sampler
 from tests.baking import EVERY_PROCESSOR, estimates, int8_device, total_of
-from truth.total import Total
+from truth.estimates.total import Total
 
 
 @EVERY_PROCESSOR

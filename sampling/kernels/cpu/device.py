@@ -86,6 +86,15 @@ class CpuDevice(Device):
         self._blas.limit(limits=1)  # and it stays so, since other threads may be working
         return super().working()
 
+    def solve_upper(self, triangle: np.ndarray, right: np.ndarray) -> np.ndarray:
+        """By halves, in float32 products. numpy's own solver factors the triangle, and in float64."""
+        half = triangle.shape[-1] // 2
+        if half <= 8:
+            return np.linalg.inv(triangle) @ right
+        lower = self.solve_upper(triangle[..., half:, half:], right[..., half:, :])
+        rest = right[..., :half, :] - triangle[..., :half, half:] @ lower
+        return np.concatenate([self.solve_upper(triangle[..., :half, :half], rest), lower], axis=-2)
+
     def pairs(self, mixed: bool) -> CpuPairs:
         return CpuPairs("int8" if mixed else "float32", self.int8_levels)
 

@@ -29,7 +29,7 @@ class Outputs(NamedTuple):
 def finish(
     product: np.ndarray, rows: int, columns: int, constants: np.ndarray, out: Outputs, top: int, left: int
 ) -> None:
-    """The pass over a corner of `product`, of a run of rows at most, which is the layer's from (top, left)."""
+    """The pass over a corner of `product`, a run of rows at most, which is the layer's from (top, left)."""
     codes, centred, powers, weight = out
     higher = powers.shape[0] > 2
     for column in range(0, columns, LANES):
