@@ -40,10 +40,10 @@ def compress(step: Step, sources: Sequence[Source], reading: Reading | None, wid
     weight = weight + xp.sum(weight) * (0.01 / count) + 1e-18
     seen = xp.concatenate([t_leg, q_leg], 1) * weight
     if bundle is None:
-        start = multiply(seen, seen[:rank].T)
+        start = xp.orthonormal(multiply(seen, seen[:rank].T))
     else:
         start, seen = reading.entered, xp.concatenate([seen, reading.entered * _BUNDLE_WEIGHT], 1)
-    basis = xp.orthonormal(multiply(xp.constant(seen).T, xp.orthonormal(start)))
+    basis = xp.orthonormal(multiply(xp.constant(seen).T, xp.constant(start)))
 
     new, mix = basis[: 2 * count].T / weight, basis[: 2 * count] * weight[:, None]
     t, q, x, members = [new[:, :count]], [new[:, count:]], source.x, [source]

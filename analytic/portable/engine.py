@@ -20,8 +20,10 @@ from .linear import tilt as tilt
 from .settings import GUARDS, Settings
 from .state import Carried, Fourth, Step
 
-_CALL_PRICE, _CALL_PRICE_WITH_TAPS = 1.5e7, 2.5e7
-"""What one more call must save, in FLOPs, for a 1024x16 network to stay inside the time outside flopscope."""
+_CALL_PRICE = 1.5e7
+"""What one more call must save, in FLOPs, in a billed run that no `Predictor` has planned."""
+_LARGE = 512
+"""From this width, a gradient through all the layers at once would take many gigabytes."""
 
 
 @dataclass(frozen=True)
@@ -82,9 +84,7 @@ def run(
 ) -> Iterator[Layer]:
     """Yield each layer in turn, from the first or from an earlier run's `start`."""
     engine = engine.for_sizes(sizes_of(weights)).on(xp)
-    price = _CALL_PRICE_WITH_TAPS if taps or engine.corrector else _CALL_PRICE
-    price *= max(1.0, len(weights) / 16) ** 4  # a deeper network needs its calls for the layers themselves
-    multiply = multiply or Products(xp, 5 if xp.billed else 0, price)
+    multiply = multiply or Products(xp, 5 if xp.billed else 0, _CALL_PRICE)
     attached = Attachments(taps or engine.corrector is not None, engine.head, hooks)
     start = start or _first_state(xp, engine.settings, len(weights[0]))
     layers = _damped(xp, weights, engine, attached, multiply, start)
@@ -105,7 +105,9 @@ def _expansion(
     while state is not None and state.trust > 0:
         constants = engine.constants[min(state.layer, len(engine.constants) - 1)]
         step = Step(xp, multiply, engine.settings, constants, state.layer, depth, radial, watched)
-        layer, state = advance(step, state, weights[state.layer], attached)
+        arguments = (step, state, weights[state.layer], attached)
+        large = len(weights[state.layer]) >= _LARGE and attached.hooks is None
+        layer, state = xp.recomputed(advance, *arguments) if large else advance(*arguments)
         yield layer
 
 

@@ -1,20 +1,18 @@
-"""The named settings of the engine, and the entry point that a submission calls."""
+"""The named engines."""
 
 from __future__ import annotations
 
-import gc
 import hashlib
 import json
 import math
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from sampling.portable.namespace import Array, Namespace
+from sampling.portable.namespace import Namespace
 
 from .constants import Constants
-from .engine import COVARIANCE, Engine, run, sizes_of
+from .engine import COVARIANCE, Engine
 from .learned import Learned, plain
 from .settings import GUARDS, UNBOUNDED, Compression, Cuts, Settings
 
@@ -121,35 +119,3 @@ def resolve(preset: str | Learned | Engine) -> Engine:
 def engine_for(xp: Namespace, preset: str | Learned | Engine, sizes: Sequence[int]) -> Engine:
     """The engine as it runs on `xp`, for a network with these sizes."""
     return resolve(preset).for_sizes(sizes).on(xp)
-
-
-def estimate(
-    xp: Namespace,
-    weights: Sequence[Array],
-    name: str | Learned = "default",
-    trusts: list[float] | None = None,
-) -> Array:
-    """Every layer's means, (depth, width), from (in, out) matrices of one width. `trusts` gets each trust."""
-    layers = run(xp, weights, engine_for(xp, name, sizes_of(weights)))
-    with _uncollected():
-        rows = []
-        for layer in layers:
-            rows.append(layer.means(xp) * layer.pre.frame.scale)
-            if trusts is not None:
-                trusts.append(layer.trust)
-        return xp.stack(rows)
-
-
-@contextmanager
-def _uncollected() -> Iterator[None]:
-    """The collector walks flopscope's record of every call, and that counts as time outside flopscope."""
-    collecting = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if not gc.get_freeze_count():  # the pair moves the records to the oldest generation, unwalked
-            gc.freeze()
-            gc.unfreeze()
-        if collecting:
-            gc.enable()

@@ -27,12 +27,6 @@ class Cuts:
     """Neurons with |a| below this read their k3 from the sources."""
     pairs: Threshold
     """Neurons with |a| below this also read their rows of k21."""
-    usual: tuple[tuple[int, ...], ...] = ()
-    """For each layer, the cuts of a He-initialised network of this depth, in sixteenths of the width.
-
-    They are (kept, live, start of births, start and stop of rows, start and stop of pairs). A layer whose a
-    is spread as usual takes them in place of the bounds, so that its products' shapes are known beforehand.
-    """
 
 
 @dataclass(frozen=True)

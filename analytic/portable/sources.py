@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING
 from sampling.portable.namespace import Array
 from sampling.portable.strassen import Factor
 
+from .cuts import granule_of
 from .linear import Linear
 from .state import Post, Pre, Step
 
@@ -56,7 +57,9 @@ def push(step: Step, sources: Sequence[Source], linear: Linear) -> Sequence[Sour
     if not sources:
         return sources
     source, layout = sources[0], linear.pre.frame.layout
-    t = linear.weights[: source.births.stop, : max(layout.live, layout.rows.stop)].T
+    granule = granule_of(len(linear.pre.mean))
+    rows = min(layout.kept, -(-max(layout.live, layout.rows.stop) // granule) * granule)
+    t = step.xp.part(linear.weights, slice(source.births.stop), slice(rows)).T
     link = step.xp.concatenate([t, step.multiply(t, source.leg)], 1)
     return [
         replace(source, leg=link, x=None if source.x is None else step.multiply(t, source.x)),
@@ -89,11 +92,9 @@ def settle(
         mills = xp.part(post.wick[2] / (post.wick[1] + 1e-6), rows)
         change = xp.scaled(xp.concatenate([q * t * gain, in_q], 1), mills)
         link = xp.add_into(link * 1.0, (rows, slice(source.births.start, None)), change)
-    settled = replace(
-        source,
-        leg=link,
-        x=None if source.x is None else xp.part(source.x, layout.alive),
-        backward=step.multiply.prepare(link, layout.rows.stop - layout.rows.start),
-        forward=step.multiply.prepare(link.T, layout.pairs.stop - layout.pairs.start),
-    )
+    settled = replace(source, leg=link, x=None if source.x is None else xp.part(source.x, layout.alive))
+    if step.layer < step.depth - 2:  # or only one layer is left to read it
+        backward = step.multiply.prepare(link, layout.rows.stop - layout.rows.start)
+        forward = step.multiply.prepare(link.T, layout.pairs.stop - layout.pairs.start)
+        settled = replace(settled, backward=backward, forward=forward)
     return [settled, *sources[1:]]

@@ -69,7 +69,7 @@ class Session:
         self.network: Network | None = None
         self.estimator: Any = None
         self.imports: Imports | None = None
-        self.trusts: list[float] = []
+        self.predictor: Any = None
         self.uncollected = 0
 
     def answer(self, request: Request) -> Answer:
@@ -96,7 +96,7 @@ class Session:
         import flopscope
         import flopscope.numpy as fnp
 
-        shape, self.trusts = (request.network.depth, request.network.width), []
+        shape = (request.network.depth, request.network.width)
         meter = flopscope.BudgetContext(request.budget, quiet=True)
         try:
             with meter:
@@ -115,14 +115,14 @@ class Session:
             self.uncollected += len(meter.op_log)
         if not np.isfinite(means).all():
             return Attempt(None, 0, failure="returned NaN or infinity")
-        return Attempt(
-            means, meter.flops_used, None, meter.residual_wall_time_s, trust=min(self.trusts, default=1.0)
-        )
+        trust = self.predictor.trust if self.predictor else 1.0
+        return Attempt(means, meter.flops_used, None, meter.residual_wall_time_s, trust=trust)
 
     def _prepare(self, request: Request, weights: list[Any]) -> Predict:
         import flopscope
 
         method, network, seed = request.method, request.network, request.seed or 0
+        self.predictor = None  # and its buffers
         if isinstance(method, Baseline):
             directions = sobol_directions(network.sizes[0]) if method.name == "sobol" else ()
             arguments = (method.name, seed, request.budget, method.flops, directions)
@@ -130,9 +130,13 @@ class Session:
         if isinstance(method, Preset):
             from analytic.portable import presets
             from analytic.portable.learned import Learned
+            from analytic.portable.predictor import Predictor
 
-            preset = Learned.parse(method.learned) if method.learned else method.name
-            return lambda: presets.estimate(FlopscopeNamespace(flopscope), weights, preset, self.trusts)
+            engine = presets.resolve(Learned.parse(method.learned) if method.learned else method.name)
+            if request.seed is not None:  # as a submission's setup, this is not billed
+                with flopscope.BudgetContext(10**15, quiet=True):
+                    self.predictor = Predictor(FlopscopeNamespace(flopscope), engine, network.sizes)
+            return lambda: self.predictor(weights)
 
         from whestbench import MLP
 

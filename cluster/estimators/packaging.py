@@ -15,6 +15,7 @@ from pathlib import Path
 from cluster.estimators.methods import Baseline, Preset, method_of
 from sampling.errors import UserError
 from sampling.network import MAX_WIDTH
+from sampling.portable.clock import CALLS, OUTSIDE_SECONDS
 from sampling.sobol_table import sobol_directions
 from truth.store.storage import appearing
 
@@ -36,6 +37,7 @@ import flopscope
 from whestbench import BaseEstimator
 
 from sampling.portable import baselines
+from sampling.portable.clock import setting_up
 
 NAME = {name!r}
 FLOPS = {flops!r}
@@ -44,45 +46,44 @@ DIRECTIONS = json.loads(TABLE.read_text(encoding="utf-8"))["directions"] if NAME
 
 
 class Estimator(BaseEstimator):
-    def predict(self, mlp, budget):
-        return baselines.estimate(flopscope, mlp.weights, NAME, mlp.seed, budget, FLOPS, DIRECTIONS)
-'''
-PRESET = '''"""The cumulant engine's preset {name}, packaged by mlptruth {version} (MIT licence)."""
+    clock = None
 
-import flopscope
-from whestbench import BaseEstimator
-
-from analytic.portable import presets
-from sampling.portable.namespace import FlopscopeNamespace
-
-NAME = {name!r}
-
-
-class Estimator(BaseEstimator):
     def setup(self, context):
-        presets.load(NAME)
+        if NAME == baselines.BEST:
+            with setting_up(flopscope) as self.clock:
+                pass
 
     def predict(self, mlp, budget):
-        return presets.estimate(FlopscopeNamespace(flopscope), mlp.weights, NAME)
+        options = (FLOPS, DIRECTIONS, self.clock)
+        return baselines.estimate(flopscope, mlp.weights, NAME, mlp.seed, budget, *options)
 '''
-LEARNED = '''"""The preset {name} with learned weights, packaged by mlptruth {version} (MIT licence)."""
+ENGINE = '''"""The cumulant engine, from its preset {name}, packaged by mlptruth {version} (MIT licence)."""
 
 from pathlib import Path
 
 import flopscope
 from whestbench import BaseEstimator
 
-from analytic.portable import presets
 from analytic.portable.learned import Learned
+from analytic.portable.predictor import Predictor
+from sampling.portable.clock import setting_up
 from sampling.portable.namespace import FlopscopeNamespace
+
+CALLS = {calls:_}
+"""The most array calls for one network. A slow machine gets fewer."""
+OUTSIDE_SECONDS = {seconds}
+"""The limit on the time outside flopscope."""
 
 
 class Estimator(BaseEstimator):
     def setup(self, context):
-        self.learned = Learned.parse(Path(__file__).with_name("learned.json").read_bytes())
+        sizes = [context.width] * (context.depth + 1) if context else [1024] * 17
+        with setting_up(flopscope, CALLS, OUTSIDE_SECONDS) as clock:
+            engine = Learned.parse(Path(__file__).with_name("learned.json").read_bytes()).engine
+            self.predictor = Predictor(FlopscopeNamespace(flopscope), engine, sizes, clock)
 
     def predict(self, mlp, budget):
-        return presets.estimate(FlopscopeNamespace(flopscope), mlp.weights, self.learned)
+        return self.predictor(mlp.weights)
 '''
 
 
@@ -117,12 +118,15 @@ def package(method: str, out: str | os.PathLike[str], *, flops: int | None = Non
 
 
 def _files(method: Baseline | Preset) -> dict[str, bytes]:
-    template = BASELINE if isinstance(method, Baseline) else LEARNED if method.learned else PRESET
-    files = {"estimator.py": template.format(version=version("mlptruth"), **vars(method)).encode()}
+    template = BASELINE if isinstance(method, Baseline) else ENGINE
+    entry = template.format(version=version("mlptruth"), calls=CALLS, seconds=OUTSIDE_SECONDS, **vars(method))
+    files = {"estimator.py": entry.encode()}
     for path in _needed(files["estimator.py"].decode()):
         files[f"_mlptruth_{path.parents[1].name}/{path.name}"] = path.read_bytes()
-    if isinstance(method, Preset) and method.learned:
-        files["learned.json"] = method.learned.encode()
+    if isinstance(method, Preset):
+        from analytic.portable.presets import load
+
+        files["learned.json"] = (method.learned or load(method.name).text()).encode()
     if method.name == "sobol":
         credit = "S. Joe and F. Y. Kuo (2008), BSD licence, by way of SciPy"
         files["sobol.json"] = json.dumps(
@@ -135,7 +139,7 @@ def _files(method: Baseline | Preset) -> dict[str, bytes]:
 
 
 def _needed(source: str) -> set[Path]:
-    """The portable modules that `source` reaches, with their packages' data: a submission holds 50 files."""
+    """The portable modules that `source` reaches, and no others: a submission holds 50 files."""
     found: set[Path] = set()
     waiting = [(source, ROOT)]
     while waiting:
@@ -147,5 +151,4 @@ def _needed(source: str) -> set[Path]:
                 for path in {path for path in paths if path.is_file()} - found:
                     found.add(path)
                     waiting.append((path.read_text(encoding="utf-8"), path.parent))
-    beside = (path for folder in {path.parent for path in found} for path in folder.glob("[!.]*.*"))
-    return found | {path for path in beside if path.suffix != ".py" or path.stem == "__init__"}
+    return found | {path.with_name("__init__.py") for path in found}

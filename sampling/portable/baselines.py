@@ -7,6 +7,7 @@ from itertools import pairwise
 from typing import Any
 
 from . import best
+from .clock import Allowance
 from .library import Array, Library
 from .namespace import FlopscopeNamespace, Namespace
 from .schedule import FALLBACKS, Schedule, full_rank_rows, most_rows
@@ -25,11 +26,13 @@ def estimate(
     budget: int,
     flops: int | None = None,
     directions: Directions = (),
+    clock: Allowance | None = None,
 ) -> Array:
     """Every layer's means, (depth, widest), or zeros if no point can be paid for.
 
     The bill is at most `flops`, and never past the `budget`. Without `flops` it is the tenth of the budget
     that costs no score, unless `best-sampler` gains by more. Only `sobol` needs `directions`.
+    With a `clock`, `best-sampler` sheds Strassen levels as far as its calls would not fit.
     """
     xp = FlopscopeNamespace(flopscope)
     library, sizes = Library(xp.lib, flopscope.stats.norm.ppf), [weights[0].shape[0]]
@@ -41,7 +44,7 @@ def estimate(
     limit = (spend if flops else budget) - _stacking_price(sizes) - exact
     plan = best.plan_for(sizes, min(spend, limit), limit) if name == BEST else None
     if plan:
-        means = best.sample(xp, library, weights, plan, seed)
+        means = best.sample(xp, library, weights, plan, seed, clock)
     else:
         means = _sample(xp, library, weights, _schedule(name, sizes, spend - exact, directions), seed)
     if name in EXACT_FIRST_LAYER:

@@ -9,11 +9,12 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import pairwise
 
 from . import pruning, strassen
+from .clock import Allowance
 from .kerdock import padded_dimension
 from .library import Array, Library
 from .namespace import Namespace
@@ -31,6 +32,8 @@ WHOLE_ROUND_MARGIN = 1.2
 OPTIMISM = 1.08
 """Points that are drawn and not used cost little, and FLOPs that are left buy nothing."""
 LEAST_ROWS = 128
+_LAYER_CALLS = 35
+"""About those of one layer of one piece, besides its product."""
 
 
 @dataclass(frozen=True)
@@ -59,10 +62,23 @@ class Plan:
     def piece_price(self, widths: Sequence[int], rows: int) -> int:
         """For `rows` pairs of points, where layers 2 and up have so many live neurons."""
         first, second = self.sizes[1:3]
-        shapes = [(rows, first, second), *((2 * rows, *pair) for pair in pairwise([second, *widths]))]
+        plans = self._products(widths, rows)
         restored = sum(widths[pruning.CARRY - 1 :: pruning.CARRY])
         others = rows * (2 * first + 11 * second + 4 * sum(widths) + 2 * restored)
-        return _products_price(shapes, self.levels, self.call_price) + others
+        return (
+            math.ceil(sum(one.flops for one in plans) + sum(one.first_flops for one in set(plans))) + others
+        )
+
+    def piece_calls(self, widths: Sequence[int], rows: int) -> float:
+        """The same for its array calls. A product may need new buffers, which take as many again."""
+        return sum(_LAYER_CALLS + 2 * one.calls for one in self._products(widths, rows))
+
+    def _products(self, widths: Sequence[int], rows: int) -> list[strassen.Plan]:
+        first, second = self.sizes[1:3]
+        shapes = [(rows, first, second), *((2 * rows, *pair) for pair in pairwise([second, *widths]))]
+        return [
+            strassen.plan(shape, self.levels, self.call_price, strassen.MAX_BYTES // 4) for shape in shapes
+        ]
 
     def expected_price(self) -> int:
         """A little under the bill on a He-initialised network, whose live share falls with the depth."""
@@ -72,12 +88,6 @@ class Plan:
         unit, rows = 2**self.levels, min(self.schedule.rows, 8192)
         widths = [max(1, round(size / unit)) * unit if size > 4 * unit else math.ceil(size) for size in live]
         return self.fixed_price() + self.piece_price(widths, rows) * self.schedule.rows // rows
-
-
-def _products_price(shapes: Sequence[tuple[int, int, int]], max_levels: int, call_price: float) -> int:
-    """An upper bound on the bill of `strassen.Products` for these (rows, inner, columns)."""
-    plans = [strassen.plan(shape, max_levels, call_price, strassen.MAX_BYTES // 4) for shape in shapes]
-    return math.ceil(sum(plan.flops for plan in plans) + sum(plan.first_flops for plan in set(plans)))
 
 
 def plan_for(sizes: Sequence[int], spend: int, limit: int) -> Plan | None:
@@ -101,8 +111,17 @@ def exact_first_layer(xp: Namespace, weights: Array) -> Array:
     return xp.sqrt(xp.dot(weights, weights, axis=0)) * (1 / math.sqrt(2 * math.pi))
 
 
-def sample(xp: Namespace, library: Library, weights: Sequence[Array], plan: Plan, seed: int) -> list[Array]:
+def sample(
+    xp: Namespace,
+    library: Library,
+    weights: Sequence[Array],
+    plan: Plan,
+    seed: int,
+    clock: Allowance | None = None,
+) -> list[Array]:
     """Each layer's means."""
+    if clock:
+        clock.start()
     multiply = strassen.Products(xp, plan.levels, plan.call_price)
     radial, width, half = plan.schedule.design.radial(1), plan.sizes[1], weights[1] * 0.5
     exact = exact_first_layer(xp, weights[0]) / radial
@@ -110,7 +129,7 @@ def sample(xp: Namespace, library: Library, weights: Sequence[Array], plan: Plan
     left, done = plan.flops - plan.fixed_price(), 0
     tallies: list[pruning.Tally] = []
     cuts: list[pruning.Cut] = []
-    mean, planned = xp.zeros(plan.sizes[2]), 0
+    mean, planned, made = xp.zeros(plan.sizes[2]), 0, 0.0
     for piece in _pieces(chunks, plan):
         rows, left = piece.shape[0], left - plan.bookkeeping_price()
         if left < 0:
@@ -119,7 +138,13 @@ def sample(xp: Namespace, library: Library, weights: Sequence[Array], plan: Plan
             planned, total = done, plan.schedule.rows
             share = done * min(GROWTH * done, total) / total**2
             cuts = pruning.choose_cuts(xp, tallies, share, 2**plan.levels if width >= 128 else 4)
-        price = partial(plan.piece_price, [cut.floor.shape[0] for cut in cuts] or plan.sizes[3:])
+        widths = [cut.floor.shape[0] for cut in cuts] or plan.sizes[3:]
+        if clock:
+            if done and clock.must_stop(made, _LAYER_CALLS * 2 * len(weights)):
+                break
+            plan = _paced(plan, widths, rows, done, clock.calls_left(made, done / plan.schedule.rows))
+            multiply.call_price, made = plan.call_price, made + plan.piece_calls(widths, rows)
+        price = partial(plan.piece_price, widths)
         if price(rows) > left and not (rows := min(rows, most_rows(price, left))):
             break
 
@@ -135,6 +160,17 @@ def sample(xp: Namespace, library: Library, weights: Sequence[Array], plan: Plan
         if rows < piece.shape[0]:
             break
     return [row * radial for row in (exact, mean, *pruning.finish(xp, mean, tallies, weights[-1]))]
+
+
+def _paced(plan: Plan, widths: Sequence[int], rows: int, done: int, calls: float) -> Plan:
+    """With a call's price raised until the pieces that are left take at most so many calls."""
+    sizes, left = [], plan.schedule.rows - done
+    while left > 0:
+        sizes.append(min(rows, left))
+        rows, left = min(GROWTH * (done + sum(sizes)), plan.schedule.chunk_rows), left - rows
+    while sum(plan.piece_calls(widths, size) for size in sizes) > calls and plan.call_price < plan.flops:
+        plan = replace(plan, call_price=2 * plan.call_price)
+    return plan
 
 
 def _pieces(chunks: Iterator[Array], plan: Plan) -> Iterator[Array]:

@@ -119,10 +119,8 @@ class Namespace:
     def argsort(self, vector: Array) -> Array:
         return self.lib.argsort(vector, stable=True)
 
-    def counts_below(
-        self, rising: Array, bounds: tuple[float, ...], expected: Sequence[int]
-    ) -> Sequence[int]:
-        """How many values lie below each bound. `expected` is the answer of a namespace without values."""
+    def counts_below(self, rising: Array, bounds: tuple[float, ...], spread: float) -> Sequence[int]:
+        """How many values lie below each bound. A rehearsal takes them to be normal, with this `spread`."""
         return self.lib.searchsorted(rising, self.table(bounds)).tolist()
 
     def sum(self, array: Array, axis: int | None = None) -> Array:
@@ -197,6 +195,10 @@ class Namespace:
     def constant(self, array: Array) -> Array:
         """The same values, with no gradient."""
         return array
+
+    def recomputed(self, function: Callable[..., Any], *arguments: Any) -> Any:
+        """``function(*arguments)``. A gradient runs it again, and so keeps none of its temporaries."""
+        return function(*arguments)
 
 
 def _is_vector(value: Any) -> bool:
@@ -354,3 +356,7 @@ class TorchNamespace(Namespace):
 
     def constant(self, array: Array) -> Array:
         return array.detach()
+
+    def recomputed(self, function: Callable[..., Any], *arguments: Any) -> Any:
+        checkpoint = importlib.import_module("torch.utils.checkpoint").checkpoint
+        return checkpoint(function, *arguments, use_reentrant=False, preserve_rng_state=False)

@@ -1,9 +1,9 @@
 """Strassen-Winograd products in few array calls.
 
 One batched product multiplies all the leaves (see winograd.py), so a product takes about six calls a level,
-whatever its size. Five levels bill 0.54 of a plain 1024^3 product.
+whatever its size. Six levels bill about half of a plain 1024^3 product.
 
-Rounding error is relative to the norms of the operands, not of their rows: about 1e-5 at five levels in
+Rounding error is relative to the norms of the operands, not of their rows: about 3e-5 at six levels in
 float32. The buffers are written in place, so no gradient passes: use ``levels=0`` with torch.
 """
 
@@ -14,16 +14,17 @@ import math
 import weakref
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import Any
 
 from .namespace import Array, Namespace
-from .winograd import Buffer, leaf_shape, level_price
+from .winograd import Buffer, Leaves, price_of
 
 MAX_BYTES = 100 * 2**20
-"""The largest array that flopscope's server hands out."""
+"""The largest array that flopscope's server hands out by default."""
 
-_SPARE: dict[tuple[Any, ...], list[Array]] = {}
-"""Memory for leaves that is not in use. Returning it to the system would count as time outside flopscope."""
+_KEPT_BYTES = 15 * 2**28
+"""The memory for prepared factors. Past it, a factor is encoded anew for each product."""
+_USES = 5
+"""How many products a prepared factor is taken to enter."""
 
 
 @dataclass(frozen=True)
@@ -32,15 +33,25 @@ class Plan:
 
     levels: int
     tile: tuple[int, int, int]
+    cost: float
+    """Its FLOPs and the price of its calls."""
     flops: float
     first_flops: float = 0.0
     """Upper bounds on the bill of each product, and on what the first adds by making its buffers."""
+    calls: float = 1
 
 
-@functools.lru_cache(maxsize=4096)
-def plan(shape: tuple[int, int, int], max_levels: int, call_price: float, max_elements: int) -> Plan:
-    """The cheapest plan for (rows, inner, columns), counting each array call as `call_price` FLOPs."""
-    best, lowest = Plan(0, shape, 2.0 * math.prod(shape)), 2.0 * math.prod(shape)
+@functools.lru_cache(maxsize=8192)
+def plan(
+    shape: tuple[int, int, int], max_levels: int, call_price: float, max_elements: int, uses: int = 1
+) -> Plan:
+    """The cheapest plan for (rows, inner, columns), counting each array call as `call_price` FLOPs.
+
+    The right operand's encoding is shared among `uses` products.
+    """
+    best = Plan(0, shape, 2.0 * math.prod(shape), 2.0 * math.prod(shape))
+    if best.cost < 20 * call_price:  # no level would save the price of its calls
+        return best
     for levels in range(1, min(max_levels, min(shape).bit_length() - 3) + 1):
         unit, growth, parts = 2**levels, 1.75**levels, [1, 1, 1]
         while True:
@@ -50,20 +61,23 @@ def plan(shape: tuple[int, int, int], max_levels: int, call_price: float, max_el
             if max(m * k, k * n, m * n) * growth <= max_elements or max(tile) == unit:
                 break
             parts[tile.index(max(tile))] += 1
-        prices = [
-            level_price(role, elements * 1.75**level, call_price)
-            for role, elements in (("left", m * k), ("right", k * n), ("result", m * n))
-            for level in range(levels)
-        ]
+        left, right, result = (
+            price_of(role, levels, size, call_price)
+            for role, size in (("left", m * k), ("right", k * n), ("result", m * n))
+        )
         elements, tiles = m * k + k * n + m * n, math.prod(parts)
-        flops = 0.875**levels * m * n * (2 * k - unit) + sum(price.flops for price in prices) + 2 * elements
-        cost = tiles * (flops + call_price * (6 + sum(price.calls for price in prices)))
-        if cost < lowest:
-            views = sum(price.flops / 7 + 28 for price in prices if price.calls == 1) + elements * (
-                growth + 1
-            )
+        flops = (
+            0.875**levels * m * n * (2 * k - unit)
+            + left.flops
+            + right.flops / uses
+            + result.flops
+            + 2 * elements
+        )
+        calls = tiles * (6 + left.calls + right.calls / uses + result.calls)
+        if (cost := tiles * flops + call_price * calls) < best.cost:
+            views = left.view_flops + right.view_flops + result.view_flops + elements * (growth + 1)
             padded = flops + elements + m * n  # padding, and joining the tiles
-            best, lowest = Plan(levels, (m, k, n), tiles * padded, views), cost
+            best = Plan(levels, (m, k, n), cost, tiles * padded, views, calls)
     return best
 
 
@@ -76,29 +90,48 @@ class Factor:
     tiles: list[Array] = field(default_factory=list)
 
 
+Place = tuple[int | None, Leaves]
+"""A buffer: the number of its memory if it is a prepared factor's, and its leaves."""
+
+
 class Products:
     """Matrix products with up to `levels` levels; with none they are plain.
 
-    `call_price` is the number of FLOPs that one more array call must save. To batch many products
-    with one operand in common, concatenate the others: large operands are cut into tiles.
+    `call_price` is the number of FLOPs that one more array call must save; it may change between products.
+    To batch many products with one operand in common, concatenate the others: large ones are cut into tiles.
+    Memory is kept for as long as this lives, since giving it back counts as time outside flopscope.
+    No array takes more than `max_bytes`, and no tile of a prepared factor more than `factor_bytes`.
     """
 
-    def __init__(self, xp: Namespace, levels: int = 5, call_price: float = 1e6, max_bytes: int = MAX_BYTES):
+    def __init__(
+        self,
+        xp: Namespace,
+        levels: int = 5,
+        call_price: float = 1e6,
+        max_bytes: int = MAX_BYTES,
+        factor_bytes: int | None = None,
+    ):
         self.xp, self.levels, self.call_price = xp, levels, call_price
-        self._max_elements = max_bytes // (8 if xp.dtype_name == "float64" else 4)
-        self._arenas: dict[str, Array] = {}
-        self._buffers: dict[tuple[str, int, int, int], Buffer] = {}
+        self.buffers: dict[Place, Buffer] = {}
+        self._item_bytes = 8 if xp.dtype_name == "float64" else 4
+        self._max_elements = max_bytes // self._item_bytes
+        self._factor_elements = min(max_bytes, factor_bytes or max_bytes) // self._item_bytes
+        self._memory: dict[str | int, Array] = {}
+        self._free = set(range(_KEPT_BYTES // self._item_bytes // self._factor_elements)[:64])
 
     def __call__(self, left: Array, right: Array | Factor) -> Array:
         """``left @ right``, for matrices."""
         if not isinstance(right, Factor):
-            right = Factor(right, self._plan(left.shape[0], right))
+            right = Factor(right, self._plan(len(left), right))
+        elif not right.tiles or not self._plan(len(left), right.matrix, _USES).levels:
+            right = Factor(right.matrix, self._plan(len(left), right.matrix))
         levels, (m, k, n) = right.plan.levels, right.plan.tile
         if not levels:
             return left @ right.matrix
         rows, (inner, columns) = left.shape[0], right.matrix.shape
-        m = math.ceil(rows / math.ceil(rows / m) / 2**levels) * 2**levels
-        lefts, result = self._buffer("left", levels, m, k), self._buffer("result", levels, m, n)
+        m = self._max_elements // 7**levels // (max(k, n) >> levels) << levels if right.tiles else m
+        m = math.ceil(rows / math.ceil(rows / max(m, 2**levels)) / 2**levels) * 2**levels
+        lefts, result = self._scratch("left", levels, m, k), self._scratch("result", levels, m, n)
         tiles = iter(right.tiles or self._encode(right, keep=False))
         totals: dict[tuple[int, int], Array] = {}
         loaded = None
@@ -113,66 +146,70 @@ class Products:
                     totals[row, column] = totals[row, column] + result.decode() if middle else result.decode()
         join = self.xp.concatenate
         whole = join([join([totals[i, j] for j in range(0, columns, n)], 1) for i in range(0, rows, m)])
-        return whole if tuple(whole.shape) == (rows, columns) else whole[:rows, :columns]
+        return self.xp.part(whole, slice(rows), slice(columns))
 
     def prepare(self, right: Array, rows: int) -> Factor:
         """`right`, ready for left operands of about `rows` rows. It takes 1.75^levels times the memory."""
-        factor = Factor(right, self._plan(rows, right))
+        factor = Factor(right, self._plan(rows, right, _USES))
         if factor.plan.levels:
-            factor.tiles.extend(self._encode(factor, keep=True))
+            tiles = list(self._encode(factor, keep=True))
+            factor.tiles.extend(tiles if all(tile is not None for tile in tiles) else ())
         return factor
 
     def symmetric(self, left: Array, right: Array) -> Array:
-        """``left @ right`` where that is known to be symmetric: three of its four blocks are computed."""
-        half = left.shape[0] // 64 * 32
-        # A second product takes some thirty calls, and saves about an eighth of the plain cost.
-        if not self.levels or not half or half * half * len(right) < 30 * self.call_price:
+        """``left @ right`` where that is known to be symmetric. If it pays, one block in four is copied."""
+        (size, inner), half = left.shape, -(-len(left) // 128) * 64
+        if not self.levels or half >= size:
+            return self(left, right)
+        whole, *blocks = (
+            plan(shape, self.levels, self.call_price, self._max_elements).cost
+            for shape in ((size, inner, size), (half, inner, size), (size - half, inner, size - half))
+        )
+        if whole <= sum(blocks) + 7 * self.call_price + 2 * size * size:
             return self(left, right)
         top = self(left[:half], right)
         bottom = self.xp.concatenate([top[:, half:].T, self(left[half:], right[:, half:])], 1)
         return self.xp.concatenate([top, bottom])
 
-    def _plan(self, rows: int, right: Array) -> Plan:
-        return plan((rows, *right.shape), self.levels, self.call_price, self._max_elements)
+    def buffer_at(self, place: Place) -> Buffer:
+        """A buffer keeps its views, which take about as many calls as a product. They can be made early."""
+        if place not in self.buffers:
+            number, leaves = place
+            name = leaves.role if number is None else number
+            if name not in self._memory:
+                size = self._max_elements if number is None else self._factor_elements
+                self._memory[name] = self.xp.lib.empty(size, dtype=self.xp.dtype)
+            self.buffers[place] = self._buffer(self._memory[name], leaves)
+        return self.buffers[place]
+
+    def _buffer(self, memory: Array, leaves: Leaves) -> Buffer:
+        return Buffer(self.xp, memory, leaves)
+
+    def _plan(self, rows: int, right: Array, uses: int = 1) -> Plan:
+        return plan((rows, *right.shape), self.levels, self.call_price, self._max_elements, uses)
 
     def _encode(self, factor: Factor, keep: bool) -> Iterator[Array]:
         right, levels, (_, k, n) = factor.matrix, factor.plan.levels, factor.plan.tile
         for middle in range(0, right.shape[0], k):
             for column in range(0, right.shape[1], n):
-                if keep:
-                    buffer = self._buffer_in(self._borrow(factor), "right", levels, k, n)
-                else:
-                    buffer = self._buffer("right", levels, k, n)
-                yield buffer.encode(self._tile(right, middle, column, k, n))
+                buffer = self._kept(factor) if keep else self._scratch("right", levels, k, n)
+                yield buffer and buffer.encode(self._tile(right, middle, column, k, n))
 
     def _tile(self, matrix: Array, row: int, column: int, rows: int, columns: int) -> Array:
-        if tuple(matrix.shape) == (rows, columns):
-            return matrix
-        part = matrix[row : row + rows, column : column + columns]
+        part = self.xp.part(matrix, slice(row, row + rows), slice(column, column + columns))
         if tuple(part.shape) == (rows, columns):
             return part
         return self.xp.lib.pad(part, ((0, rows - part.shape[0]), (0, columns - part.shape[1])))
 
-    def _buffer(self, role: str, levels: int, rows: int, columns: int) -> Buffer:
-        """Buffers of one role share their memory, and keep their views, which also cost calls."""
-        key = (role, levels, rows, columns)
-        if key not in self._buffers:
-            if role not in self._arenas:
-                self._arenas[role] = self._borrow(self)
-            self._buffers[key] = self._buffer_in(self._arenas[role], *key)
-        return self._buffers[key]
+    def _scratch(self, role: str, levels: int, rows: int, columns: int) -> Buffer:
+        """Buffers of one role share their memory."""
+        return self.buffer_at((None, Leaves.at(role, levels, rows, columns, self.call_price)))
 
-    def _buffer_in(self, arena: Array, role: str, levels: int, rows: int, columns: int) -> Buffer:
-        shape = leaf_shape(levels, rows, columns)
-        return Buffer(self.xp, self.xp.lib.reshape(arena[: math.prod(shape)], shape), role, self.call_price)
-
-    def _borrow(self, owner: object) -> Array:
-        """Room for any one buffer, for as long as `owner` lives."""
-        lib, dtype = self.xp.lib, self.xp.dtype
-        spare = _SPARE.setdefault((lib, dtype, self._max_elements), [])
-        try:
-            arena = spare.pop()
-        except IndexError:
-            arena = lib.empty(self._max_elements, dtype=dtype)
-        weakref.finalize(owner, spare.append, arena)
-        return arena
+    def _kept(self, factor: Factor) -> Buffer | None:
+        """A buffer that is `factor`'s own for as long as that lives, if there is room."""
+        leaves = Leaves.at("right", factor.plan.levels, *factor.plan.tile[1:], self.call_price / _USES)
+        if not self._free or leaves.size > self._factor_elements:
+            return None
+        self._free.remove(number := min(self._free))
+        weakref.finalize(factor, self._free.add, number)
+        return self.buffer_at((number, leaves))

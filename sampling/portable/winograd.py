@@ -12,20 +12,25 @@ Winograd's scheme, with signs moved so that sums pair up into single calls:
     right    B22 + B12   B22        B11   B21   B22 + R6   B21 - R4   B12 - B11
 
     U = P2 + P4     C11 = P2 + P3     C12 = U + P1 + P6     C21 = U + P0 + P5     C22 = U + P0 + P6
+
+The largest levels can work in an alternative basis, after Karstadt and Schwartz: slot 4 in place of A21 or
+B12, and C12 - C22 and C21 - C22 in place of C12 and C21. That saves one sum of the expanded leaves, for two
+of the plain blocks.
 """
 
 from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from .namespace import Array, Namespace
 
 _BLOCKS = {"left": slice(2, 6), "right": slice(2, 6), "result": slice(3, 7)}
-# Each step is (operation, first, second, out), on one slot or on evenly spaced slots.
-_STEPS: dict[str, Sequence[tuple[str, Any, Any, Any]]] = {
+Steps = tuple[tuple[str, Any, Any, Any], ...]
+"""Each is (operation, first, second, out), on one slot or on evenly spaced slots."""
+_STEPS: dict[str, Steps] = {
     "left": (("subtract", 4, (5, 2), (6, 0)), ("subtract", 2, 6, 4), ("subtract", 3, 4, 1)),
     "right": (("subtract", 4, 2, 6), ("add", 5, (4, 6), (0, 4)), ("copy", 5, 5, 1), ("subtract", 3, 4, 5)),
     "result": (
@@ -34,6 +39,24 @@ _STEPS: dict[str, Sequence[tuple[str, Any, Any, Any]]] = {
         ("add", (5, 6), 0, (5, 6)),
     ),
 }
+# In the alternative basis. These steps take more calls, but none makes numpy copy an overlapping operand.
+_BASIS_STEPS: dict[str, Steps] = {
+    "left": (("subtract", 2, 4, 6), ("subtract", 5, 4, 0), ("subtract", 3, 4, 1)),
+    "right": (("add", 4, 2, 0), ("subtract", 4, 5, 6), ("copy", 5, 5, 1), ("subtract", 3, 4, 5)),
+    "result": (
+        ("add", (3, 4), 2, (3, 4)),
+        ("subtract", 5, 6, 5),
+        ("add", 6, 4, 6),
+        ("add", 6, 0, 6),
+        ("subtract", 1, 0, 4),
+    ),
+}
+_CHANGES: dict[str, Steps] = {
+    "left": (("subtract", 2, 4, 4), ("add", 4, 5, 4)),
+    "right": (("subtract", 4, 2, 4), ("add", 4, 5, 4)),
+    "result": (("add", (4, 5), 6, (4, 5)),),
+}
+"""Into that basis, or for the result out of it."""
 # The same sums as matrices. One call then does a level, at about eleven more FLOPs an element.
 _MATRICES = {
     "left": (
@@ -58,49 +81,100 @@ _MATRICES = {
 }
 
 
-class LevelPrice(NamedTuple):
+class Price(NamedTuple):
+    """Of all the levels of one operand."""
+
     flops: float
     calls: int
+    view_flops: float
+    by_matrix: int
+    by_basis: int
+    """How many of the smallest levels are done by a matrix, and of the largest in the alternative basis."""
 
 
-def level_price(role: str, elements: float, call_price: float) -> LevelPrice:
-    """The cheaper way to do one level on this many elements of blocks."""
-    by_sums = LevelPrice({"left": 4, "right": 5, "result": 7}[role] * elements / 4, len(_STEPS[role]))
-    by_matrix = LevelPrice((13 if role == "result" else 12.25) * elements, 1)
-    return min(by_sums, by_matrix, key=lambda price: price.flops + price.calls * call_price)
+@functools.lru_cache(maxsize=16384)
+def price_of(role: str, levels: int, elements: int, call_price: float) -> Price:
+    """With each level done in the cheapest way, for an operand of so many elements."""
+    sums, matrix = {"left": 1.0, "right": 1.25, "result": 1.75}[role], 13 if role == "result" else 12.25
+    sizes, calls = [elements * 1.75**level for level in range(levels)], len(_STEPS[role])
+    more = len(_BASIS_STEPS[role]) + len(_CHANGES[role]) - calls
+    few = sum((matrix - sums) * size < (calls - 1) * call_price for size in sizes)
+    savings = [saved for size in sizes[few:] if (saved := size / 4 - elements / 2) > more * call_price]
+    flops = matrix * sum(sizes[:few]) + sums * sum(sizes[few:]) - sum(savings)
+    calls = few + calls * (levels - few) + more * len(savings)
+    return Price(flops, calls, matrix * sum(sizes[:few]) / 7 + 28 * few, few, len(savings))
 
 
-def leaf_shape(levels: int, rows: int, columns: int) -> tuple[int, ...]:
-    return (*(7,) * levels, rows >> levels, columns >> levels)
+class Leaves(NamedTuple):
+    """How one tile of an operand is held."""
+
+    role: str
+    shape: tuple[int, ...]
+    by_matrix: int
+    by_basis: int
+
+    @classmethod
+    def at(cls, role: str, levels: int, rows: int, columns: int, call_price: float) -> Leaves:
+        price = price_of(role, levels, rows * columns, call_price)
+        return cls(role, (*(7,) * levels, rows >> levels, columns >> levels), price.by_matrix, price.by_basis)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def calls(self) -> int:
+        """To encode or decode."""
+        return 2 - (self.role == "result") + self.by_matrix + self._over_sums(len)
+
+    @property
+    def view_calls(self) -> int:
+        """To make the buffer."""
+        return 5 + 3 * self.by_matrix + self._over_sums(lambda steps: 2 + len(_runs(steps)))
+
+    def _over_sums(self, count: Callable[[Steps], int]) -> int:
+        in_basis = count(_BASIS_STEPS[self.role]) + count(_CHANGES[self.role])
+        by_sums = len(self.shape) - 2 - self.by_matrix - self.by_basis
+        return by_sums * count(_STEPS[self.role]) + self.by_basis * in_basis
 
 
 class Buffer:
-    """The leaves of one tile, with the views that each level's sums read and write."""
+    """The leaves of one tile, at the start of `memory`, with the views that the levels' sums work on."""
 
-    def __init__(self, xp: Namespace, leaves: Array, role: str, call_price: float) -> None:
-        lib = self.lib = xp.lib
-        self.leaves = leaves
-        self.levels = levels = len(leaves.shape) - 2
-        blocks = _BLOCKS[role]
+    def __init__(self, xp: Namespace, memory: Array, form: Leaves) -> None:
+        lib, role = xp.lib, form.role
+        self.lib, self.levels = lib, len(form.shape) - 2
+        self.leaves = leaves = lib.reshape(memory[: form.size], form.shape)
+        blocks, levels = _BLOCKS[role], self.levels
         paired = lib.reshape(leaves[(blocks,) * levels], (*(2, 2) * levels, *leaves.shape[-2:]))
         row = int(role == "right")  # the right operand's blocks are in column order
         axes = [*range(row, 2 * levels, 2), 2 * levels, *range(1 - row, 2 * levels, 2), 2 * levels + 1]
         self.halves = lib.transpose(paired, axes)
         """A view of the blocks whose elements are in the order of the matrix's own."""
         self.calls: list[tuple[Any, ...]] = []
+        changes: list[tuple[Any, ...]] = []
         # The first axis has the longest runs in memory, so it takes the level with the most elements.
         for axis in range(levels) if role == "result" else reversed(range(levels)):
-            elements = 4 ** (axis + 1) * math.prod(leaves.shape[axis + 1 :])
-            if level_price(role, elements, call_price).calls == 1:
+            if axis >= levels - form.by_matrix:
                 seven = lib.reshape(leaves[(*(blocks,) * axis, slice(None))], (*(4,) * axis, 7, -1))
                 four = seven[(*(slice(None),) * axis, blocks)]
                 ends = (seven, four) if role == "result" else (four, seven)
                 self.calls.append(("matmul", xp.table(_MATRICES[role]), *ends))
-                continue
-            views = {slots: leaves[index] for slots, index in _indices(role, axis).items()}
-            self.calls += [
-                (operation, views[a], views[b], views[out]) for operation, a, b, out in _STEPS[role]
-            ]
+            elif axis >= form.by_basis:
+                self.calls += self._on_views(_STEPS[role], (blocks,) * axis, ())
+            else:
+                self.calls += self._on_views(_BASIS_STEPS[role], (blocks,) * axis, ())
+                changes += self._on_views(_CHANGES[role], (blocks,) * axis, (blocks,) * (levels - axis - 1))
+        self.calls = self.calls + changes if role == "result" else changes + self.calls
+
+    def _on_views(
+        self, steps: Steps, before: tuple[slice, ...], after: tuple[slice, ...]
+    ) -> list[tuple[Any, ...]]:
+        """The steps on one axis, which has these slices before and after it."""
+        singles = self.lib.split(self.leaves[(*before, slice(None), *after)], 7, len(before))
+        views = {slots: self.leaves[(*before, run, *after)] for slots, run in _runs(steps).items()}
+        views |= dict(enumerate(singles))
+        return [(operation, views[a], views[b], views[out]) for operation, a, b, out in steps]
 
     def _run(self) -> None:
         for operation, first, second, out in self.calls:
@@ -120,14 +194,10 @@ class Buffer:
 
 
 @functools.cache
-def _indices(role: str, axis: int) -> dict[Any, tuple[slice, ...]]:
-    """Where each operand of a level's steps lies among the leaves."""
-    operands = {slots for step in _STEPS[role] for slots in step[1:]}
-    return {slots: (*(_BLOCKS[role],) * axis, _as_slice(slots)) for slots in operands}
-
-
-def _as_slice(slots: int | tuple[int, ...]) -> slice:
-    if isinstance(slots, int):
-        return slice(slots, slots + 1)
-    step = slots[1] - slots[0]
-    return slice(slots[0], slots[-1] + step if slots[-1] + step >= 0 else None, step)
+def _runs(steps: Steps) -> dict[Any, slice]:
+    """The operands that have several slots, as slices."""
+    runs = {}
+    for slots in {slots for step in steps for slots in step[1:] if not isinstance(slots, int)}:
+        stop = slots[-1] + slots[1] - slots[0]
+        runs[slots] = slice(slots[0], stop if stop >= 0 else None, slots[1] - slots[0])
+    return runs

@@ -1,7 +1,6 @@
 import json
 from dataclasses import replace
 
-import flopscope
 import numpy as np
 import pytest
 import scipy.integrate
@@ -11,7 +10,7 @@ import torch
 
 import analytic
 import cluster
-from analytic.portable import corrector, features, presets
+from analytic.portable import corrector, features
 from analytic.training.corrector import stack
 from analytic.training.corrector.corpus import pick
 from analytic.training.corrector.examples import make_example
@@ -21,7 +20,8 @@ from analytic.training.recipe import PARTS, Recipe
 from analytic.training.results import Curve
 from analytic.weights_file import read_corrector
 from sampling import Network, UserError
-from sampling.portable.namespace import FlopscopeNamespace, NumpyNamespace, TorchNamespace
+from sampling.portable.namespace import NumpyNamespace, TorchNamespace
+from tests.billing import billed
 from tests.learning import DEPTH, PRESET, WIDTH, write_labels
 from truth.scoring.targets import load_targets
 
@@ -122,9 +122,8 @@ def test_networks_on_which_the_engine_diverges_are_trained_and_reported_as_they_
 def test_the_three_back_ends_agree_and_flopscope_bills_the_corrector(trained):
     expected, found, flops = correction(NETWORK.weights, trained), [], []
     for preset in (read_corrector(trained.weights), "default"):
-        with flopscope.BudgetContext(10**12, quiet=True) as meter:
-            xp = FlopscopeNamespace(flopscope)
-            found.append(np.array(presets.estimate(xp, [xp.array(w) for w in NETWORK.weights], preset)))
+        means, meter = billed(NETWORK.weights, preset)
+        found.append(means)
         flops.append(meter.flops_used)
     tolerance = 0.02 * np.abs(expected).max()
     np.testing.assert_allclose(found[0] - found[1], expected, atol=tolerance)

@@ -215,7 +215,9 @@ def test_a_run_from_a_checkpoint_equals_the_whole_run():
     np.testing.assert_array_equal(resumed[-1].post.mean, whole[-1].post.mean)
 
 
-def test_gradients_in_the_weights_match_finite_differences():
+@pytest.mark.parametrize("large", [1, 512], ids=["recomputed", "kept"])
+def test_gradients_in_the_weights_match_finite_differences(monkeypatch, large):
+    monkeypatch.setattr("analytic.portable.engine._LARGE", large)
     xp, engine = TorchNamespace(torch, "float64"), with_settings("accurate", residual_rank=0, cuts=None)
     weights = [xp.array(matrix).requires_grad_() for matrix in weights_of("48x4/11")]
     direction = torch.randn(48, 48, dtype=torch.float64, generator=torch.Generator().manual_seed(0))

@@ -9,11 +9,10 @@ import pytest
 
 import cluster
 from analytic import PRESETS
-from analytic.portable import presets
 from sampling import Network
 from sampling.portable import baselines
-from sampling.portable.namespace import FlopscopeNamespace
 from sampling.sobol_table import sobol_directions
+from tests.billing import billed
 from tests.harness import command
 
 GUARDED = """
@@ -22,7 +21,7 @@ import flopscope, flopscope.numpy as fnp, numpy
 from cluster.estimators.child import _import_whestbench_lightly
 from sampling import Network
 _import_whestbench_lightly()
-from whestbench import MLP
+from whestbench import MLP, SetupContext
 from whestbench.loader import load_estimator_from_path
 
 def guarded(name, globals=None, locals=None, fromlist=(), level=0, real=builtins.__import__):
@@ -38,7 +37,7 @@ for name in sys.argv[2:]:
     for module in [module for module in sys.modules if module.startswith("_mlptruth")]:
         del sys.modules[module]
     estimator, _ = load_estimator_from_path(f"{sys.argv[1]}/{name}/estimator.py")
-    estimator.setup(None)
+    estimator.setup(SetupContext(16, 5, 10**8, "1.0"))
     with flopscope.BudgetContext(10**8, quiet=True):
         found[name] = numpy.asarray(estimator.predict(MLP(16, 5, weights, 9), 10**8))
     sys.path.pop(0)
@@ -58,10 +57,10 @@ def test_every_method_runs_packaged_without_numpy_or_scipy(tmp_path):
         list(map(fnp.asarray, Network.from_seed(1, 16, 5).weights)),
     )
     for name in names:
-        with flopscope.BudgetContext(10**8, quiet=True):
-            if name in PRESETS:
-                expected = presets.estimate(FlopscopeNamespace(flopscope), weights, name)
-            else:
+        if name in PRESETS:
+            expected = billed(weights, name)[0]
+        else:
+            with flopscope.BudgetContext(10**8, quiet=True):
                 expected = baselines.estimate(flopscope, weights, name, 9, 10**8, None, sobol_directions(16))
         np.testing.assert_allclose(found[name], np.asarray(expected), atol=1e-5)
 

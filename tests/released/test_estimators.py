@@ -7,23 +7,23 @@ import numpy as np
 import pytest
 
 import analytic
-from analytic.portable import presets
 from sampling import Network
 from sampling.portable import baselines
 from sampling.portable.namespace import FlopscopeNamespace
 from sampling.sobol_table import sobol_directions
+from tests.billing import billed
 
 RELEASED = np.load(Path(__file__).with_name("learned") / "means.npz")
 """Last layers' means from commit 6480880."""
 WEIGHTS = [matrix.astype(float) for matrix in Network.from_seed(100, 96, 12).weights]
 PINS = {
-    "covariance": (41.755185168, 43_314_876),
-    "k3-simple": (40.679585756, 689_812_852),
-    "recipe": (40.730851422, 795_008_379),
-    "yoo": (40.671921669, 424_736_216),
-    "accurate": (40.789433176, 502_081_371),
-    "default": (40.797539506, 377_702_165),
-    "corrected": (40.797539506, 377_702_165),
+    "covariance": (41.755185168, 43_311_912),
+    "k3-simple": (40.679585756, 689_806_752),
+    "recipe": (40.730851422, 795_001_963),
+    "yoo": (40.671921669, 424_488_868),
+    "accurate": (40.789433176, 502_246_256),
+    "default": (40.797539506, 377_778_379),
+    "corrected": (40.797539506, 377_778_379),
 }
 """The sum of the last layer's means, and the bill."""
 BASELINE_BILLS = {
@@ -48,11 +48,7 @@ def test_a_preset_that_is_not_fitted_gives_its_released_means(name):
 def test_a_preset_keeps_its_output_and_its_bill(name):
     total, flops = PINS[name]
     assert analytic.propagate(WEIGHTS, name).means[-1].sum() == pytest.approx(total, abs=1e-7)
-    xp = FlopscopeNamespace(flopscope)
-    weights = list(map(xp.array, WEIGHTS))
-    with flopscope.BudgetContext(10**12, quiet=True) as meter:
-        presets.estimate(xp, weights, name)
-    assert meter.flops_used == pytest.approx(flops, rel=0.01)  # rounding can move a cut
+    assert billed(WEIGHTS, name)[1].flops_used == pytest.approx(flops, rel=0.01)  # rounding can move a cut
 
 
 @pytest.mark.parametrize("name", baselines.BASELINES)

@@ -1,0 +1,20 @@
+"""An engine's run under flopscope, as `score` makes it."""
+
+import flopscope
+import numpy as np
+
+from analytic.portable.engine import sizes_of
+from analytic.portable.predictor import Predictor
+from analytic.portable.presets import resolve
+from sampling.portable.namespace import FlopscopeNamespace
+
+
+def billed(weights, preset, allowance=None, sizes=None):
+    """The means, and the meter of the run without its set-up."""
+    xp = FlopscopeNamespace(flopscope)
+    with flopscope.BudgetContext(10**15, quiet=True):
+        predictor = Predictor(xp, resolve(preset), sizes or sizes_of(weights), allowance)
+        weights = list(map(xp.array, weights))
+    with flopscope.BudgetContext(10**15, quiet=True) as meter:
+        means = predictor(weights)
+    return np.array(means), meter
