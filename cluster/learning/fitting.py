@@ -61,6 +61,8 @@ def fit(
         raise UserError(f"a fit is a JSON file, which other commands know by its name: use {out}.json")
     stores = [stores] if isinstance(stores, str | os.PathLike) else stores
     device, start = resolve(device), load(preset) if start_from is None else read_fit(start_from)
+    if start_from is None:  # a shipped head is for one shape, and its constants lean on it
+        start = replace(start, engine=start.engine.elsewhere or start.engine)
     labels = _labels(stores, {*start.seen, *load(preset).seen})
     training, held_out = labels.part(labels.split.training), labels.part(labels.split.held_out)
 

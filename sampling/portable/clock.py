@@ -69,7 +69,8 @@ class Clock(Allowance):
 
     def time_calls(self, exact: Callable[[], float] | None) -> None:
         """`exact` reads the time outside flopscope, if that can be done. Large calls cool the caches."""
-        lib, meters, rounds = self.flopscope.numpy, (exact or self._read, self._read), []
+        lib, meters = self.flopscope.numpy, (exact or self._read, self._read)
+        rounds: list[list[float]] = []
         small, large = lib.zeros(64, dtype="float32"), lib.zeros(2**21, dtype="float32")
         while len(rounds) < 9 and (not rounds or time.perf_counter() < self._born + _SETUP_SECONDS / 4):
             before = [meter() for meter in meters]

@@ -65,7 +65,7 @@ class ShapeLibrary:
     zeros = empty
 
     def asarray(self, values: Any, dtype: Any = None) -> Shape:
-        shape = []
+        shape: list[int] = []
         while isinstance(values, list):
             shape, values = [*shape, len(values)], values[0]
         return self.empty([*shape, *getattr(values, "shape", ())])

@@ -10,7 +10,7 @@ import torch
 
 import analytic
 import cluster
-from analytic.portable import corrector, features
+from analytic.portable import corrector, features, presets
 from analytic.training.corrector import stack
 from analytic.training.corrector.corpus import pick
 from analytic.training.corrector.examples import make_example
