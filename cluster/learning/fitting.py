@@ -46,10 +46,9 @@ def fit(
     It takes `steps` gradient steps on `device`, from the fit `start_from` or else the shipped one. `seed` is
     of the head and the order, and `progress` shows a bar. The same call again goes on where it was stopped.
 
-    >>> import cluster, sampling, tempfile
-    >>> store, out = tempfile.mkdtemp(), tempfile.mkdtemp()
-    >>> _ = cluster.bake(store, [sampling.Network.from_seed(s, 32, 3) for s in range(2)], samples=1e3)
-    >>> cluster.fit(store, f"{out}/fit.json", steps=2).held_out
+    >>> import cluster, sampling
+    >>> _ = cluster.bake("truth.zarr", [sampling.Network.from_seed(s, 32, 3) for s in range(2)], samples=1e3)
+    >>> cluster.fit("truth.zarr", "fit.json", steps=2).held_out
     ('32x3-0',)
     """
     require_torch()

@@ -38,10 +38,9 @@ def train(
     engine runs on `client`, `scheduler` or `workers`, and its features are kept in `cache`. `progress` shows
     a bar. The same call again goes on from the last epoch that was finished.
 
-    >>> import analytic, cluster, sampling, tempfile
-    >>> store, out = tempfile.mkdtemp(), tempfile.mkdtemp()
-    >>> _ = cluster.bake(store, [sampling.Network.from_seed(s, 16, 3) for s in range(6)], samples=1e3)
-    >>> cluster.train(store, out, analytic.Recipe(epochs=2), ensemble=1).weights.name
+    >>> import analytic, cluster, sampling
+    >>> _ = cluster.bake("truth.zarr", [sampling.Network.from_seed(s, 16, 3) for s in range(6)], samples=1e3)
+    >>> cluster.train("truth.zarr", "mine", analytic.Recipe(epochs=2), ensemble=1).weights.name
     'corrector.json'
     """
     recipe = recipe or Recipe()
@@ -105,10 +104,10 @@ def sweep(
     default ``NAME.sweep`` here, after `store`. `preset`, `test_on`, `shape`, `networks`, `cache`, `device`,
     `progress`, `client`, `scheduler` and `workers` are as for `train`. The same call again resumes.
 
-    >>> import analytic, cluster, sampling, tempfile
-    >>> store, out = tempfile.mkdtemp(), tempfile.mkdtemp()
-    >>> _ = cluster.bake(store, [sampling.Network.from_seed(s, 16, 3) for s in range(6)], samples=1e3)
-    >>> cluster.sweep(store, out, analytic.Recipe(epochs=1), vary={"hidden": [8]}).outcomes[3].variant.name
+    >>> import analytic, cluster, sampling
+    >>> _ = cluster.bake("truth.zarr", [sampling.Network.from_seed(s, 16, 3) for s in range(6)], samples=1e3)
+    >>> result = cluster.sweep("truth.zarr", baseline=analytic.Recipe(epochs=1), vary={"hidden": [8]})
+    >>> result.outcomes[3].variant.name
     'hidden 8'
     """
     folder = RunFolder(store, f"{Path(store).stem}.sweep" if out is None else out, "--out", **options)

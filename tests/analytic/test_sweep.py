@@ -106,7 +106,7 @@ def test_an_ablation_pairs_each_seed_with_its_own_baseline():
 
 @pytest.mark.parametrize(("networks", "scatter"), [(4, 0.05), (8, 0.3), (32, 0.05)])
 def test_false_verdicts_are_rare_under_heavy_tails(networks, scatter):
-    """The spread alone rejects a fifth of the sweeps that have no gain, and misses a tenth to a half."""
+    """The spread alone rejects a fifth of the sweeps that have no gain, and misses many that have one."""
     rng, runs, trials = np.random.default_rng(0), RUNS[:11], 150
 
     def verdict(gain):

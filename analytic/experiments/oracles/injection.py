@@ -127,10 +127,10 @@ def inject(
 
     Score the result on another replicate, never on `oracle`: see `replicates` and `cross_error`.
 
-    >>> import cluster, sampling, tempfile, truth
-    >>> store, network = tempfile.mkdtemp(), sampling.Network.from_seed(0, 32, 3)
-    >>> _ = cluster.bake(store, [network], samples=1e3)
-    >>> inject(network.weights, truth.open(store)[network.name], channels="k3", layers=1).means.shape
+    >>> import cluster, sampling, truth
+    >>> network = sampling.Network.from_seed(0, 32, 3)
+    >>> _ = cluster.bake("truth.zarr", [network], samples=1e3)
+    >>> inject(network.weights, truth.open("truth.zarr")[network.name], channels="k3", layers=1).means.shape
     (3, 32)
     """
     network = Network.from_weights(weights)

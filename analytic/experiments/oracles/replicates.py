@@ -68,10 +68,10 @@ def replicates(
 ) -> list[xarray.Dataset]:
     """The two most precise replicates of `name` in `references` with `cumulants` and `pair_layers`' slices.
 
-    >>> import cluster, sampling, tempfile, truth
-    >>> store, network = tempfile.mkdtemp(), sampling.Network.from_seed(0, 32, 3)
-    >>> _ = [cluster.bake(store, [network], samples=1e3, replicate=number) for number in (0, 1)]
-    >>> [oracle.attrs["replicate"] for oracle in replicates(truth.open(store), network.name)]
+    >>> import cluster, sampling, truth
+    >>> network = sampling.Network.from_seed(0, 32, 3)
+    >>> _ = [cluster.bake("truth.zarr", [network], samples=1e3, replicate=number) for number in (0, 1)]
+    >>> [oracle.attrs["replicate"] for oracle in replicates(truth.open("truth.zarr"), network.name)]
     [0, 1]
     """
     depth = references[name].attrs["depth"]
