@@ -75,7 +75,7 @@ def propagate(
 ) -> Propagation:
     """Every neuron's mean under Gaussian input, without sampling. Layer l is ``relu(h @ weights[l])``.
 
-    It computes in the weights' type, on numpy unless `xp` is another library's namespace. `states` also
+    It computes in the type of `weights`, on numpy unless `xp` is another library's namespace. `states` also
     returns every layer's cumulants, slices and taps, and `hooks` can replace them on the way. `preset` can
     also be the path of a trained corrector or a fit, or an `Engine` with settings of your own.
 

@@ -42,6 +42,7 @@ class Engine:
     corrector: Corrector | None = None
     """Reads the finished layers, with their taps, and changes only their means."""
     sizes: Sequence[int] | None = None
+    """Those of the networks that a head or a corrector learned from."""
     elsewhere: Engine | None = None
     """A head or a corrector acts only on the `sizes` that it learned. This engine takes all others."""
 

@@ -78,7 +78,9 @@ class Settings:
     trace: bool = False
     """Carry the third cumulant's trace part as one vector, which also stands in for all that is cut."""
     cuts: Cuts | None = None
+    """Which neurons are left out of the dear products. None leaves out none."""
     compression: Compression | None = None
+    """How old sources share a basis of low rank. None keeps each whole."""
     exact_first_layer: bool = False
     """Use what is known exactly of the first layer: h's mean and variance, and z's fourth cumulant."""
     hub_follows_variance: bool = False

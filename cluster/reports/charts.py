@@ -10,18 +10,18 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from truth.intervals import Interval
-
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
+
+    from truth.intervals import Interval
 
 COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#6f42c1", "#333333")
 """Mostly Okabe and Ito's, which colour-blind readers can tell apart."""
 MARKERS = "osD^vP*"
 SHARE_COLOURS = ("#b8bfc7", "#56b4e9", "#e69f00", "#7fcfb5", "#e3b2cd")
 
-Series = Mapping[str, Mapping[Any, Interval]]
+Series = Mapping[str, Mapping[Any, "Interval"]]
 """For each name, its figure at each x."""
 
 

@@ -36,7 +36,7 @@ class CrossError:
 
 
 def cross_error(estimates: Sequence[ArrayLike], references: Sequence[ArrayLike]) -> CrossError:
-    """``estimates[k]`` was made with the replicate whose means are ``references[k]``, or with no oracle.
+    """Each of two `estimates` was made with the replicate at its place in `references`, or with no oracle.
 
     >>> error = cross_error([[1.5, 2.0], [1.5, 2.0]], [[1.1, 2.0], [0.9, 2.0]])
     >>> print(error.raw.round(3), error.reference_noise.round(3), error.net.round(3))
