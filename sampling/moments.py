@@ -35,9 +35,8 @@ def shift_neurons(xp: Any, moments: Array, pre: Array, post: Array) -> Array:
     return xp.stack(_shift(rows[POST], post) + _shift(rows[PRE], pre) + rows[ACTIVE:], -3)
 
 
-def about(origin: Array, moments: Table, present: Array, pair_layers: Sequence[int]) -> Table:
-    """A table of moments about `origin`, from one about the `present` origin. For numpy."""
-    pre, post = present - origin, np.maximum(present, 0) - np.maximum(origin, 0)
+def shift_table(moments: Table, pre: Array, post: Array, pair_layers: Sequence[int]) -> Table:
+    """`shift_neurons` for a whole table, in numpy."""
     table = {"neuron": shift_neurons(np, moments["neuron"], pre, post)}
     if layers := list(pair_layers):
         pairs = broadcast_pairs(moments["pair"], moments["neuron"][PRE, layers])

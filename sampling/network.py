@@ -1,33 +1,41 @@
-"""ReLU networks: WhestBench's seeded ones, bit for bit, and users' own."""
+"""Networks: WhestBench's seeded ones, bit for bit, and users' own."""
 
 from __future__ import annotations
 
 import hashlib
 import math
 import operator
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 from functools import cached_property
-from itertools import pairwise
+from itertools import groupby, pairwise
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from sampling.errors import UserError
+from sampling.gaussian import activate, second_moment
+from sampling.portable.activations import ACTIVATIONS
 
 MAX_WIDTH = 8192
 MAX_DEPTH = 1024
 
+SEEDED_NAME = re.compile(r"(\d+)x(\d+)-(\d+)((?:-[a-z_]+(?:\.\d+)?)*)")
+"""Unless all are ReLUs, each run of one activation follows; after the first, with any count above one."""
+
+Activations = str | Sequence[str]
 Arrays = tuple[np.ndarray, ...]
 
 
 @dataclass(frozen=True, eq=False)
 class Network:
-    """Layer l computes ``z = h @ weights[l] + biases[l]`` and ``h = max(z, 0)``, from a Gaussian input.
+    """Layer l computes ``z = h @ weights[l] + biases[l]`` and then its activation, from a Gaussian input.
 
-    Make one with `from_seed` or `from_weights`. It has a `name`, its layers' `sizes`, and either a `seed` or
-    the weights and `biases` that it was `given`. A seeded network builds its weights on first use and pickles
-    without them, so a list of thousands costs nothing and a worker rebuilds its own copy.
+    Make one with `from_seed` or `from_weights`. It has a `name`, its layers' `sizes` and `activations`, and
+    either a `seed` or the weights and `biases` that it was `given`. A seeded network builds its weights on
+    first use and pickles without them, so a list of thousands costs nothing and a worker rebuilds its own.
 
     >>> Network.from_seed(7, width=8, depth=2).weights[0].shape
     (8, 8)
@@ -38,24 +46,61 @@ class Network:
     name: str
     sizes: tuple[int, ...]
     """The input's dimension, then each layer's width."""
+    activations: tuple[str, ...]
     seed: int | None = None
     given: Arrays | None = field(default=None, repr=False)
     biases: Arrays | None = field(default=None, repr=False)
 
     @classmethod
-    def from_seed(cls, seed: int, width: int = 1024, depth: int = 16) -> Network:
-        """The network that WhestBench makes from `seed` at this `width` and `depth`: ``WIDTHxDEPTH-SEED``."""
+    def from_seed(
+        cls, seed: int, width: int = 1024, depth: int = 16, activations: Activations = "relu"
+    ) -> Network:
+        """The network that WhestBench makes from `seed` at this `width` and `depth`: ``WIDTHxDEPTH-SEED``.
+
+        `activations` is one name, or one for each layer. With others than ReLU, the same draws are scaled to
+        keep the pre-activations' variance near 1.
+
+        >>> Network.from_seed(7, 8, 3, ["gelu", "gelu", "linear"]).name
+        '8x3-7-gelu-linear'
+        """
         seed, width, depth = map(operator.index, (seed, width, depth))
         _check_shape(width, depth)
         if not 0 <= seed < 2**63:
             raise UserError(f"seed {seed} is out of range: use a whole number from 0 to 2^63 - 1")
-        return cls(f"{width}x{depth}-{seed}", (width,) * (depth + 1), seed)
+        named = per_layer(activations, depth)
+        (first, _), *rest = ((name, len(list(run))) for name, run in groupby(named))
+        runs = [first, *(f"{name}.{count}".removesuffix(".1") for name, count in rest)]
+        name = "-".join([f"{width}x{depth}-{seed}", *(runs if runs != ["relu"] else ())])
+        return cls(name, (width,) * (depth + 1), named, seed)
+
+    @classmethod
+    def from_name(cls, name: str) -> Network | None:
+        """The seeded network of this `name`, if there is one."""
+        if not (parts := SEEDED_NAME.fullmatch(name)):
+            return None
+        width, depth, seed = map(int, parts.groups()[:3])
+        first, *rest = parts[4].split("-")[1:] or ["relu"]
+        runs = (run.partition(".") for run in rest)
+        later = [name for name, _, count in runs for _ in range(min(int(count or 1), MAX_DEPTH))]
+        with suppress(UserError):
+            network = cls.from_seed(
+                seed, width, depth, [first] * (min(depth, MAX_DEPTH) - len(later)) + later
+            )
+            return network if network.name == name else None
+        return None
 
     @classmethod
     def from_weights(
-        cls, weights: Sequence[ArrayLike], biases: Sequence[ArrayLike] | None = None, name: str | None = None
+        cls,
+        weights: Sequence[ArrayLike],
+        biases: Sequence[ArrayLike] | None = None,
+        name: str | None = None,
+        activations: Activations = "relu",
     ) -> Network:
-        """From (in, out) `weights` and `biases`, as float32. Default `name`: ``WIDTHxDEPTH-wDIGEST``."""
+        """From (in, out) `weights` and `biases`, as float32.
+
+        The default `name` is ``WIDTHxDEPTH-wDIGEST``. `activations` is one name, or one for each layer.
+        """
         matrices = _float32(weights, "weights")
         _check_shape(max((max(w.shape, default=0) for w in matrices), default=1), len(matrices))
         for layer, matrix in enumerate(matrices):
@@ -73,8 +118,9 @@ class Network:
             raise UserError(f"the biases do not fit the layers: give vectors of lengths {list(sizes[1:])}")
         if vectors is not None and not any(vector.any() for vector in vectors):
             vectors = None
-        name = name or f"{max(sizes[1:])}x{len(matrices)}-w{_digest(matrices, vectors)[:12]}"
-        return cls(name, sizes, None, matrices, vectors)
+        named = per_layer(activations, len(matrices))
+        name = name or f"{max(sizes[1:])}x{len(matrices)}-w{_digest(matrices, vectors, named)[:12]}"
+        return cls(name, sizes, named, None, matrices, vectors)
 
     @property
     def width(self) -> int:
@@ -85,26 +131,47 @@ class Network:
     def depth(self) -> int:
         return len(self.sizes) - 1
 
+    @property
+    def all_relu(self) -> bool:
+        return set(self.activations) == {"relu"}
+
+    @property
+    def homogeneous(self) -> bool:
+        """Whether scaling the input scales every activation by as much."""
+        return not self.biases and all(ACTIVATIONS[name].homogeneous for name in self.activations)
+
     @cached_property
     def weights(self) -> Arrays:
         """One float32 (in, out) matrix for each layer."""
-        if self.given is not None:
-            return self.given
-        rng = np.random.default_rng(np.random.SeedSequence(self.seed).spawn(3)[0])
-        shape, scale = (self.width, self.width), math.sqrt(2 / self.width)
-        return tuple((rng.standard_normal(shape) * scale).astype(np.float32) for _ in range(self.depth))
+        return self.given or tuple(self._drawn())
 
     @property
     def first_weights(self) -> np.ndarray:
         """``weights[0]``, without building the rest."""
-        return (
-            self.weights[0] if self.seed is None else Network.from_seed(self.seed, self.width, 1).weights[0]
-        )
+        return self.given[0] if self.given else next(self._drawn())
+
+    def _drawn(self) -> Iterator[np.ndarray]:
+        """Each layer undoes the activation before it. So does the first, if that is only a scale."""
+        rng = np.random.default_rng(np.random.SeedSequence(self.seed).spawn(3)[0])
+        first = self.activations[0] if ACTIVATIONS[self.activations[0]].homogeneous else "linear"
+        for before in (first, *self.activations[:-1]):
+            scale = math.sqrt(round(1 / second_moment(before), 3) / self.width)
+            yield (rng.standard_normal((self.width, self.width)) * scale).astype(np.float32)
+
+    def forward(self, points: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """Each layer's z and h at `points` (count, inputs), by plain products in the precision of those."""
+        for layer, (matrix, activation) in enumerate(zip(self.weights, self.activations, strict=True)):
+            z = points @ matrix + (self.biases[layer] if self.biases else 0)
+            points = activate(activation, z)
+            yield z, points
 
     @cached_property
     def sha256(self) -> str:
-        """SHA-256 of the little-endian float32 weights in C order, layer by layer, then of any biases."""
-        return _digest(self.weights, self.biases)
+        """SHA-256 of the little-endian float32 weights in C order, layer by layer, then of any biases.
+
+        Unless all are ReLUs, the activations' names follow, joined by commas.
+        """
+        return _digest(self.weights, self.biases, self.activations)
 
     @property
     def identity(self) -> str:
@@ -113,10 +180,28 @@ class Network:
 
     def unloaded(self) -> Network:
         """The same network, holding nothing that it can rebuild."""
-        return Network(self.name, self.sizes, self.seed, self.given, self.biases)
+        return replace(self)
 
     def __reduce__(self) -> tuple[type[Network], tuple[object, ...]]:
-        return Network, (self.name, self.sizes, self.seed, self.given, self.biases)
+        return Network, (self.name, self.sizes, self.activations, self.seed, self.given, self.biases)
+
+
+def per_layer(activations: Activations, depth: int, output: str | None = None) -> tuple[str, ...]:
+    """From one name, or one for each layer in a list or with commas. `output` replaces the last."""
+    names = (
+        [it.strip().lower() for it in activations.split(",")]
+        if isinstance(activations, str)
+        else list(activations)
+    )
+    if len(names) not in (1, depth):
+        raise UserError(
+            f"{len(names)} activations do not fit {depth} layers: give one, or one for each layer"
+        )
+    names = names * (depth // len(names))
+    names[-1] = output or names[-1]
+    if unknown := [name for name in names if not isinstance(name, str) or name not in ACTIVATIONS]:
+        raise UserError(f"unknown activation {unknown[0]!r}: use one of {', '.join(ACTIVATIONS)}")
+    return tuple(map(str, names))
 
 
 def _check_shape(width: int, depth: int) -> None:
@@ -135,8 +220,10 @@ def _float32(arrays: Sequence[ArrayLike], what: str) -> Arrays:
     return result
 
 
-def _digest(weights: Arrays, biases: Arrays | None) -> str:
+def _digest(weights: Arrays, biases: Arrays | None, activations: Sequence[str]) -> str:
     digest = hashlib.sha256()
     for array in (*weights, *(biases or ())):
         digest.update(array.data)
+    if set(activations) != {"relu"}:
+        digest.update(",".join(activations).encode())
     return digest.hexdigest()

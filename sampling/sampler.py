@@ -22,6 +22,9 @@ from sampling.portable.library import Array
 from sampling.spec import Spec
 from sampling.sums import Sums
 
+TRIAL_ROUND, TRIAL_BATCHES = 2**40, 4
+"""Where the design's usual gain may not hold, it is measured in a round that no bake reaches."""
+
 
 class Sampler:
     """A network's prepared copies. A block is a pure function of its index, and threads may share them."""
@@ -31,15 +34,20 @@ class Sampler:
         self.layout = layout_of(network.sizes, spec)
         self.tile_bytes = device.tile_bytes
         design = self.layout.design
-        # A bias breaks homogeneity: each point then gets its own chi radius in place of the exact factor.
-        self._chi = design.sphere if network.biases else None
+        # Without homogeneity each point gets its own chi radius in place of the exact factor.
+        self._chi = None if network.homogeneous else design.sphere
         self._last, self._pairs = threading.local(), device.pairs(spec.precision == "mixed")
         with device.working():
             pilot = run_pilot(network, device, spec.stream(self.sha256, "pilot"), spec.pair_layers)
             trial = spec.stream(self.sha256, "trial")
-            self.levels = choose_levels(device, self._pairs, pilot, spec, design, trial)
-            self._arrangement = Arrangement(device, pilot, spec, None if network.biases else design.radial)
             self._first_weights = pilot[0].weights
+            usual = spec.precision != "mixed" or (network.all_relu and network.homogeneous)
+            first = TRIAL_ROUND * design.batches
+            batches = None if usual else self._first_layer(range(first, first + TRIAL_BATCHES))
+            self.levels = choose_levels(device, self._pairs, pilot, spec, design, trial, batches)
+            self._arrangement = Arrangement(
+                device, pilot, spec, design.radial if network.homogeneous else None
+            )
 
     def sums(self, blocks: range, merge: bool = True) -> list[Sums]:
         """Each block's sums in order; with `merge`, those of a whole round are added into one."""

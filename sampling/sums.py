@@ -16,14 +16,16 @@ class Scales:
     """What a pilot found of each neuron, as (depth, width) arrays. No luck in the sampling can move them."""
 
     origin: np.ndarray
-    """Moments are those of ``z - origin`` and ``h - max(origin, 0)``. Zero for a network without biases."""
+    post_origin: np.ndarray
+    """Moments are those of ``z - origin`` and ``h - post_origin``. Zero for a homogeneous network."""
     pre_event: np.ndarray
     post_event: np.ndarray
     """How far beyond the ordinary one rare event may move z, and h."""
     firing: np.ndarray
     """For a neuron that hardly ever fires, how far it may. A quantised copy may leave it out."""
     rounding: np.ndarray
-    """How far the arithmetic may be off in z."""
+    post_rounding: np.ndarray
+    """How far the arithmetic may be off in z, and in h."""
     magnitude: np.ndarray
     """The size of the terms that add up to z."""
 

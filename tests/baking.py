@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from scipy.special import erf, expit
 
 from sampling.kernels.cpu.device import CpuDevice
 from sampling.kernels.cpu.processors import usable_processors
@@ -10,6 +11,19 @@ from truth.estimates.standard_errors import standard_errors
 from truth.estimates.total import Total
 
 EVERY_PROCESSOR = pytest.mark.parametrize("processor", usable_processors(), ids=lambda it: it.name)
+TEXTBOOK = {
+    "relu": lambda z: np.maximum(z, 0),
+    "leaky_relu": lambda z: np.where(z > 0, z, z / 100),
+    "gelu": lambda z: z * (1 + erf(z / 2**0.5)) / 2,
+    "gelu_tanh": lambda z: z * (1 + np.tanh((2 / np.pi) ** 0.5 * (z + 0.044715 * z * z * z))) / 2,
+    "silu": lambda z: z * expit(z),
+    "tanh": np.tanh,
+    "sigmoid": expit,
+    "abs": np.abs,
+    "square": np.square,
+    "heaviside": lambda z: np.heaviside(z, 0),
+    "linear": lambda z: z,
+}
 
 
 def int8_device(processor=None):
@@ -42,7 +56,7 @@ def plain_monte_carlo(network, pair_layers, batches=64, points=2**14):
         pair = np.zeros((4, len(pair_layers), network.width, network.width))
         for layer, weights in enumerate(network.weights):
             z = h @ weights + (network.biases[layer] if network.biases else 0)
-            h, n = np.maximum(z, 0), z.shape[1]
+            h, n = TEXTBOOK[network.activations[layer]](z), z.shape[1]
             neuron[:, layer, :n] = [*plain_cumulants(h), *plain_cumulants(z), (z > 0).mean(axis=0)]
             if layer in pair_layers:
                 pair[:, pair_layers.index(layer), :n, :n] = plain_slices(z)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections import deque
-from collections.abc import Iterator
 
 import numpy as np
 
@@ -22,18 +21,10 @@ def saturation(mean: np.ndarray, variance: np.ndarray) -> np.ndarray:
     return np.divide(mean, deviation, out=constant, where=deviation > 0)
 
 
-def pre_activations(network: Network, points: int, seed: int) -> Iterator[np.ndarray]:
-    """Each layer's, (points, neurons), from a plain forward pass in float32."""
-    activations = np.random.default_rng(seed).standard_normal((points, network.sizes[0]), dtype=np.float32)
-    for layer, matrix in enumerate(network.weights):
-        before = activations @ matrix + (network.biases[layer] if network.biases else 0)
-        yield before
-        activations = np.maximum(before, 0)
-
-
 def sampled_saturation(network: Network) -> np.ndarray:
     """The last layer's, to about 0.05, for truth that has only means."""
-    (before,) = deque(pre_activations(network, PILOT_POINTS, 0), maxlen=1)
+    points = np.random.default_rng(0).standard_normal((PILOT_POINTS, network.sizes[0]), dtype=np.float32)
+    ((before, _),) = deque(network.forward(points), maxlen=1)
     return saturation(before.mean(axis=0, dtype=np.float64), before.var(axis=0, dtype=np.float64))
 
 

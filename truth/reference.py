@@ -80,6 +80,7 @@ class Reference:
                 wanted = [sources.get(layer) for layer in (pair_layers if pairs else range(depth))]
                 variables[variable] = Variable(variable, wanted, width, _attributes(holders[0]))
         attributes = {"name": name, "width": width, "depth": depth, "sizes": record["sizes"]}
+        attributes["activations"] = ",".join(record.get("activations", ["relu"] * depth))
         attributes |= {"mlp_seed": record["mlp_seed"]} if record["mlp_seed"] is not None else {}
         return cls(name, attributes | _attributes(snapshots[0]), variables, pair_layers)
 

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from sampling.closed_form import first_layer_cumulants
+from sampling.gaussian import first_layer_cumulants
 from sampling.network import Network
 from truth.store.nodes import DamagedError
 from truth.store.snapshot import Snapshot, SnapshotGoneError
@@ -108,8 +108,10 @@ def _judge(case: _Case) -> Verdict:
     for where, digest in case.digests.items():
         if digest != network.sha256:
             verdict.problems.append(f"{where} is the truth of other weights than those of {network.name}")
-    exact = first_layer_cumulants(network.weights[0], network.biases[0] if network.biases else None)
-    size = np.sqrt(exact[4] ** 2 + exact[5]) + np.finfo(np.float32).tiny
+    exact = first_layer_cumulants(
+        network.weights[0], network.biases[0] if network.biases else None, network.activations[0]
+    )
+    size = np.sqrt(exact[4] ** 2 + exact[5] + exact[0] ** 2) + np.finfo(np.float32).tiny
     limit = 2 + 5 / min(network.sizes[:2]) ** 0.5  # a narrow layer's errors have few degrees of freedom
     for where, (means, errors) in case.first_layers.items():
         z = float(np.sqrt(np.mean(((means - exact[0]) / np.hypot(errors, ROUNDING * size)) ** 2)))

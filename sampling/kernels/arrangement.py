@@ -13,8 +13,8 @@ from sampling.portable.library import Array
 from sampling.spec import Spec
 from sampling.sums import Scales
 
-FLOAT32_ERROR, FLOAT64_ERROR = 2.0**-22, 2.0**-50
-"""Of a sum, over the size of its terms."""
+FLOAT32_ERROR, FLOAT64_ERROR, FORMULA_ERROR = 2.0**-22, 2.0**-50, 2.0**-41
+"""Relative: of a sum to the size of its terms, and of an activation other than ReLU."""
 
 
 class Arrangement:
@@ -32,30 +32,31 @@ class Arrangement:
             vectors = (getattr(layer.neurons, name) for layer in pilot)
             return np.array([vector[place] for vector, place in zip(vectors, places, strict=True)]) * present
 
-        unit, centre, magnitude = found("unit"), found("centre"), found("magnitude")
-        origin = np.zeros_like(centre) if radial else centre
-        rounding = FLOAT32_ERROR * found("fluctuation") + FLOAT64_ERROR * magnitude
+        unit, post_unit, centre, level = map(found, ("unit", "post_unit", "centre", "level"))
+        origin, post_origin = (0 * centre, 0 * level) if radial else (centre, level)
+        exact = all(layer.activation == "relu" for layer in pilot)
+        error = FLOAT64_ERROR if exact else FORMULA_ERROR
+        rounding = FLOAT32_ERROR * found("fluctuation") + error * found("magnitude")
         self.scales = Scales(
-            *(
-                unit * it
-                for it in (
-                    origin,
-                    found("pre_event"),
-                    found("post_event"),
-                    found("firing"),
-                    rounding,
-                    magnitude,
-                )
-            )
+            origin=origin * unit,
+            post_origin=post_origin * post_unit,
+            pre_event=found("pre_event") * unit,
+            post_event=found("post_event") * post_unit,
+            firing=found("firing") * post_unit,
+            rounding=rounding * unit,
+            post_rounding=(rounding + (not exact) * (error * np.abs(level) + FLOAT32_ERROR / 4)) * post_unit,
+            magnitude=found("magnitude") * unit,
         )
         orders = np.array(NEURON_ORDERS[: neuron_rows(spec.stats)])
+        units = np.array([*[post_unit] * 4, *[unit] * 5])[: len(orders)]
         factor = np.array([radial(order) if radial else 1.0 for order in range(5)])
         self.places = device.array(places + self.columns * np.arange(len(pilot))[:, None], "int64")
         self.shift = device.array(centre - origin, "float64")
+        self.post_shift = device.array(level - post_origin, "float64")
         self.present = device.array(present, "float64")
         self.factors = device.array(factor[orders, None, None] * present, "float64")
         self.pair_factors = tuple(factor[2:].tolist())
-        self.units = device.array(unit ** orders[:, None, None], "float64")
+        self.units = device.array(units ** orders[:, None, None], "float64")
         self.pair_units = device.array(
             unit[self.pair_layers] ** np.array(PAIR_ORDERS).T[..., None, None], "float64"
         )
@@ -66,7 +67,7 @@ class Arrangement:
 
     def moments(self, centred: Array) -> Array:
         """About the origin and for Gaussian input, but still in the pilot's units."""
-        moments = shift_neurons(self.device.xp, centred, self.shift, self.shift * (self.shift > 0))
+        moments = shift_neurons(self.device.xp, centred, self.shift, self.post_shift)
         moments *= self.factors
         return moments
 

@@ -2,11 +2,14 @@
 
 Between two products a kernel takes each element y of the product through
 
-    d = y * scale + offset         z - centre
-    e = max(d + drop, floor)       h - max(centre, 0); the neuron fired if d + drop > floor
+    d = y * scale + offset         z - centre; the neuron fired if d > threshold
+    e = max(d + drop, floor)       h less the activation of the centre, for a ReLU
     code = e * gain + shift        the next product's input
 
-and sums the powers of e and d.
+and sums the powers of e and d. Any other activation f takes its own `scales`, in float64 for the exact copy:
+
+    z = d * unit + centre          or 0 if it is nearer than `zero`
+    e = (f(z) - level) * inverse
 """
 
 from __future__ import annotations
@@ -22,7 +25,8 @@ import numpy as np
 from sampling.kernels.tally import Pairs
 from sampling.portable.library import Array, Library
 
-SCALE, OFFSET, FLOOR, DROP, GAIN, SHIFT = range(6)
+SCALE, OFFSET, FLOOR, DROP, GAIN, SHIFT, THRESHOLD = range(7)
+UNIT, CENTRE, ZERO, LEVEL, INVERSE = range(5)
 
 
 @dataclass(frozen=True)
@@ -30,7 +34,9 @@ class CopyLayer:
     weights: Array
     """(codes of the layer before, columns). None in the first layer, whose product is the design's."""
     constants: np.ndarray
-    """(6, columns), in the order of the names above."""
+    scales: np.ndarray
+    """(names, columns), in the order of the names above."""
+    activation: str
     codes: int
     """How many of the columns the next layer reads."""
     code_mean: np.ndarray

@@ -15,7 +15,7 @@ from itertools import combinations, pairwise
 
 import numpy as np
 
-from sampling.kernels.device import DROP, FLOOR, Copy, Device, Kernel, Pass
+from sampling.kernels.device import Copy, Device, Kernel, Pass
 from sampling.kernels.pilot import PilotLayer
 from sampling.kernels.quantised import make_copy
 from sampling.kernels.tally import Pairs
@@ -25,6 +25,8 @@ from sampling.portable.library import Array
 from sampling.spec import Spec
 
 TRIAL_POINTS = 256
+WHOLE_ROUND = 0.6
+"""Roughly what a whole round leaves of the variance between its batches."""
 WORTHWHILE = 1.1
 """What a cheap copy must save, since with it fewer points can see a rare event."""
 HEAVY_TAIL = 8
@@ -54,23 +56,36 @@ def choose_levels(
     spec: Spec,
     design: Design,
     rng: np.random.Generator,
+    batches: Array | None,
 ) -> list[Level]:
-    """The levels that a trial on fresh points finds cheapest. For tiny networks that is float32 alone."""
-    first = pilot[0].weights
-    trial = (device.normal(rng, (TRIAL_POINTS, first.shape[0])) @ first)[None]
-    candidates = []
+    """The levels that a trial on fresh points finds cheapest. For tiny networks that is float32 alone.
+
+    The design's gain is measured on the first layers of some `batches`, if they are given.
+    """
+    first, last = pilot[0].weights, pilot[-1]
+    trial = (device.normal(rng, (TRIAL_POINTS // (1 + design.mirrored), first.shape[0])) @ first)[None]
+    signs = (1, -1) if design.mirrored else (1,)
     precisions = list(device.costs) if spec.precision == "mixed" else ["float32"]
     if any(layer.neurons.event_ratio() > HEAVY_TAIL for layer in pilot):
         precisions = [precision for precision in precisions if precision != "int8"]
-    last = pilot[-1].neurons
-    unit = last.unit / last.unit.max()
+    candidates = []
     for precision in precisions:
         copy = make_copy(device, pilot, precision, spec.stats != "means", spec.pair_layers)
         kernel = device.kernel(copy)
-        output = last_layer(device, kernel, copy, trial, pilot[-1])
+        output = (
+            sum(last_layer(device, kernel, copy, sign * trial, last) for sign in signs) / len(signs) ** 0.5
+        )
         candidates.append(_Candidate(precision, kernel, _cost(device, pairs, copy, kernel, spec), output))
 
-    variance = float(last.post_variance @ unit**2) / design.gain + 1e-30
+    unit = last.neurons.post_unit / last.neurons.post_unit.max()
+    variance = float(last.neurons.post_variance @ unit**2) / design.gain
+    if batches is not None and candidates[1:]:
+        powers = device.zeros((len(batches), 2, len(pilot), max(layer.columns for layer in pilot)))
+        trip = Pass(batches, design.mirrored, range(len(batches) + 1), design.points**-0.5)
+        candidates[1].kernel.add(trip, powers)
+        between = device.fetch(powers)[:, 0, -1, : len(unit)].var(axis=0, ddof=1) @ unit**2
+        variance = float(between) * (WHOLE_ROUND if design.batches > 1 else 1)
+    variance += 1e-30
     *cheap, exact = candidates
     choices = [(*some, exact) for count in range(len(candidates)) for some in combinations(cheap, count)]
     best = min(choices, key=lambda levels: _effort(levels, variance))
@@ -111,14 +126,14 @@ def last_layer(
     device: Device, kernel: Kernel, copy: Copy, first_layer: Array, last: PilotLayer
 ) -> np.ndarray:
     """The last layer's activations, less a constant for each neuron, in its largest unit."""
-    depth, constants = len(copy.layers), copy.layers[-1].constants
+    depth, neurons = len(copy.layers), last.neurons
     powers = device.zeros((1, 2, depth, max(layer.columns for layer in copy.layers)))
     parts: list[np.ndarray] = []
     watchers = {depth - 1: lambda group, centred: parts.append(device.fetch(centred))}
     kernel.add(Pass(first_layer, False, [0, 1], 1.0, watchers), powers)
-    output = np.maximum(np.concatenate(parts) + constants[DROP], constants[FLOOR])
+    d = np.concatenate(parts)
     return (
-        np.pad(output, ((0, 0), (0, last.columns - output.shape[1])))
-        * last.neurons.unit
-        / last.neurons.unit.max()
+        last.post(np.pad(d, ((0, 0), (0, last.columns - d.shape[1]))))
+        * neurons.post_unit
+        / neurons.post_unit.max()
     )

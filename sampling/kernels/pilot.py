@@ -5,10 +5,10 @@ Nothing here can bias a bake. It decides how efficient it is, and the least that
 Every neuron is carried as its distance from a float64 centre, in a unit of its own, so float32 keeps the
 fluctuation however small it is beside the mean or beside the neighbours:
 
-    d = z - centre        e = h - max(centre, 0) = max(d + min(centre, 0), -max(centre, 0))
+    d = z - centre        e = h - level, where the level is the activation of the centre
 
 Besides plain points the pilot runs *probes*. At each, a few neurons that hardly ever cross zero are made to,
-and with biases half of them also lie far out along a first-layer neuron's weights.
+and unless the network is homogeneous half of them also lie far out along a first-layer neuron's weights.
 """
 
 from __future__ import annotations
@@ -19,8 +19,10 @@ from dataclasses import dataclass, fields
 import numpy as np
 
 from sampling.errors import UserError
+from sampling.gaussian import activate
 from sampling.kernels.device import Device
 from sampling.network import Network
+from sampling.portable.activations import ACTIVATIONS
 from sampling.portable.library import Array
 
 PLAIN, PROBES = 1024, 256
@@ -30,17 +32,24 @@ TAIL = 5.0
 """In standard deviations: how far out the probes lie, and how far an ordinary fluctuation goes."""
 OUT_OF_REACH = 32
 """A neuron this many times its own scale from zero is taken never to cross it."""
+SMOOTH_REACH = 6
+"""Under a smooth activation, an event goes no further than this many scales."""
+ZERO = 2.0**-18
 LEAST_UNIT, FAR = 2.0**-230, 1e30
 """They keep a unit's fourth power inside float64, and a centre inside float32."""
 
 
 @dataclass(frozen=True)
 class Neurons:
-    """What the pilot found of a layer's neurons. All but `unit` are in that unit."""
+    """What the pilot found of a layer's neurons. What is about z is in `unit`, and about h in `post_unit`."""
 
     unit: np.ndarray
-    """A power of two near the largest fluctuation."""
+    post_unit: np.ndarray
+    """Powers of two near the largest fluctuations. A ReLU has one for both."""
     centre: np.ndarray
+    level: np.ndarray
+    zero: np.ndarray
+    """A z nearer to zero than this is rounding: without a bias, silent inputs make it exactly zero."""
     offset: np.ndarray
     """d is the product of the last layer's e and the weights, plus this."""
     deviation: np.ndarray
@@ -85,6 +94,7 @@ class PilotLayer:
 
     weights: Array
     """From the units of the layer before to this one's."""
+    activation: str
     neurons: Neurons
     place: np.ndarray
     """The column of each of the network's own neurons."""
@@ -92,6 +102,14 @@ class PilotLayer:
     @property
     def columns(self) -> int:
         return len(self.neurons.unit)
+
+    def post(self, d: np.ndarray) -> np.ndarray:
+        """e from d."""
+        own = self.neurons
+        return (
+            activate(self.activation, (own.centre + d) * own.unit) / (own.post_unit + ~(own.unit > 0))
+            - own.level
+        )
 
 
 def run_pilot(
@@ -115,13 +133,7 @@ def run_pilot(
         d = e @ weights
         mean = device.fetch(xp.mean(d[:PLAIN], axis=0))
         d -= device.array(mean)
-        ends = np.array(
-            [
-                [device.fetch(end(part, axis=0)) for end in (xp.amin, xp.amax)]
-                for part in (d[:PLAIN], d[PLAIN:])
-            ],
-            np.float64,
-        )
+        ends = _ends(device, d)
         centre, reach = base + natural * mean, np.abs(ends).max(axis=(0, 1))
         size = float(np.max(np.abs(centre) + natural * reach))
         if size and not 1 / FAR < size < FAR:
@@ -129,26 +141,36 @@ def run_pilot(
         unit = _power_of_two(natural * np.where(reach > 1e-30, reach, 1))
         gain = natural / unit
         d *= device.array(gain)
-        e, found = _rectify(device, rng, d, centre / unit, ends * gain)
-        found |= {"fluctuation": fluctuation / unit, "magnitude": np.hypot(magnitude, bias) / unit}
-        neurons = Neurons(unit, centre / unit, -mean * gain, **found)
-        level, power = np.maximum(centre, 0), neurons.post_variance + neurons.post_mean**2
+        activation = network.activations[index]
+        e, found = _activate(device, rng, activation, d, centre, unit, ends * gain)
+        zero = ZERO * np.minimum(magnitude, 8 * fluctuation) * (bias == 0)
+        sizes = {
+            "centre": centre,
+            "zero": zero,
+            "fluctuation": fluctuation,
+            "magnitude": np.hypot(magnitude, bias),
+        }
+        neurons = Neurons(
+            unit, offset=-mean * gain, **found, **{name: it / unit for name, it in sizes.items()}
+        )
+        unit, level = neurons.post_unit, neurons.level * neurons.post_unit
+        power = neurons.post_variance + neurons.post_mean**2
 
         order = np.argsort(-neurons.centre / (neurons.deviation + 1e-30), kind="stable")
         order = np.arange(width) if index in unsorted else order
         padding = -width % device.multiple
         height = layers[-1].columns if layers else inputs
         arranged = _arrange(device, weights * device.array(gain), rows, order, (height, width + padding))
-        layers.append(PilotLayer(arranged, neurons.arranged(order, padding), np.argsort(order)))
+        layers.append(PilotLayer(arranged, activation, neurons.arranged(order, padding), np.argsort(order)))
         rows = order
     return layers
 
 
 def _points(network: Network, device: Device, rng: np.random.Generator) -> Array:
-    """Mirrored plain points, and then the probes. Without biases, far points are only larger ones."""
+    """Mirrored plain points, and then the probes. To a homogeneous network, far points are nothing new."""
     half = rng.standard_normal((PLAIN // 2, network.sizes[0]), dtype=np.float32)
     probes = half[:PROBES].copy()
-    if network.biases:
+    if not network.homogeneous:
         far, first = probes[PROBES // 2 :], network.weights[0]
         turn = np.arange(len(far))
         directions = first[:, turn // 2 % first.shape[1]].T * (-1.0) ** turn[:, None]
@@ -157,28 +179,42 @@ def _points(network: Network, device: Device, rng: np.random.Generator) -> Array
     return device.array(np.concatenate([half, -half, probes]))
 
 
-def _rectify(
-    device: Device, rng: np.random.Generator, d: Array, centre: np.ndarray, ends: np.ndarray
+def _activate(
+    device: Device,
+    rng: np.random.Generator,
+    name: str,
+    d: Array,
+    centre: np.ndarray,
+    unit: np.ndarray,
+    ends: np.ndarray,
 ) -> tuple[Array, dict[str, np.ndarray]]:
-    """e, with the probes' events in it; and what the points show of `Neurons`.
-
-    `ends` holds the least and the largest d, of the plain points and then of the probes.
-    """
-    xp, drop, floor = device.xp, np.clip(centre, -FAR, 0), np.clip(-centre, -FAR, 0)
-    e = xp.maximum(d + device.array(drop), device.array(floor))
-    fired = device.fetch(xp.sum(e[:PLAIN] > device.array(floor), axis=0))
+    """e, with the probes' events in it; and what the points show of `Neurons`."""
+    xp, level, gap = device.xp, activate(name, centre), np.clip(centre / unit, -FAR, FAR)
+    deviation = _deviation(device, d[:PLAIN])
+    scale = np.maximum(deviation, np.abs(ends).max(axis=(0, 1)) / 4) * unit
+    event, post_unit = _departure(name, centre, scale), unit
+    if name == "relu":
+        e = xp.maximum(d + device.array(np.minimum(gap, 0)), device.array(-np.maximum(gap, 0)))
+    else:
+        wide = activate(name, device.fetch(d) * unit + centre) - level
+        least = 2.0**-40 * np.abs(level) + 2.0**-20 * np.minimum(unit, 1)
+        post_unit = _power_of_two(np.max([wide.max(axis=0), -wide.min(axis=0), np.abs(event), least], axis=0))
+        e = device.array(wide / post_unit)
     post_mean = device.fetch(xp.mean(e[:PLAIN], axis=0))
     centred = e[:PLAIN] - device.array(post_mean)
-    deviation, post_deviation = (
-        np.sqrt(device.fetch(xp.einsum("ij,ij->j", it, it)) / PLAIN, dtype=np.float64)
-        for it in (d[:PLAIN], centred)
+    post_deviation, post_ends, event = (
+        _deviation(device, centred),
+        _ends(device, e) - post_mean,
+        event / post_unit,
     )
 
-    scale = np.maximum(deviation, np.abs(ends).max(axis=(0, 1)) / 4)
-    crosses = (np.minimum(fired, PLAIN - fired) <= RARE) & (np.abs(centre) < OUT_OF_REACH * scale)
+    fired = device.fetch(xp.sum(d[:PLAIN] > device.array(-gap), axis=0))
+    event *= np.minimum(fired, PLAIN - fired) <= RARE
     chosen = np.arange(PROBES)[:, None] % (PROBES // 2) == rng.integers(PROBES // 2, size=len(centre))
-    e[PLAIN:] += device.array(chosen * (scale * crosses).astype(np.float32))
+    e[PLAIN:] += device.array(chosen * (event * (np.abs(centre) < OUT_OF_REACH * scale)).astype(np.float32))
     return e, {
+        "post_unit": post_unit,
+        "level": level / post_unit,
         "deviation": deviation,
         "lowest": ends[0, 0],
         "highest": ends[0, 1],
@@ -186,9 +222,31 @@ def _rectify(
         "post_variance": post_deviation**2,
         "extreme": device.fetch(centred[xp.argmax(xp.einsum("ij,ij->i", centred, centred))]),
         "pre_event": _beyond_ordinary(ends, deviation),
-        "post_event": _beyond_ordinary(np.maximum(ends + drop, floor) - post_mean, post_deviation),
-        "firing": scale * (fired <= RARE),
+        "post_event": _beyond_ordinary(post_ends, post_deviation),
+        "firing": np.abs(event) * (np.abs(event) > TAIL * post_deviation),
     }
+
+
+def _departure(name: str, centre: np.ndarray, scale: np.ndarray) -> np.ndarray:
+    """How far h leaves its tangent at the centre, when z goes one `scale` beyond zero."""
+    inward = np.where(centre > 0, -scale, scale)
+    if ACTIVATIONS[name].kinked:  # along the line through two values on the centre's side
+        return activate(name, inward) - 3 * activate(name, -inward) + 2 * activate(name, -2 * inward)
+    steps = np.minimum(np.abs(centre) / (scale + LEAST_UNIT) + 1, SMOOTH_REACH)
+    slope = (activate(name, centre + inward) - activate(name, centre - inward)) / 2
+    return activate(name, centre + steps * inward) - activate(name, centre) - steps * slope
+
+
+def _ends(device: Device, values: Array) -> np.ndarray:
+    """The least and the largest, of the plain points and then of the probes."""
+    parts, xp = (values[:PLAIN], values[PLAIN:]), device.xp
+    return np.array(
+        [[device.fetch(end(part, axis=0)) for end in (xp.amin, xp.amax)] for part in parts], float
+    )
+
+
+def _deviation(device: Device, centred: Array) -> np.ndarray:
+    return np.sqrt(device.fetch(device.xp.einsum("ij,ij->j", centred, centred)) / len(centred), dtype=float)
 
 
 def _beyond_ordinary(ends: np.ndarray, deviation: np.ndarray) -> np.ndarray:

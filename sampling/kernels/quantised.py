@@ -11,8 +11,19 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from sampling.kernels.device import DROP, FLOOR, GAIN, OFFSET, SCALE, SHIFT, Copy, CopyLayer, Device
-from sampling.kernels.pilot import Neurons, PilotLayer
+from sampling.kernels.device import (
+    DROP,
+    FLOOR,
+    GAIN,
+    OFFSET,
+    SCALE,
+    SHIFT,
+    THRESHOLD,
+    Copy,
+    CopyLayer,
+    Device,
+)
+from sampling.kernels.pilot import FAR, Neurons, PilotLayer
 from sampling.portable.library import Array
 
 REACH = 4.6
@@ -24,6 +35,8 @@ What is clipped shows only in the correction's few points, so a heavy tail would
 """
 WIDE_REACH = 4
 """The int16 copy's codes and sums cover this many of the pilot's units: 13 standard deviations or more."""
+COARSER = 2**8
+"""How much more of its z than of float32's is rounding, where it should be exactly zero."""
 DEAD = -2.5
 """The int8 copy leaves out neurons whose mean is this many standard deviations below zero."""
 FELT = 2
@@ -39,13 +52,16 @@ def make_copy(
     for index, layer in enumerate(pilot):
         neurons, live = layer.neurons, layer.columns
         felt = any(later.neurons.event_ratio() > FELT for later in pilot[index + 1 : index + 2])
-        if precision == "int8" and index not in unsorted and not felt:
+        if precision == "int8" and layer.activation == "relu" and index not in unsorted and not felt:
             live = max(1, int(np.sum(neurons.centre > DEAD * neurons.deviation)))
             live += -live % device.multiple
         columns = layer.columns if cumulants or index == 0 else live
-        constants = np.zeros((6, layer.columns))
+        constants = np.zeros((7, layer.columns))
         constants[[SCALE, GAIN]] = 1
         constants[OFFSET], constants[FLOOR], constants[DROP] = neurons.offset, neurons.floor, neurons.drop
+        constants[THRESHOLD] = (
+            neurons.zero * (COARSER if precision == "int16" else 1) + neurons.floor - neurons.drop
+        )
         weights, read = layer.weights if index else None, (code_mean, code_extreme)
         if precision != "float32":
             if index:
@@ -53,26 +69,42 @@ def make_copy(
                 carried = device.fetch(device.array(code_mean) @ levels)
                 constants[SCALE, :columns], constants[OFFSET, :columns] = scale, -scale * carried
                 weights = device.array(levels, precision)
-            step, zero = _code_range(neurons, precision, HEADROOM[cumulants])
+            step, zero = _code_range(layer, precision, HEADROOM[cumulants])
             constants[GAIN], constants[SHIFT] = 1 / step, -zero / step
             step, zero = step[:live], zero[:live]
             code_mean, code_extreme = (neurons.post_mean[:live] - zero) / step, neurons.extreme[:live] / step
-        layers.append(
-            CopyLayer(weights, np.ascontiguousarray(constants[:, :columns], np.float32), live, *read)
+        own = np.ascontiguousarray(constants[:, :columns], np.float32)
+        scales = _scales(neurons)[:, :columns]
+        scales = (
+            np.ascontiguousarray(scales)
+            if precision == "float32"
+            else scales.clip(-FAR, FAR).astype("f4", order="C")
         )
+        layers.append(CopyLayer(weights, own, scales, layer.activation, live, *read))
     return Copy(precision, layers)
 
 
-def _code_range(neurons: Neurons, precision: str, headroom: float) -> tuple[np.ndarray, np.ndarray]:
+def _scales(neurons: Neurons) -> np.ndarray:
+    unit, post_unit = neurons.unit, neurons.post_unit
+    inverse = np.divide(1, post_unit, np.zeros_like(unit), where=post_unit > 0)
+    return np.array([unit, neurons.centre * unit, neurons.zero * unit, neurons.level * post_unit, inverse])
+
+
+def _code_range(layer: PilotLayer, precision: str, headroom: float) -> tuple[np.ndarray, np.ndarray]:
     """Each neuron's step between codes, and the e that code 0 stands for."""
-    if precision == "int16":  # with a code for h = 0, which is the commonest value
+    neurons, relu = layer.neurons, layer.activation == "relu"
+    if precision == "int16":  # with a code for a ReLU's zero, which is its commonest value
         step = np.full_like(neurons.floor, WIDE_REACH / 2**15)
-        return step, neurons.post_mean - (neurons.post_mean - neurons.floor) % step
+        return step, neurons.post_mean - relu * ((neurons.post_mean - neurons.floor) % step)
     reach = REACH * neurons.deviation
     span = np.maximum(reach, np.maximum(neurons.highest, -neurons.lowest)) + neurons.pre_event
     probed = np.where(neurons.pre_event > 0, span, reach)
-    low = np.maximum(neurons.drop - np.maximum(probed, -headroom * neurons.lowest), neurons.floor)
-    high = neurons.drop + np.maximum(probed, headroom * neurons.highest)
+    ends = -np.maximum(probed, -headroom * neurons.lowest), np.maximum(probed, headroom * neurons.highest)
+    if relu:
+        low, high = np.maximum(neurons.drop + ends[0], neurons.floor), neurons.drop + ends[1]
+    else:
+        values = layer.post(np.array([*np.linspace(*ends, 33), np.clip(-neurons.centre, *ends)]))
+        low, high, reach = values.min(axis=0), values.max(axis=0), neurons.firing
     step = np.maximum(np.maximum(high - low, reach), 1e-12) / 255
     return step, low + 128 * step if precision == "int8" else neurons.post_mean
 

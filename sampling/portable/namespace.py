@@ -152,6 +152,12 @@ class Namespace:
     def exp(self, array: Array) -> Array:
         return self.lib.exp(array)
 
+    def log(self, array: Array) -> Array:
+        return self.lib.log(array)
+
+    def sign(self, array: Array) -> Array:
+        return self.lib.sign(array)
+
     def tanh(self, array: Array) -> Array:
         return self.lib.tanh(array)
 

@@ -95,7 +95,7 @@ def test_a_designs_first_block_has_the_same_points(design, homogeneous, biased):
             [rng.standard_normal(shape) for shape in ((inputs, 5), (5, 2))], biases
         )
         (sums,) = Sampler(network, Spec(design, "float32", "means"), CpuDevice()).sums(range(1))
-        means = sums.mean()["neuron"][0] + np.maximum(sums.scales.origin, 0)
+        means = sums.mean()["neuron"][0] + sums.scales.post_origin
         np.testing.assert_allclose(means[0, :2], expected, rtol=2e-6)
 
 

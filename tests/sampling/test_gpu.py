@@ -11,6 +11,7 @@ from sampling.kernels import multilevel
 from sampling.kernels.cpu.device import CpuDevice
 from sampling.kernels.cpu.pairs import CpuPairs
 from sampling.kernels.selfcheck import check_kernels
+from sampling.portable.activations import ACTIVATIONS
 from sampling.portable.designs import DESIGNS
 from sampling.sampler import Sampler
 from tests.baking import estimates
@@ -143,3 +144,18 @@ def test_without_a_gpu_auto_is_the_cpu_and_cuda_is_refused():
     assert resolve("auto") == "cpu"
     with pytest.raises(UserError, match="--device cpu"):
         resolve("cuda")
+
+
+@pytest.mark.parametrize("activation", sorted(ACTIVATIONS.keys() - {"relu"}))
+def test_every_activation_gives_the_cpus_block(gpu, activation):
+    network = Network.from_weights([it / 2 for it in NETWORK.weights], NETWORK.biases, activations=activation)
+    gpu.costs, spec = (
+        LEVELS["float16+float32"],
+        Spec("frames", "float32" if activation != "gelu" else "mixed"),
+    )
+    cpu = CpuDevice()
+    cpu.costs = {"float32": 1.0}
+    one, other = (
+        Total(network.sizes, spec).add(block(Sampler(network, spec, it))).cumulants() for it in (gpu, cpu)
+    )
+    np.testing.assert_allclose(one["neuron"][:8], other["neuron"][:8], rtol=1e-3, atol=1e-3)

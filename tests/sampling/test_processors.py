@@ -26,9 +26,17 @@ def test_products_are_exact_for_any_shape(processor):
             weights = rng.integers(-top, top + 1, (depth, columns)).astype(precision)
             mean = rng.integers(-90, 90, depth)
             codes = mean + rng.integers(-30, 31, (rows + ROWS, depth))
-            constants = np.zeros((6, columns), np.float32)
+            constants = np.zeros((7, columns), np.float32)
             constants[SCALE] = 1
-            layer = CopyLayer(weights, constants, columns, mean, np.full(depth, 18.0))
+            layer = CopyLayer(
+                weights,
+                constants,
+                constants.astype(float if precision == "float32" else "f4"),
+                "relu",
+                columns,
+                mean,
+                np.full(depth, 18.0),
+            )
             stored = (codes + 128).astype(np.uint8) if precision == "int8" else codes.astype(precision)
             centred = np.empty((rows, columns), np.float32)
             out = Outputs(np.empty_like(centred, stored.dtype), centred, np.zeros((2, columns)), 1.0)

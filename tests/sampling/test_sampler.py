@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from sampling import Network, Spec, UserError
-from sampling.closed_form import first_layer_cumulants
+from sampling.gaussian import first_layer_cumulants
 from sampling.kernels.cpu.device import CpuDevice
 from sampling.portable.designs import DESIGNS
 from sampling.sampler import Sampler

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from sampling.closed_form import first_layer_cumulants, first_layer_slices
+from sampling.gaussian import first_layer_cumulants, first_layer_slices, is_nonnegative
 from sampling.moments import ACTIVE, POST, PRE, Table
 from sampling.network import Network
 from sampling.spec import FORMAT, Spec
@@ -27,13 +27,16 @@ def contents_of(total: Total, network: Network, provenance: dict[str, Any]) -> C
     arrays = {"layer0_sampled": np.array([values["neuron"][0, 0, :width], errors["neuron"][0, 0, :width]])}
 
     first = network.first_weights
-    exact = first_layer_cumulants(first, network.biases[0] if network.biases else None)
+    exact = first_layer_cumulants(
+        first, network.biases[0] if network.biases else None, network.activations[0]
+    )
     values["neuron"][:, 0, :width] = exact[: len(values["neuron"])]
     errors["neuron"][:, 0] = 0
     if 0 in spec.pair_layers:
         values["pair"][:, 0, :width, :width], errors["pair"][:, 0] = first_layer_slices(first), 0
     # A correction can push a rare neuron just outside what is possible; the nearest possible value is closer.
-    np.maximum(values["neuron"][:2], 0, out=values["neuron"][:2])
+    least = np.where([is_nonnegative(name) for name in network.activations], 0, -np.inf)[:, None]
+    values["neuron"][:2] = np.maximum(values["neuron"][:2], [least, np.zeros_like(least)])
     np.clip(values["neuron"][ACTIVE:], 0, 1, out=values["neuron"][ACTIVE:])
     arrays |= _variables(values, total, "") | _variables(errors, total, "_se")
 

@@ -10,7 +10,6 @@ from typing import Any
 import numpy as np
 
 from sampling.network import Network
-from truth.neuron_states import pre_activations
 from truth.store.snapshot import Contents
 
 PILOT_POINTS = 2048
@@ -85,12 +84,13 @@ def _pilot(network: Network, given: np.ndarray, samples: int) -> tuple[np.ndarra
     """Each neuron's mean, its variance and its pre-activation's deviation, from a short plain run."""
     means, variances, scales = np.empty((3, *given.shape))
     unseen = np.zeros(network.sizes[0])  # the variance of the inputs that are too rare for this run
-    for layer, before in enumerate(pre_activations(network, PILOT_POINTS, int(network.sha256, 16))):
+    rng = np.random.default_rng(int(network.sha256, 16))
+    points = rng.standard_normal((PILOT_POINTS, network.sizes[0]), dtype=np.float32)
+    for layer, (before, activations) in enumerate(network.forward(points)):
         passed_on = unseen @ np.square(network.weights[layer], dtype=np.float64)
         scales[layer] = np.sqrt(before.var(axis=0, dtype=np.float64) + passed_on)
         # Far out in a Gaussian tail, E[h^2] is about half the pre-activation's deviation times E[h].
         tail = np.fmax(given[layer], 0) * scales[layer] / 2
-        activations = np.maximum(before, 0)
         rare = np.count_nonzero(activations, axis=0) < RARE
         means[layer] = activations.mean(axis=0, dtype=np.float64)
         variances[layer] = np.where(rare, tail, activations.var(axis=0, dtype=np.float64))

@@ -12,6 +12,7 @@ from __future__ import annotations
 
 import numpy as np
 
+from sampling.kernels.pilot import ZERO
 from sampling.moments import ACTIVE, PAIR_ORDERS, POST, PRE, Table
 from truth.estimates.total import Total
 
@@ -106,10 +107,13 @@ def _rounding(total: Total) -> np.ndarray:
     errors = np.zeros_like(moments)
     if (scales := total.scales) is None:
         return errors
-    for rows in (POST, PRE) if len(moments) > ACTIVE else (POST,):
+    errors[ACTIVE:] = ZERO * (scales.rounding > 0)
+    for rows, rounding in ((POST, scales.post_rounding), (PRE, scales.rounding))[
+        : 1 + (len(moments) > ACTIVE)
+    ]:
         mean, square = moments[rows][:2]
         orders, size = ORDERS[: len(moments[rows])], np.sqrt(np.abs(square))
-        error = scales.rounding + RADIUS_ERROR * np.abs(mean)
+        error = rounding + RADIUS_ERROR * np.abs(mean)
         deviation = np.sqrt(np.abs(square - mean * mean))
         errors[rows] = orders * error * (deviation + error) ** (orders - 1) + CANCELLATION * size**orders
     return errors

@@ -8,7 +8,7 @@ import numpy as np
 
 from sampling.kernels.arrangement import FLOAT32_ERROR
 from sampling.layout import Layout, layout_of
-from sampling.moments import PRE, Table, about, cumulants
+from sampling.moments import PRE, Table, cumulants, shift_table
 from sampling.spec import Spec
 from sampling.sums import Scales, Sums
 
@@ -58,7 +58,7 @@ class Total:
     def cumulants(self) -> Table:
         table = cumulants(np, self.pooled().mean(), self.spec.pair_layers)
         if scales := self.scales:
-            table["neuron"][0] += np.maximum(scales.origin, 0)
+            table["neuron"][0] += scales.post_origin
             table["neuron"][PRE][:1] += scales.origin
         return table
 
@@ -80,9 +80,11 @@ class Total:
             return piece
         if own is None:  # those sums came from float32 activations, with their means in them
             rounding = theirs.rounding + FLOAT32_ERROR * theirs.magnitude
-            own = replace(theirs, origin=np.zeros_like(theirs.origin), rounding=rounding)
-        if not np.array_equal(own.origin, theirs.origin):
-            moved = about(own.origin, piece.mean(), theirs.origin, self.spec.pair_layers)
+            zero = np.zeros_like(rounding)
+            own = replace(theirs, origin=zero, post_origin=zero, rounding=rounding, post_rounding=rounding)
+        shifts = theirs.origin - own.origin, theirs.post_origin - own.post_origin
+        if np.any(shifts):
+            moved = shift_table(piece.mean(), *shifts, self.spec.pair_layers)
             piece = replace(piece, moments={family: it * piece.batches for family, it in moved.items()})
         return replace(piece, scales=own)
 

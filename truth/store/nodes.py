@@ -9,7 +9,8 @@ from typing import Any
 from sampling.errors import UserError
 from truth.store.storage import MARKER, Storage
 
-FORMAT = 1
+FORMAT = 2
+"""The newest that can be read. A group has format 1 unless it names activations."""
 
 
 class DamagedError(UserError):
@@ -36,7 +37,7 @@ def marker_path(group: str) -> str:
 
 
 def encode_node(attributes: dict[str, Any]) -> bytes:
-    body = {"format": FORMAT, **attributes}
+    body = {"format": 1, **attributes}
     node = {
         "zarr_format": 3,
         "node_type": "group",

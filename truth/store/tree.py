@@ -18,13 +18,12 @@ from sampling.network import Network
 from sampling.spec import Spec
 from truth.store.history import SNAPSHOT_NAME, History
 from truth.store.locations import is_importable, open_storage
-from truth.store.nodes import DamagedError, encode_node, marker_path, read_node
+from truth.store.nodes import FORMAT, DamagedError, encode_node, marker_path, read_node
 from truth.store.snapshot import Contents, Snapshot
 from truth.store.storage import MARKER, LocalStorage, Storage
 
 NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,199}")
 KEY = re.compile(r"imported-[0-9a-f]+|[a-z]+(-[a-z0-9]+)+-r\d+")
-SEEDED_NAME = re.compile(r"(\d+)x(\d+)-(\d+)")
 WEIGHTS = "weights"
 PART = re.compile(f"{WEIGHTS}|{KEY.pattern}|{SNAPSHOT_NAME.pattern}")
 """What the folders of a network and of a spec hold."""
@@ -124,7 +123,7 @@ class Store:
         return node
 
     def record(self, name: str) -> dict[str, Any]:
-        """A network's `sizes` and `mlp_seed`, and `weights_sha256` if its weights are stored."""
+        """A network's `sizes` and `mlp_seed`, any `activations`, and a digest if its weights are stored."""
         record = self.node(name) if self.is_name(name) else None
         if record is None or "sizes" not in record:  # which another store inside this one lacks
             raise KeyError(name)
@@ -134,8 +133,8 @@ class Store:
         """A network is rebuilt from its name or its stored weights, so a damaged record does not lose it."""
         with suppress(DamagedError):
             self.record(name)
-        if seeded := SEEDED_NAME.fullmatch(name):
-            return Network.from_seed(int(seeded[3]), int(seeded[1]), int(seeded[2]))
+        if seeded := self._seeded(name):
+            return seeded
         stored = self.latest(name, WEIGHTS, check=True)
         if stored is None:
             raise DamagedError(
@@ -143,10 +142,18 @@ class Store:
             )
         layers = range(sum(array.startswith("weights") for array in stored.arrays))
         biases = [stored.read(f"bias{layer}")[0] for layer in layers] if "bias0" in stored.arrays else None
-        return Network.from_weights([stored.read(f"weights{layer}")[0] for layer in layers], biases, name)
+        weights = [stored.read(f"weights{layer}")[0] for layer in layers]
+        return Network.from_weights(weights, biases, name, stored.attributes.get("activations", "relu"))
+
+    def _seeded(self, name: str) -> Network | None:
+        """A name with activations in it may have been given to other weights before those were known."""
+        network = Network.from_name(name)
+        return (
+            network if network and (network.all_relu or WEIGHTS not in self.storage.children(name)) else None
+        )
 
     def has_biases(self, name: str) -> bool:
-        stored = None if SEEDED_NAME.fullmatch(name) else self.latest(name, WEIGHTS)
+        stored = None if self._seeded(name) else self.latest(name, WEIGHTS)
         return stored is not None and "bias0" in stored.arrays
 
     def keys(self, name: str) -> list[str]:
@@ -167,9 +174,10 @@ class Store:
         name = network.name
         if not self.is_name(name):
             raise UserError(f"cannot store a network named {name!r}: use letters, digits and . _ - only")
-        if network.seed is not None:
+        seeded = self._seeded(name)
+        if seeded and network.seed is not None:
             return
-        if SEEDED_NAME.fullmatch(name):
+        if seeded:
             raise UserError(f"the name {name} belongs to a seeded network: give these weights another")
         try:
             known = [self.record(name)]
@@ -192,7 +200,12 @@ class Store:
         for network, _, _ in places:
             self.check_name(network)
             digest = {"weights_sha256": network.sha256} if network.seed is None else {}
-            records[network.name] = {"sizes": list(network.sizes), "mlp_seed": network.seed, **digest}
+            records[network.name] = {
+                "sizes": list(network.sizes),
+                "mlp_seed": network.seed,
+                **digest,
+                **_activations(network),
+            }
         self._ensure({"": {}})
         self._ensure(records)
         for network, _, _ in places:
@@ -231,7 +244,7 @@ class Store:
         if self.history(network.name, WEIGHTS).repair() is None:
             arrays = {f"weights{layer}": matrix[None] for layer, matrix in enumerate(network.weights)}
             arrays |= {f"bias{layer}": bias[None] for layer, bias in enumerate(network.biases or ())}
-            self.commit(network.name, WEIGHTS, Contents(0, arrays, {}))
+            self.commit(network.name, WEIGHTS, Contents(0, arrays, _activations(network)))
 
     def _ensure(self, groups: Mapping[str, dict[str, Any]]) -> None:
         if wanting := [group for group in groups if not self._is_whole(group)]:
@@ -252,3 +265,8 @@ class Store:
 
     def commit(self, name: str, key: str, contents: Contents) -> Snapshot:
         return self.history(name, key).commit(contents)
+
+
+def _activations(network: Network) -> dict[str, Any]:
+    """Release 0.1.0 would take them for ReLUs, so they are stored under a format that it refuses."""
+    return {} if network.all_relu else {"format": FORMAT, "activations": list(network.activations)}

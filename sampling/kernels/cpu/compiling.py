@@ -13,10 +13,11 @@ from numba.core.caching import FunctionCache
 
 from sampling import moments
 from sampling.kernels import device
-from sampling.kernels.cpu import lanes, passes, tiles
+from sampling.kernels.cpu import formulas, lanes, passes, tiles
+from sampling.portable import activations
 
 _INLINED = hashlib.sha256(
-    "".join(map(inspect.getsource, (device, lanes, moments, passes, tiles))).encode()
+    "".join(map(inspect.getsource, (activations, device, formulas, lanes, moments, passes, tiles))).encode()
 ).hexdigest()[:8]
 
 
@@ -32,9 +33,12 @@ class _OptionalCache(FunctionCache):
             super().save_overload(*arguments)
 
 
-def compiled(function: Callable[..., Any]) -> Callable[..., Any]:
-    """Cached under a name that holds a digest of the other modules whose code it may take in."""
-    function.__qualname__ += f"_{_INLINED}"
+def compiled(function: Callable[..., Any], *variant: object) -> Callable[..., Any]:
+    """Cached under a name that holds a digest of the other modules whose code it may take in.
+
+    `variant` is what a closure was made for.
+    """
+    function.__qualname__ = "_".join(map(str, (function.__name__, *variant, _INLINED)))
     kernel = njit(nogil=True)(function)
     with suppress(RuntimeError):  # numba has found no folder that it can write
         kernel._cache = _OptionalCache(function)

@@ -12,12 +12,12 @@ from threadpoolctl import ThreadpoolController
 
 from sampling.kernels.cpu.allocation import aligned, reuse_freed_memory
 from sampling.kernels.cpu.lanes import LANES
-from sampling.kernels.cpu.layers import SCRATCH, OnnxLayer, TiledLayer, rectify, stored_constants
+from sampling.kernels.cpu.layers import SCRATCH, Layer, OnnxLayer, TiledLayer
 from sampling.kernels.cpu.pairs import CpuPairs
 from sampling.kernels.cpu.passes import Outputs
 from sampling.kernels.cpu.processors import Processor, usable_processors
 from sampling.kernels.cpu.tiles import ROWS
-from sampling.kernels.device import SCALE, Copy, Device, Pass
+from sampling.kernels.device import Copy, Device, Pass
 
 TILE_POINTS, TILE_ELEMENTS = 2048, 2**19
 """The least that goes through all layers together, to pay for loading each one's weights and its calls."""
@@ -30,8 +30,7 @@ class CpuKernel:
         self.overhead = float(np.mean([layer.overhead for layer in self.layers] or 1))
         self.code = np.dtype("uint8" if copy.precision == "int8" else copy.precision)
         self.shapes = [(layer.columns, layer.codes) for layer in copy.layers]
-        self.signs = [stored_constants(copy.layers[0], copy.precision) for _ in range(2)]
-        self.signs[1][SCALE] *= -1
+        self.signs = [Layer(copy.layers[0], copy.precision, sign) for sign in (1, -1)]
         self.widest = max(layer.columns for layer in copy.layers)
 
     def add(self, trip: Pass, powers: np.ndarray) -> None:
@@ -59,7 +58,7 @@ class CpuKernel:
                 self.layers[layer - 1].run(inputs, out, scratch)
             else:
                 for sign in range(1 + trip.mirrored):
-                    rectify(tile, self.signs[sign], out, sign * len(tile))
+                    self.signs[sign].finish(tile, out, sign * len(tile))
             if watcher:
                 watcher(group, centred)
 

@@ -34,7 +34,7 @@ class LanesModel(models.PrimitiveModel):
 lanes = LanesType()
 
 
-def _address(context: Any, builder: Any, kind: Any, array: Any, row: Any, column: Any) -> Any:
+def vector_address(context: Any, builder: Any, kind: Any, array: Any, row: Any, column: Any) -> Any:
     view = context.make_array(kind)(context, builder, array)
     element = cgutils.get_item_pointer(context, builder, kind, view, [row, column])
     return builder.bitcast(element, ir.VectorType(context.get_data_type(kind.dtype), LANES).as_pointer())
@@ -57,7 +57,7 @@ def load(typing: Any, array: Any, row: Any, column: Any) -> tuple[Any, Code]:
     """``array[row, column : column + LANES]`` of a float32 or int32 array with contiguous rows."""
 
     def code(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        loaded = builder.load(_address(context, builder, array, *values), align=1)
+        loaded = builder.load(vector_address(context, builder, array, *values), align=1)
         return builder.sitofp(loaded, FLOATS) if array.dtype == types.int32 else loaded
 
     return lanes(array, types.intp, types.intp), code
@@ -79,7 +79,7 @@ def store(typing: Any, array: Any, row: Any, column: Any, value: Any) -> tuple[A
             stored = builder.trunc(stored, ir.VectorType(ir.IntType(bits), LANES))
             if array.dtype.signed:
                 stored = builder.xor(stored, stored.type(array.dtype.minval))
-        builder.store(stored, _address(context, builder, array, *values[:3]), align=1)
+        builder.store(stored, vector_address(context, builder, array, *values[:3]), align=1)
 
     return types.void(array, types.intp, types.intp, lanes), code
 
@@ -89,7 +89,7 @@ def accumulate(typing: Any, array: Any, row: Any, column: Any, value: Any, weigh
     """Add ``weight * value`` to a float64 array, in float64."""
 
     def code(context: Any, builder: Any, signature: Any, values: Any) -> None:
-        address = _address(context, builder, array, *values[:3])
+        address = vector_address(context, builder, array, *values[:3])
         wide = builder.fpext(values[3], ir.VectorType(ir.DoubleType(), LANES))
         total = builder.fadd(builder.load(address, align=1), builder.fmul(wide, _splat(builder, values[4])))
         builder.store(total, address, align=1)

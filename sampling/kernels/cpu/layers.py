@@ -23,61 +23,75 @@ WIDENING = 1.2
 """What ending a run costs, in steps."""
 
 
-def stored_constants(layer: CopyLayer, precision: str) -> np.ndarray:
-    """Codes are stored by truncating a positive number. The int8 ones stay so, 128 higher."""
-    constants = aligned(layer.constants.shape, np.float32)
-    constants[:] = layer.constants
-    constants[SHIFT] += {"int8": 128.5, "int16": 32768.5, "float32": 0}[precision]
-    if precision == "int8" and layer.weights is not None:
-        constants[OFFSET] -= 128 * constants[SCALE] * layer.weights.sum(axis=0, dtype=np.int32)
-    return constants
+class Layer:
+    """The pass alone, which is all that the first layer needs."""
 
-
-@compiled
-def rectify(product: np.ndarray, constants: np.ndarray, out: Outputs, top: int) -> None:
-    """The pass over a whole `product`, which is the layer's from row `top`."""
-    for start in range(0, len(product), RUN):
-        finish(
-            product[start:], min(RUN, len(product) - start), product.shape[1], constants, out, top + start, 0
-        )
-
-
-class OnnxLayer:
     overhead = 1.0
 
+    def __init__(self, layer: CopyLayer, precision: str, sign: int = 1) -> None:
+        """Codes are stored by truncating a positive number. The int8 ones stay so, 128 higher."""
+        self.constants = constants = aligned(layer.constants.shape, np.float32)
+        self.scales, self.activation = layer.scales, layer.activation
+        constants[:] = layer.constants
+        constants[SCALE] *= sign
+        constants[SHIFT] += {"int8": 128.5, "int16": 32768.5, "float32": 0}[precision]
+        if precision == "int8" and layer.weights is not None:
+            constants[OFFSET] -= 128 * constants[SCALE] * layer.weights.sum(axis=0, dtype=np.int32)
+
+    def finish(self, product: np.ndarray, out: Outputs, top: int) -> None:
+        """`product` is the layer's from row `top`."""
+        _pass_kernel(self.activation)(product, self.constants, self.scales, out, top)
+
+
+class OnnxLayer(Layer):
     def __init__(self, layer: CopyLayer, precision: str, processor: Processor) -> None:
         from sampling.kernels.cpu.products import Product  # onnxruntime is slow to import
 
-        self.multiply, self.constants = Product(layer.weights), stored_constants(layer, precision)
+        super().__init__(layer, precision)
+        self.multiply = Product(layer.weights)
 
     def run(self, inputs: np.ndarray, out: Outputs, scratch: np.ndarray) -> None:
         step = SLAB_BYTES // 2 // self.constants.shape[1]
         step -= step % 12 if step > 12 else 0  # its products work on 6 or 12 rows at a time
         for top in range(0, len(inputs), step):
-            rectify(self.multiply(inputs[top : top + step]), self.constants, out, top)
+            self.finish(self.multiply(inputs[top : top + step]), out, top)
 
 
-class TiledLayer:
+class TiledLayer(Layer):
     """Its inputs must be followed by room for a tile's rows, which are read and not used."""
 
     def __init__(self, layer: CopyLayer, precision: str, processor: Processor) -> None:
-        self.constants, panel = stored_constants(layer, precision), PANEL[processor.bits]
-        self.weights, self.kernel = _packed(layer.weights, panel), _kernel(processor.bits, processor.dot)
-        self.steps, self.starts = 0, np.zeros((1, 1), np.uint32)
+        super().__init__(layer, precision)
+        self.panel, self.sums = PANEL[processor.bits], np.float32 if precision == "float32" else np.int32
+        self.kernel = _tiled_kernel(processor.bits, processor.dot, layer.activation)
+        self.weights, self.steps, self.starts = _packed(layer.weights, self.panel), 0, np.zeros((1, 1), "u4")
         if precision == "int8" and not processor.dot:
             self.steps, expected = _runs(layer)
-            self.starts = _packed((-expected).astype(np.int16), panel)
+            self.starts = _packed((-expected).astype(np.int16), self.panel)
             self.constants[OFFSET] += self.constants[SCALE] * expected.sum(axis=0)
-        self.overhead = 1 + WIDENING / self.steps if self.steps else 1.0
-        self.panel, self.sums = panel, np.float32 if precision == "float32" else np.int32
+            self.overhead += WIDENING / self.steps
 
     def run(self, inputs: np.ndarray, out: Outputs, scratch: np.ndarray) -> None:
         product = scratch[: RUN * self.panel].view(self.sums).reshape(RUN, -1)
-        self.kernel(inputs, self.weights, self.starts, self.steps, product, self.constants, out)
+        self.kernel(inputs, self.weights, self.starts, self.steps, product, self.constants, self.scales, out)
 
 
 @cache
-def _kernel(bits: int, dot: bool) -> Callable[..., None]:
+def _pass_kernel(activation: str) -> Callable[..., None]:
+    def finish_all(
+        product: np.ndarray, constants: np.ndarray, scales: np.ndarray, out: Outputs, top: int
+    ) -> None:
+        for start in range(0, len(product), RUN):
+            rows = min(RUN, len(product) - start)
+            finish(
+                product[start:], rows, product.shape[1], constants, scales, activation, out, top + start, 0
+            )
+
+    return compiled(finish_all, activation)
+
+
+@cache
+def _tiled_kernel(bits: int, dot: bool, activation: str) -> Callable[..., None]:
     def multiply_and_finish(
         inputs: np.ndarray,
         weights: np.ndarray,
@@ -85,6 +99,7 @@ def _kernel(bits: int, dot: bool) -> Callable[..., None]:
         steps: int,
         product: np.ndarray,
         constants: np.ndarray,
+        scales: np.ndarray,
         out: Outputs,
     ) -> None:
         slab = RUN * max(2, SLAB_BYTES // (RUN * inputs.strides[0]))
@@ -94,13 +109,11 @@ def _kernel(bits: int, dot: bool) -> Callable[..., None]:
                 for top in range(first, min(first + slab, len(inputs)), RUN):
                     rows = min(RUN, len(inputs) - top)
                     for i in range(0, rows, ROWS):
-                        multiply_tile(
-                            inputs, weights, starts, product, (top + i, i, left, width, steps), bits, dot
-                        )
-                    finish(product, rows, width, constants, out, top, left)
+                        where = (top + i, i, left, width, steps)
+                        multiply_tile(inputs, weights, starts, product, where, bits, dot)
+                    finish(product, rows, width, constants, scales, activation, out, top, left)
 
-    multiply_and_finish.__qualname__ = f"multiply_and_finish_{bits}_{dot}"
-    return compiled(multiply_and_finish)
+    return compiled(multiply_and_finish, bits, dot, activation)
 
 
 def _packed(matrix: np.ndarray, panel: int) -> np.ndarray:

@@ -1,4 +1,4 @@
-"""The pass after a product: scale, ReLU, power sums and the next product's input, in one sweep."""
+"""The pass after a product: scale, activation, power sums and the next product's input, in one sweep."""
 
 from __future__ import annotations
 
@@ -7,8 +7,9 @@ from typing import NamedTuple
 import numpy as np
 from numba import njit
 
+from sampling.kernels.cpu.formulas import activate
 from sampling.kernels.cpu.lanes import LANES, accumulate, count_above, load, maximum, splat, store
-from sampling.kernels.device import DROP, FLOOR, GAIN, OFFSET, SCALE, SHIFT
+from sampling.kernels.device import DROP, FLOOR, GAIN, OFFSET, SCALE, SHIFT, THRESHOLD
 
 RUN = 48
 """Rows summed in float32 before they go into float64. Long float32 sums of equal terms are biased."""
@@ -27,7 +28,15 @@ class Outputs(NamedTuple):
 
 @njit(inline="always")
 def finish(
-    product: np.ndarray, rows: int, columns: int, constants: np.ndarray, out: Outputs, top: int, left: int
+    product: np.ndarray,
+    rows: int,
+    columns: int,
+    constants: np.ndarray,
+    scales: np.ndarray,
+    activation: str,
+    out: Outputs,
+    top: int,
+    left: int,
 ) -> None:
     """The pass over a corner of `product`, a run of rows at most, which is the layer's from (top, left)."""
     codes, centred, powers, weight = out
@@ -37,19 +46,19 @@ def finish(
         scale, offset = load(constants, SCALE, j), load(constants, OFFSET, j)
         floor, dropped = load(constants, FLOOR, j), offset + load(constants, DROP, j)
         gain, shift = load(constants, GAIN, j), load(constants, SHIFT, j)
+        threshold = load(constants, THRESHOLD, j)
         e1 = e2 = e3 = e4 = d1 = d2 = d3 = d4 = fired = splat(0.0)
         for i in range(rows):
             y = load(product, i, column)
-            u = y * scale + dropped
-            e = maximum(u, floor)
+            d = y * scale + offset
+            e = activate(d, maximum(y * scale + dropped, floor), scales, j, activation)
             if j < codes.shape[1]:
                 store(codes, top + i, j, e * gain + shift)
             ee = e * e
             e1, e2 = e1 + e, e2 + ee
             if higher:
-                d = y * scale + offset
                 dd = d * d
-                e3, e4, fired = e3 + ee * e, e4 + ee * ee, count_above(fired, u, floor)
+                e3, e4, fired = e3 + ee * e, e4 + ee * ee, count_above(fired, d, threshold)
                 d1, d2, d3, d4 = d1 + d, d2 + dd, d3 + dd * d, d4 + dd * dd
         sums = (e1, e2, e3, e4, d1, d2, d3, d4, fired)
         for k in range(powers.shape[0]):

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from functools import cache
 from itertools import pairwise
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 import triton
@@ -12,6 +13,7 @@ from triton.tools.tensor_descriptor import TensorDescriptor
 
 from sampling.kernels.device import Copy, Device, Pass
 from sampling.kernels.gpu.programs import fused_layer, gather_sums, rectify
+from sampling.portable.activations import ACTIVATIONS
 
 MULTIPLE = 128
 
@@ -40,6 +42,7 @@ class _Finish(NamedTuple):
     """The arguments that both programs take for the pass after a product, in their order."""
 
     constants: torch.Tensor
+    scales: torch.Tensor
     codes: torch.Tensor
     sums: torch.Tensor
     kept: torch.Tensor | None
@@ -49,6 +52,7 @@ class _Finish(NamedTuple):
     padded: int
     rows: int
     ragged: bool
+    activation: Any
     tile_neurons: int
     tile_points: int
 
@@ -66,6 +70,8 @@ class GpuKernel:
         self.dtype = getattr(torch, copy.precision)
         self.codes = [layer.codes for layer in copy.layers[:-1]] + [0]
         self.constants = [device.array(layer.constants) for layer in copy.layers]
+        self.scales = [device.array(layer.scales, layer.scales.dtype.name) for layer in copy.layers]
+        self.activations = [_compiled(layer.activation) for layer in copy.layers]
         weights = (layer.weights for layer in copy.layers if layer.weights is not None)
         self.weights = [matrix.T.contiguous() if self.fused else matrix for matrix in weights]
 
@@ -84,8 +90,10 @@ class GpuKernel:
             codes = source.new_empty((batches * padded, coded or 1), dtype=self.dtype)
             sums = constants.new_empty((batches * tiles, rows, columns))
             kept = constants.new_empty((batches, padded, columns)) if layer in trip.watchers else None
-            shape = (columns, coded, points, padded, rows, points != padded, tiling.neurons, tiling.points)
-            finish = _Finish(constants, codes, sums, kept, *shape)
+            shape = (columns, coded, points, padded, rows, points != padded, self.activations[layer])
+            finish = _Finish(
+                constants, self.scales[layer], codes, sums, kept, *shape, tiling.neurons, tiling.points
+            )
             if layer and self.fused:
                 _multiply_and_finish(self.weights[layer - 1], source, finish, tiling)
             else:
@@ -108,6 +116,12 @@ class GpuKernel:
             if kept is not None:
                 for group, (start, stop) in enumerate(pairwise(trip.bounds)):
                     trip.watchers[layer](group, kept[start:stop, :points].reshape(-1, columns))
+
+
+@cache
+def _compiled(activation: str) -> Any:
+    """None for a ReLU, which the programs have their own way with."""
+    return None if activation == "relu" else triton.jit(ACTIVATIONS[activation].function)
 
 
 def _multiply_and_finish(

@@ -9,10 +9,13 @@ import triton
 import triton.language as tl
 
 from sampling.kernels import device
+from sampling.kernels.gpu import formulas
 
 SCALE, OFFSET = tl.constexpr(device.SCALE), tl.constexpr(device.OFFSET)
 FLOOR, DROP = tl.constexpr(device.FLOOR), tl.constexpr(device.DROP)
 GAIN, SHIFT = tl.constexpr(device.GAIN), tl.constexpr(device.SHIFT)
+THRESHOLD, UNIT, CENTRE = map(tl.constexpr, (device.THRESHOLD, device.UNIT, device.CENTRE))
+ZERO, LEVEL, INVERSE = map(tl.constexpr, (device.ZERO, device.LEVEL, device.INVERSE))
 ROUNDER = tl.constexpr(1.5 * 2**23)
 """Adding it leaves the nearest integer in a float32's low bits, which is faster than a conversion."""
 
@@ -23,6 +26,7 @@ def _finish(
     first_neuron: int,
     tile: tl.tensor,
     constants: tl.tensor,
+    scales: tl.tensor,
     codes: tl.tensor,
     sums: tl.tensor,
     kept: tl.tensor,
@@ -32,29 +36,34 @@ def _finish(
     padded: int,
     ROWS: tl.constexpr,
     RAGGED: tl.constexpr,
+    ACTIVATION: tl.constexpr,
 ) -> None:
     NEURONS: tl.constexpr = y.shape[0]
     POINTS: tl.constexpr = y.shape[1]
     neuron, point = first_neuron + tl.arange(0, NEURONS), tl.arange(0, POINTS)
     first_point = tile.to(tl.int64) * POINTS
     own = constants + neuron
-    floor = tl.load(own + FLOOR * columns)[:, None]
     scale, offset = tl.load(own + SCALE * columns)[:, None], tl.load(own + OFFSET * columns)[:, None]
-    u = y * scale + (offset + tl.load(own + DROP * columns)[:, None])
+    d = y * scale + offset
+    if ACTIVATION is None:
+        dropped = offset + tl.load(own + DROP * columns)[:, None]
+        e = tl.maximum(y * scale + dropped, tl.load(own + FLOOR * columns)[:, None])
+    else:
+        scales += neuron[:, None]
+        z = d * tl.load(scales + UNIT * columns) + tl.load(scales + CENTRE * columns)
+        h = ACTIVATION(formulas, tl.where(tl.abs(z) < tl.load(scales + ZERO * columns), 0, z))
+        e = ((h - tl.load(scales + LEVEL * columns)) * tl.load(scales + INVERSE * columns)).to(tl.float32)
     real = (tile % (padded // POINTS) * POINTS + point < points)[None, :]
     sums += tile.to(tl.int64) * ROWS * columns + neuron
 
-    if ROWS > 2 or kept is not None:
-        d = y * scale + offset
-        if kept is not None:
-            tl.store(kept + first_point * columns + (point[None, :] * columns + neuron[:, None]), d)
+    if kept is not None:
+        tl.store(kept + first_point * columns + (point[None, :] * columns + neuron[:, None]), d)
     if ROWS > 2:
-        fired = u > floor
+        fired = d > tl.load(own + THRESHOLD * columns)[:, None]
         if RAGGED:
             d, fired = tl.where(real, d, 0.0), fired & real
         _store_powers(sums + 4 * columns, columns, d, True)
         tl.store(sums + 8 * columns, tl.sum(fired.to(tl.float32), 1))
-    e = tl.maximum(u, floor)
     if RAGGED:
         e = tl.where(real, e, 0.0)
     _store_powers(sums, columns, e, ROWS > 2)
@@ -85,6 +94,7 @@ def fused_layer(
     inputs: tl.tensor,
     depth: int,
     constants: tl.tensor,
+    scales: tl.tensor,
     codes: tl.tensor,
     sums: tl.tensor,
     kept: tl.tensor,
@@ -94,6 +104,7 @@ def fused_layer(
     padded: int,
     ROWS: tl.constexpr,
     RAGGED: tl.constexpr,
+    ACTIVATION: tl.constexpr,
     NEURONS: tl.constexpr,
     POINTS: tl.constexpr,
     STEP: tl.constexpr,
@@ -122,6 +133,7 @@ def fused_layer(
         first_neuron,
         tile,
         constants,
+        scales,
         codes,
         sums,
         kept,
@@ -131,6 +143,7 @@ def fused_layer(
         padded,
         ROWS,
         RAGGED,
+        ACTIVATION,
     )
 
 
@@ -139,6 +152,7 @@ def rectify(
     product: tl.tensor,
     batch_stride: int,
     constants: tl.tensor,
+    scales: tl.tensor,
     codes: tl.tensor,
     sums: tl.tensor,
     kept: tl.tensor,
@@ -148,6 +162,7 @@ def rectify(
     padded: int,
     ROWS: tl.constexpr,
     RAGGED: tl.constexpr,
+    ACTIVATION: tl.constexpr,
     NEURONS: tl.constexpr,
     POINTS: tl.constexpr,
     MIRRORED: tl.constexpr,
@@ -163,7 +178,23 @@ def rectify(
     )
     if MIRRORED:
         y *= (1.0 - 2.0 * (point & 1))[None, :]
-    _finish(y, first_neuron, tile, constants, codes, sums, kept, columns, coded, points, padded, ROWS, RAGGED)
+    _finish(
+        y,
+        first_neuron,
+        tile,
+        constants,
+        scales,
+        codes,
+        sums,
+        kept,
+        columns,
+        coded,
+        points,
+        padded,
+        ROWS,
+        RAGGED,
+        ACTIVATION,
+    )
 
 
 @triton.jit(do_not_specialize=["tiles"])
