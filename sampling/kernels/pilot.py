@@ -106,10 +106,8 @@ class PilotLayer:
     def post(self, d: np.ndarray) -> np.ndarray:
         """e from d."""
         own = self.neurons
-        return (
-            activate(self.activation, (own.centre + d) * own.unit) / (own.post_unit + ~(own.unit > 0))
-            - own.level
-        )
+        h = _beyond_rounding(self.activation, (own.centre + d) * own.unit, own.zero * own.unit)
+        return np.divide(h, own.post_unit, np.zeros_like(h), where=own.post_unit > 0) - own.level
 
 
 def run_pilot(
@@ -142,8 +140,8 @@ def run_pilot(
         gain = natural / unit
         d *= device.array(gain)
         activation = network.activations[index]
-        e, found = _activate(device, rng, activation, d, centre, unit, ends * gain)
-        zero = ZERO * np.minimum(magnitude, 8 * fluctuation) * (bias == 0)
+        zero = ZERO * np.minimum(magnitude + fluctuation, 8 * fluctuation) * (bias == 0)
+        e, found = _activate(device, rng, activation, d, centre, zero, unit, ends * gain)
         sizes = {
             "centre": centre,
             "zero": zero,
@@ -185,6 +183,7 @@ def _activate(
     name: str,
     d: Array,
     centre: np.ndarray,
+    zero: np.ndarray,
     unit: np.ndarray,
     ends: np.ndarray,
 ) -> tuple[Array, dict[str, np.ndarray]]:
@@ -196,7 +195,7 @@ def _activate(
     if name == "relu":
         e = xp.maximum(d + device.array(np.minimum(gap, 0)), device.array(-np.maximum(gap, 0)))
     else:
-        wide = activate(name, device.fetch(d) * unit + centre) - level
+        wide = _beyond_rounding(name, device.fetch(d) * unit + centre, zero) - level
         least = 2.0**-40 * np.abs(level) + 2.0**-20 * np.minimum(unit, 1)
         post_unit = _power_of_two(np.max([wide.max(axis=0), -wide.min(axis=0), np.abs(event), least], axis=0))
         e = device.array(wide / post_unit)
@@ -208,7 +207,7 @@ def _activate(
         event / post_unit,
     )
 
-    fired = device.fetch(xp.sum(d[:PLAIN] > device.array(-gap), axis=0))
+    fired = device.fetch(xp.sum(d[:PLAIN] > device.array(zero / unit - gap), axis=0))
     event *= np.minimum(fired, PLAIN - fired) <= RARE
     chosen = np.arange(PROBES)[:, None] % (PROBES // 2) == rng.integers(PROBES // 2, size=len(centre))
     e[PLAIN:] += device.array(chosen * (event * (np.abs(centre) < OUT_OF_REACH * scale)).astype(np.float32))
@@ -225,6 +224,10 @@ def _activate(
         "post_event": _beyond_ordinary(post_ends, post_deviation),
         "firing": np.abs(event) * (np.abs(event) > TAIL * post_deviation),
     }
+
+
+def _beyond_rounding(name: str, z: np.ndarray, zero: np.ndarray) -> np.ndarray:
+    return activate(name, z * (np.abs(z) >= zero) if ACTIVATIONS[name].kinked else z)
 
 
 def _departure(name: str, centre: np.ndarray, scale: np.ndarray) -> np.ndarray:

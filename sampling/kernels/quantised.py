@@ -8,6 +8,7 @@ weights, so rounding touches only the fluctuations.
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -51,6 +52,8 @@ def make_copy(
     step = code_mean = code_extreme = np.empty(0)
     for index, layer in enumerate(pilot):
         neurons, live = layer.neurons, layer.columns
+        if precision == "int16":
+            neurons = replace(neurons, zero=COARSER * neurons.zero)
         felt = any(later.neurons.event_ratio() > FELT for later in pilot[index + 1 : index + 2])
         if precision == "int8" and layer.activation == "relu" and index not in unsorted and not felt:
             live = max(1, int(np.sum(neurons.centre > DEAD * neurons.deviation)))
@@ -59,9 +62,7 @@ def make_copy(
         constants = np.zeros((7, layer.columns))
         constants[[SCALE, GAIN]] = 1
         constants[OFFSET], constants[FLOOR], constants[DROP] = neurons.offset, neurons.floor, neurons.drop
-        constants[THRESHOLD] = (
-            neurons.zero * (COARSER if precision == "int16" else 1) + neurons.floor - neurons.drop
-        )
+        constants[THRESHOLD] = neurons.zero + neurons.floor - neurons.drop
         weights, read = layer.weights if index else None, (code_mean, code_extreme)
         if precision != "float32":
             if index:

@@ -154,7 +154,7 @@ def test_every_activation_gives_the_cpus_block(gpu, activation):
         Spec("frames", "float32" if activation != "gelu" else "mixed"),
     )
     cpu = CpuDevice()
-    cpu.costs = {"float32": 1.0}
+    cpu.costs, cpu.pairs = {"float32": 1.0}, lambda mixed: CpuPairs("float32")
     one, other = (
         Total(network.sizes, spec).add(block(Sampler(network, spec, it))).cumulants() for it in (gpu, cpu)
     )

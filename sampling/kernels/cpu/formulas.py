@@ -7,7 +7,6 @@ from collections.abc import Sequence
 from functools import cache
 from typing import Any
 
-import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
@@ -110,10 +109,10 @@ def _horner(terms: Sequence[float], x: Any) -> Any:
 def _tail_terms(degree: int) -> list[float]:
     from scipy.special import erfcx
 
-    def smooth(t: np.ndarray) -> np.ndarray:
-        return erfcx((1 / t - 1) / TAIL_SCALE / math.sqrt(2)) / 2 / t
+    def smooth(u: Any) -> Any:
+        return erfcx((2 / (u + 1) - 1) / TAIL_SCALE / math.sqrt(2)) / (u + 1)
 
-    return chebyshev.cheb2poly(chebyshev.chebinterpolate(lambda u: smooth((u + 1) / 2), degree)).tolist()
+    return chebyshev.cheb2poly(chebyshev.chebinterpolate(smooth, degree)).tolist()
 
 
 @intrinsic(prefer_literal=True)
@@ -129,7 +128,7 @@ def activate(typing: Any, d: Any, rectified: Any, scales: Any, column: Any, name
             address = vector_address(context, builder, scales, values[2], values[3].type(row), values[3])
             return _Value(xp, builder.load(address, align=1))
 
-        z = _Value(xp, builder.fpext(values[0], xp.kind) if xp.wide else values[0])
+        z: Any = _Value(xp, builder.fpext(values[0], xp.kind) if xp.wide else values[0])
         z = z * constant(UNIT) + constant(CENTRE)
         if activation.kinked:
             z = xp.where_less(xp.call("fabs", z), constant(ZERO), 0, z)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 from functools import cache
 from itertools import pairwise
+from types import FunctionType
 from typing import Any, NamedTuple
 
 import torch
@@ -12,6 +13,7 @@ import triton
 from triton.tools.tensor_descriptor import TensorDescriptor
 
 from sampling.kernels.device import Copy, Device, Pass
+from sampling.kernels.gpu import formulas
 from sampling.kernels.gpu.programs import fused_layer, gather_sums, rectify
 from sampling.portable.activations import ACTIVATIONS
 
@@ -121,7 +123,8 @@ class GpuKernel:
 @cache
 def _compiled(activation: str) -> Any:
     """None for a ReLU, which the programs have their own way with."""
-    return None if activation == "relu" else triton.jit(ACTIVATIONS[activation].function)
+    code = ACTIVATIONS[activation].function.__code__  # Triton wants its own module among the globals
+    return None if activation == "relu" else triton.jit(FunctionType(code, vars(formulas)))
 
 
 def _multiply_and_finish(
