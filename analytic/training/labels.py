@@ -66,8 +66,8 @@ class Labels:
             raise UserError(f"what is learned is for one shape, and these are {', '.join(shapes)}: {way_out}")
         self.sizes, self.shape, self.split = targets[0].sizes, targets[0].shape, split
         for target in targets:
-            if target.biased:
-                raise UserError(f"the engine takes no biases, which {target.name} has: use other networks")
+            if not target.plain:
+                raise UserError(f"the engine takes only ReLUs, unlike {target.name}: use other networks")
             if len(target.sizes) < 3 or len(set(target.sizes[1:])) > 1 or target.sizes != self.sizes:
                 raise UserError(
                     f"{target.name} has the sizes {list(target.sizes)}: use networks with one input "

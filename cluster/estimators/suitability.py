@@ -79,9 +79,9 @@ def _learning_cautions(name: str, method: Preset, targets: Sequence[Target]) -> 
 def check_fits(name: str, method: Method, target: Target, rules: Rules) -> None:
     if isinstance(method, Predictions):
         return
-    if target.biased:
+    if not target.plain:
         raise UserError(
-            f"{name} takes no biases, which {target.name} has: score an .npz of predictions instead"
+            f"{name} takes no biases and only ReLUs, unlike {target.name}: score an .npz of predictions instead"
         )
     if isinstance(method, Baseline):
         if (method.flops or 0) > rules.budget:

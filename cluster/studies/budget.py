@@ -85,8 +85,8 @@ def _checked_networks(networks: Iterable[Network]) -> list[Network]:
         raise UserError("there are no networks to run on: give a list of sampling.Network")
     if len({network.sizes for network in chosen}) > 1:
         raise UserError("the networks have different shapes, so their budgets do not average: give one shape")
-    if biased := [network.name for network in chosen if network.biases]:
-        raise UserError(f"{biased[0]} has biases, which the engine does not carry: give networks without")
+    if biased := [network.name for network in chosen if network.biases or not network.all_relu]:
+        raise UserError(f"{biased[0]} has biases or other activations than ReLU: give other networks")
     # A network that is named twice would narrow the intervals.
     return list({network.identity: network for network in chosen}.values())
 

@@ -86,7 +86,7 @@ def score(
     with pooled_job(warm=estimates and executor.local and executor.workers in (None, 1)) as job:
         targets = load_targets(store, networks, shape)
         rules = {t.sizes: Rules.of(t.sizes, budget and int(budget), time_limit, spend) for t in targets}
-        for target in {(target.sizes, target.biased): target for target in targets}.values():
+        for target in {(target.sizes, target.plain): target for target in targets}.values():
             for name, method in chosen.items():
                 check_fits(name, method, target, rules[target.sizes])
         given = {

@@ -42,7 +42,13 @@ class Target:
     saturation: np.ndarray | None
     """The last layer's, if the truth has cumulants."""
     biased: bool
+    activations: tuple[str, ...]
     network: Callable[[], Network]
+
+    @property
+    def plain(self) -> bool:
+        """Whether it is of WhestBench's kind: ReLUs, and no biases."""
+        return not self.biased and set(self.activations) == {"relu"}
 
     @property
     def shape(self) -> str:
@@ -74,9 +80,13 @@ def load_targets(
 
 def bake_command(location: str | os.PathLike[str], targets: Sequence[Target], goal: str) -> str:
     """The command that brings these networks' truth to `goal`: in place, or in a new store if need be."""
-    alike = [target for target in targets if target.sizes == targets[0].sizes and target.seed is not None]
-    seeds, sizes = ",".join(str(target.seed) for target in alike), targets[0].sizes
-    named = f"--seeds {seeds} --width {sizes[1]} --depth {len(sizes) - 1} --stats means {goal}"
+    sizes, activations = targets[0].sizes, targets[0].activations
+    alike = [
+        it for it in targets if (it.sizes, it.activations) == (sizes, activations) and it.seed is not None
+    ]
+    seeds = ",".join(str(target.seed) for target in alike)
+    kind = f" --activation {','.join(activations)}" * (set(activations) != {"relu"})
+    named = f"--seeds {seeds} --width {sizes[1]} --depth {len(sizes) - 1}{kind} --stats means {goal}"
     if file_at(location) or str(location).startswith(("http://", "https://")):
         return f"mlptruth bake truth.zarr {named}" if alike else f"mlptruth bake SERVED_STORE {goal}"
     # Without seeds, a bake goes on with the whole store.
@@ -110,7 +120,8 @@ def _from_source(source: Source) -> Target:
         known.get("calibrated", True),
         known.get("avg_variance"),
         saturation(*arrays["pre_cumulants"][:2, -1]) if "pre_cumulants" in arrays else None,
-        False,
+        bool(network.biases),
+        network.activations,
         network.unloaded,
     )
 
@@ -119,11 +130,12 @@ def _from_store(references: References, name: str) -> Target | None:
     if (reference := references.find(name)) is None:
         return None
     facts, last = reference.attrs, None
+    activations = tuple(facts["activations"].split(","))
     if "pre_cumulants" in reference.variables:
         last = saturation(*reference.read("pre_cumulants", slice(-1, None))[:2, 0, : facts["sizes"][-1]])
     network: Callable[[], Network] = partial(references.network, name)
     if "mlp_seed" in facts:  # which saves a request
-        network = Network.from_seed(facts["mlp_seed"], facts["width"], facts["depth"]).unloaded
+        network = Network.from_seed(facts["mlp_seed"], facts["width"], facts["depth"], activations).unloaded
     return Target(
         name,
         tuple(facts["sizes"]),
@@ -135,5 +147,6 @@ def _from_store(references: References, name: str) -> Target | None:
         facts.get("avg_variance"),
         last,
         references.store.has_biases(name),
+        activations,
         network,
     )

@@ -52,8 +52,8 @@ def select(
     pairs, lacking, unfit = [], [], defaultdict(list)
     for name, own in sizes.items():
         needs = needs_at(len(own) - 1)
-        if references.store.has_biases(name):
-            unfit["has biases, which the engine does not carry: bake networks without"].append(name)
+        if references.store.has_biases(name) or "activations" in references.store.record(name):
+            unfit["has biases or other activations than ReLU: bake other networks"].append(name)
         elif last_layer >= len(own) - 1:
             unfit[f"has no layer {last_layer}: inject earlier"].append(name)
         elif len(datasets := best_replicates(references, name, needs)) < 2:
