@@ -54,7 +54,8 @@ def peak(arguments):
         total = sum(event.device_time_total for event in kernels) / 1e6
         fused = sum(event.device_time_total for event in kernels if "fused_layer" in event.key) / 1e6
         operations = 0  # a float16 operation counts twice: its peak is half of int8's
-        for kernel, rows, _ in weighted_runs(sampler.levels):
+        for level, rows, _ in weighted_runs(sampler.levels):
+            kernel = level.kernel
             points = 2 * design.batches * len(range(design.rows)[rows])
             operations += kernel.fused * sum(2 * points * weights.nbytes for weights in kernel.weights)
         share = operations / fused / 1e12 / H100_INT8_TOPS

@@ -5,13 +5,13 @@ from __future__ import annotations
 import threading
 from collections.abc import Iterator, Sequence
 from functools import partial
-from itertools import accumulate
+from itertools import accumulate, product
 from operator import itemgetter
 
 import numpy as np
 
 from sampling.kernels.arrangement import Arrangement
-from sampling.kernels.device import Device, Pass
+from sampling.kernels.device import Device, Launch, Pass
 from sampling.kernels.multilevel import choose_levels, weighted_runs
 from sampling.kernels.pilot import run_pilot
 from sampling.kernels.tally import Tally
@@ -48,6 +48,13 @@ class Sampler:
             self._arrangement = Arrangement(
                 device, pilot, spec, design.radial if network.homogeneous else None
             )
+
+        variants = product(
+            weighted_runs(self.levels), set(network.activations), {False, bool(spec.pair_layers)}
+        )
+        for (level, rows, _), activation, watched in variants:
+            count = rows.stop - rows.start
+            device.check(Launch(level.precision, activation, count, design.mirrored, spec.stats, watched))
 
     def sums(self, blocks: range, merge: bool = True) -> list[Sums]:
         """Each block's sums in order; with `merge`, those of a whole round are added into one."""
@@ -137,10 +144,10 @@ class Sampler:
         def add_pairs(position: int, weight: float, group: int, centred: Array) -> None:
             self._pairs.add(centred, weight / len(groups[group]), joint[group, :, position], streams[group])
 
-        for kernel, rows, weight in weighted_runs(self.levels):
+        for level, rows, weight in weighted_runs(self.levels):
             each = weight / (1 + design.mirrored)
             watchers = {layer: partial(add_pairs, position, each) for position, layer in enumerate(layers)}
-            kernel.add(Pass(first_layer[:, rows], design.mirrored, bounds, each, watchers), powers)
+            level.kernel.add(Pass(first_layer[:, rows], design.mirrored, bounds, each, watchers), powers)
         powers /= device.array(np.diff(bounds), "float64")[:, None, None, None]
         return powers, joint
 

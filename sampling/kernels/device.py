@@ -18,7 +18,7 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 from itertools import pairwise
-from typing import ClassVar, Protocol
+from typing import ClassVar, NamedTuple, Protocol
 
 import numpy as np
 
@@ -73,6 +73,17 @@ class Pass:
     """By layer. Each gets a group, and the centred pre-activations (points, columns) of part of it."""
 
 
+class Launch(NamedTuple):
+    """What decides which variant of a kernel runs a layer."""
+
+    precision: str
+    activation: str
+    rows: int
+    mirrored: bool
+    stats: str
+    watched: bool
+
+
 class Kernel(Protocol):
     overhead: float
     """How many times its precision's usual cost its products take."""
@@ -98,6 +109,9 @@ class Device(Library):
 
     def kernel(self, copy: Copy) -> Kernel:
         raise NotImplementedError
+
+    def check(self, launch: Launch) -> None:
+        """Refuse a variant that is wrong here. That is for hardware whose compiler the tests cannot try."""
 
     def pairs(self, mixed: bool) -> Pairs:
         """If `mixed`, its sums need only be unbiased."""

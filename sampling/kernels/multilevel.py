@@ -98,12 +98,12 @@ def choose_levels(
     return chosen
 
 
-def weighted_runs(levels: Sequence[Level]) -> Iterator[tuple[Kernel, slice, float]]:
+def weighted_runs(levels: Sequence[Level]) -> Iterator[tuple[Level, slice, float]]:
     """The telescoping sum as a weight for each run of rows, so that no row goes through a kernel twice."""
     for level, below in pairwise(levels):
-        yield level.kernel, slice(below.rows, level.rows), 1 / level.rows
-        yield level.kernel, slice(below.rows), 1 / level.rows - 1 / below.rows
-    yield levels[-1].kernel, slice(levels[-1].rows), 1 / levels[-1].rows
+        yield level, slice(below.rows, level.rows), 1 / level.rows
+        yield level, slice(0, below.rows), 1 / level.rows - 1 / below.rows
+    yield levels[-1], slice(0, levels[-1].rows), 1 / levels[-1].rows
 
 
 def _variances(levels: Sequence[_Candidate], variance: float) -> list[float]:

@@ -1,6 +1,11 @@
 """The GPU's code: on a card if there is one, and otherwise in Triton's interpreter on torch's CPU device."""
 
 import os
+import subprocess
+import sys
+from contextlib import nullcontext
+from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -47,7 +52,10 @@ def gpu(monkeypatch):
         monkeypatch.setattr(layout, name, value)
     monkeypatch.setattr(multilevel, "_effort", lambda kept, variance: -len(kept))  # take every precision
     layout.layout_of.cache_clear()
-    yield open_gpu(0) if torch.cuda.is_available() else GpuDevice(torch.device("cpu"))
+    device = open_gpu(0) if torch.cuda.is_available() else GpuDevice(torch.device("cpu"))
+    if not torch.cuda.is_available():
+        device.check = lambda launch: None  # which is slow here, and has its own test
+    yield device
     layout.layout_of.cache_clear()
 
 
@@ -159,3 +167,42 @@ def test_every_activation_gives_the_cpus_block(gpu, activation):
         Total(network.sizes, spec).add(block(Sampler(network, spec, it))).cumulants() for it in (gpu, cpu)
     )
     np.testing.assert_allclose(one["neuron"][:8], other["neuron"][:8], rtol=1e-3, atol=1e-3)
+
+
+@pytest.mark.parametrize("fault", [None, "k4", "ragged", "kept"])
+def test_a_bake_checks_each_variant_that_it_will_launch(gpu, fault):
+    vars(gpu).pop("check", None)
+    gpu.costs, kernel = LEVELS["float16+float32"], gpu.kernel
+
+    def faulty(copy):
+        made = kernel(copy)
+        add = made.add
+
+        def add_wrongly(trip, powers):
+            if fault == "kept":
+                trip = replace(
+                    trip, watchers={k: lambda g, d, f=f: f(g, d * 1.1) for k, f in trip.watchers.items()}
+                )
+            add(trip, powers)
+            if fault == "k4" and powers.shape[1] > 2:
+                powers[:, 7] *= 1.1
+            if fault == "ragged" and trip.first_layer.shape[1] % 64:
+                powers *= 1.1
+
+        made.add = add_wrongly
+        return made
+
+    gpu.kernel = faulty
+    with pytest.raises(UserError, match="self-check") if fault else nullcontext():
+        Sampler(NETWORK, Spec(stats="pairs", pair_layers=(1,)), gpu)
+
+
+@pytest.mark.parametrize(("capability", "shared_kb"), [(80, 163), (89, 99), (90, 227), (120, 99)])
+def test_the_kernels_compile_for_each_card_and_fit_its_shared_memory(capability, shared_kb):
+    environment = {name: value for name, value in os.environ.items() if name != "TRITON_INTERPRET"}
+    command = [sys.executable, Path(__file__).with_name("compile_for_card.py"), str(capability)]
+    done = subprocess.run(command, env=environment, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr[-3000:]
+    built = [line.split() for line in done.stdout.splitlines()]
+    assert {name for name, _ in built} == {"fused_layer", "rectify", "gather_sums"}
+    assert max(int(shared) for _, shared in built) <= 1024 * shared_kb

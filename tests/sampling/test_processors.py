@@ -10,8 +10,9 @@ from sampling.kernels.cpu.device import CpuDevice
 from sampling.kernels.cpu.layers import SCRATCH, OnnxLayer, TiledLayer
 from sampling.kernels.cpu.passes import Outputs
 from sampling.kernels.cpu.tiles import ROWS
-from sampling.kernels.device import SCALE, CopyLayer
-from sampling.kernels.selfcheck import check_kernels
+from sampling.kernels.device import SCALE, CopyLayer, Launch
+from sampling.kernels.selfcheck import check_kernels, check_launch
+from sampling.portable.activations import ACTIVATIONS
 from sampling.sampler import Sampler
 from tests.baking import EVERY_PROCESSOR, estimates, int8_device, total_of
 from truth.estimates.total import Total
@@ -48,6 +49,14 @@ def test_products_are_exact_for_any_shape(processor):
 @EVERY_PROCESSOR
 def test_each_precision_agrees_with_numpy(processor):
     check_kernels(CpuDevice(processor))
+
+
+@pytest.mark.parametrize("activation", ACTIVATIONS)
+def test_the_self_check_passes_right_kernels_in_every_variant(activation):
+    device = CpuDevice()
+    for precision in device.costs:
+        for rows, mirrored in ((3, True), (100, False), (1024, True)):
+            check_launch(device, Launch(precision, activation, rows, mirrored, "cumulants", True))
 
 
 @EVERY_PROCESSOR

@@ -12,13 +12,17 @@ import numpy as np
 import torch
 
 from sampling.errors import UserError
-from sampling.kernels.device import Copy, Device
+from sampling.kernels.device import Copy, Device, Launch
 from sampling.kernels.gpu.kernel import MULTIPLE, GpuKernel, Tiling
-from sampling.kernels.selfcheck import check_kernels
+from sampling.kernels.selfcheck import check_kernels, check_launch
 
 HOPPER = Tiling(128, 128, 128, 4, 3, tma=True)
 MODEST = Tiling(128, 128, 64, 4, 3)
 """For cards with 100 kB of shared memory."""
+
+
+def tiling_for(major_capability: int) -> Tiling:
+    return HOPPER if major_capability == 9 else MODEST
 
 
 class GpuDevice(Device):
@@ -31,14 +35,19 @@ class GpuDevice(Device):
         self.host, self.place = np, place
         self.costs = {"int8": 1.0, "float16": 1.8, "float32": 22.0}
         self.hardware, self.tile_bytes, self.tiling = "Triton interpreter", 2**30, MODEST
-        self._thread = threading.local()
+        self._thread, self._checked = threading.local(), set[Launch]()
         if place.type == "cuda":
             card = torch.cuda.get_device_properties(place)
             self.hardware, self.tile_bytes = card.name, card.total_memory // 7
-            self.tiling = HOPPER if card.major == 9 else MODEST
+            self.tiling = tiling_for(card.major)
 
     def kernel(self, copy: Copy) -> GpuKernel:
         return GpuKernel(self, copy, self.tiling)
+
+    def check(self, launch: Launch) -> None:
+        if launch not in self._checked:
+            check_launch(self, launch)
+            self._checked.add(launch)
 
     def array(self, values: Any, dtype: str = "float32") -> torch.Tensor:
         if not isinstance(values, torch.Tensor):

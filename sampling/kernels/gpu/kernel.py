@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 import torch
 import triton
+import triton.language as tl
 from triton.tools.tensor_descriptor import TensorDescriptor
 
 from sampling.kernels.device import Copy, Device, Pass
@@ -18,6 +19,8 @@ from sampling.kernels.gpu.programs import fused_layer, gather_sums, rectify
 from sampling.portable.activations import ACTIVATIONS
 
 MULTIPLE = 128
+FUSED = {"enable_fp_fusion": True}
+"""Multiply-adds are one instruction, whatever Triton's default."""
 
 
 @dataclass(frozen=True)
@@ -102,7 +105,9 @@ class GpuKernel:
                 if layer:
                     source = (source @ self.weights[layer - 1]).view(batches, padded, columns)
                 mirrored = int(trip.mirrored and not layer)
-                rectify[finish.grid](source, source.stride(0), *finish, mirrored, num_warps=tiling.warps)
+                rectify[finish.grid](
+                    source, source.stride(0), *finish, mirrored, num_warps=tiling.warps, **FUSED
+                )
             gather_sums[groups, rows, columns // MULTIPLE](
                 sums,
                 bounds,
@@ -113,6 +118,7 @@ class GpuKernel:
                 columns,
                 MULTIPLE,
                 num_warps=1,
+                **FUSED,
             )
             source = codes
             if kept is not None:
@@ -123,8 +129,13 @@ class GpuKernel:
 @cache
 def _compiled(activation: str) -> Any:
     """None for a ReLU, which the programs have their own way with."""
-    code = ACTIVATIONS[activation].function.__code__  # Triton wants its own module among the globals
-    return None if activation == "relu" else triton.jit(FunctionType(code, vars(formulas)))
+    # Triton looks for its own module among a function's globals, and for the names in its annotations.
+    names = vars(formulas) | dict.fromkeys(("Any", "Array"), tl.constexpr(None))
+    return (
+        None
+        if activation == "relu"
+        else triton.jit(FunctionType(ACTIVATIONS[activation].function.__code__, names))
+    )
 
 
 def _multiply_and_finish(
@@ -136,5 +147,5 @@ def _multiply_and_finish(
             TensorDescriptor.from_tensor(weights, [tiling.neurons, step]),
             TensorDescriptor.from_tensor(inputs, [tiling.points, step]),
         )
-    launch = {"num_warps": tiling.warps, "num_stages": tiling.stages}
+    launch = {"num_warps": tiling.warps, "num_stages": tiling.stages, **FUSED}
     fused_layer[finish.grid](*operands, weights.shape[1], *finish, step, tiling.tma, **launch)
