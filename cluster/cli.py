@@ -14,6 +14,7 @@ from typing import Annotated
 
 import typer
 
+from cluster.commands.networks import spread_weights
 from sampling.errors import UserError
 
 COMMANDS = (
@@ -52,7 +53,7 @@ def build_app(arguments: Sequence[str]) -> typer.Typer:
 
 def run(arguments: Sequence[str]) -> int:
     """The exit status: 2 for a user's mistake, 1 for a failure of the machine, 130 after Ctrl-C."""
-    arguments = list(arguments) or ["--help"]
+    arguments = spread_weights(arguments) or ["--help"]
     with warnings.catch_warnings():
         warnings.showwarning = lambda message, *details: print(f"warning: {message}", file=sys.stderr)
         try:

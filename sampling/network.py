@@ -17,6 +17,7 @@ from numpy.typing import ArrayLike
 
 from sampling.errors import UserError
 from sampling.gaussian import activate, second_moment
+from sampling.inputs import fold_input
 from sampling.portable.activations import ACTIVATIONS
 
 MAX_WIDTH = 8192
@@ -122,6 +123,25 @@ class Network:
         name = name or f"{max(sizes[1:])}x{len(matrices)}-w{_digest(matrices, vectors, named)[:12]}"
         return cls(name, sizes, named, None, matrices, vectors)
 
+    def with_input(self, mean: ArrayLike = 0.0, cov: ArrayLike = 1.0) -> Network:
+        """The network whose truth is this one's under the input N(`mean`, `cov`), folded into layer 0.
+
+        Each is a number or a vector; `cov` holds variances, or is a matrix, which may be singular. A name
+        that was given stays, and a seeded one gains ``-inDIGEST``.
+
+        >>> shifted = Network.from_weights([np.eye(2)]).with_input(mean=[1, 2], cov=4)
+        >>> shifted.weights[0].tolist(), shifted.biases[0].tolist()
+        ([[2.0, 0.0], [0.0, 2.0]], [1.0, 2.0])
+        """
+        biases = self.biases or tuple(map(np.zeros, self.sizes[1:]))
+        first, bias = fold_input(self.weights[0], biases[0], mean, cov)
+        folded = self.from_weights([first, *self.weights[1:]], [bias, *biases[1:]], None, self.activations)
+        if folded.sha256 == self.sha256:
+            return self
+        if self.seed is not None:
+            return replace(folded, name=f"{self.name}-in{folded.sha256[:8]}")
+        return folded if self.name.endswith(f"-w{self.sha256[:12]}") else replace(folded, name=self.name)
+
     @property
     def width(self) -> int:
         """The widest layer's number of neurons."""
@@ -187,18 +207,24 @@ class Network:
 
 
 def per_layer(activations: Activations, depth: int, output: str | None = None) -> tuple[str, ...]:
-    """From one name, or one for each layer in a list or with commas. `output` replaces the last."""
+    """From one name, or one for each layer in a list or with commas. `output` names the last."""
     names = (
         [it.strip().lower() for it in activations.split(",")]
         if isinstance(activations, str)
         else list(activations)
     )
+    if output is not None and len(names) == depth - 1 > 1:
+        names.append(output.strip().lower())
     if len(names) not in (1, depth):
         raise UserError(
             f"{len(names)} activations do not fit {depth} layers: give one, or one for each layer"
         )
-    names = names * (depth // len(names))
-    names[-1] = output or names[-1]
+    listed, names = len(names) > 1, names * (depth // len(names))
+    if output is not None:
+        last = output.strip().lower()
+        if listed and names[-1] != last:
+            raise UserError(f"the activations end in {names[-1]} and the output is {last}: give only one")
+        names[-1] = last
     if unknown := [name for name in names if not isinstance(name, str) or name not in ACTIVATIONS]:
         raise UserError(f"unknown activation {unknown[0]!r}: use one of {', '.join(ACTIVATIONS)}")
     return tuple(map(str, names))

@@ -9,7 +9,17 @@ from typing import Annotated
 
 from typer import Option
 
-from cluster.commands.networks import Layout, NetworkChoice, Seeds, SeedsFile, Weights
+from cluster.commands.networks import (
+    Activation,
+    InputCov,
+    InputMean,
+    Layout,
+    NetworkChoice,
+    Output,
+    Seeds,
+    SeedsFile,
+    Weights,
+)
 from cluster.commands.options import (
     Json,
     Scheduler,
@@ -31,14 +41,21 @@ def command(
     weights: Weights = None,
     layout: Layout = None,
     name: Annotated[
-        str | None, Option("--name", metavar="NAME", help="For --weights.  [default: by digest]")
+        str | None,
+        Option("--name", metavar="NAME", help="For --weights.  [default: by file, or one by digest]"),
     ] = None,
     dataset: Annotated[
         str | None, Option(metavar="DIR", help="The networks of a WhestBench data set.")
     ] = None,
     split: Annotated[str | None, Option(metavar="NAME", help="Of --dataset.  [default: all]")] = None,
-    width: Annotated[str | None, Option(metavar="N", help="Of seeded networks.  [default: 1024]")] = None,
+    width: Annotated[
+        str | None, Option(metavar="N,...", help="Of seeded networks; several make a sweep.  [default: 1024]")
+    ] = None,
     depth: Annotated[str | None, Option(metavar="N", help="Of seeded networks.  [default: 16]")] = None,
+    activation: Activation = None,
+    output: Output = None,
+    input_mean: InputMean = None,
+    input_cov: InputCov = None,
     samples: Annotated[
         str | None, Option(metavar="N", help="The least total of input points: 1e9, 2^25.")
     ] = None,
@@ -71,7 +88,22 @@ def command(
     from truth.store.summary import summarise_some
 
     start = time.perf_counter()
-    choice = NetworkChoice(seeds, seeds_file, networks, weights, dataset, width, depth, layout, name, split)
+    choice = NetworkChoice(
+        seeds,
+        seeds_file,
+        networks,
+        weights,
+        dataset,
+        width,
+        depth,
+        layout,
+        name,
+        split,
+        activation,
+        output,
+        input_mean,
+        input_cov,
+    )
     try:
         baked = bake(
             store,

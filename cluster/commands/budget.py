@@ -8,7 +8,17 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
-from cluster.commands.networks import Layout, NetworkChoice, Seeds, SeedsFile, Weights
+from cluster.commands.networks import (
+    Activation,
+    InputCov,
+    InputMean,
+    Layout,
+    NetworkChoice,
+    Output,
+    Seeds,
+    SeedsFile,
+    Weights,
+)
 from cluster.commands.options import Json, Report, Scheduler, Workers, parse_layers
 from cluster.commands.output import present
 from cluster.counts import parse_count, parse_number
@@ -49,6 +59,10 @@ def command(
     layout: Layout = None,
     width: Annotated[str | None, Option(metavar="N", help="Of seeded networks.  [default: 256]")] = None,
     depth: Annotated[str | None, Option(metavar="N", help="Of seeded networks.  [default: 16]")] = None,
+    activation: Activation = None,
+    output: Output = None,
+    input_mean: InputMean = None,
+    input_cov: InputCov = None,
     channels: Annotated[
         str | None, Option(metavar="k3,k21", help="noise, window: what gets the noise.")
     ] = None,
@@ -83,7 +97,22 @@ def command(
     if not weights:
         width = DEFAULT_WIDTH if width is None else width
         networks = DEFAULT_NETWORKS if (seeds, seeds_file, networks) == (None, None, None) else networks
-    choice = NetworkChoice(seeds, seeds_file, networks, weights, None, width, depth, layout)
+    choice = NetworkChoice(
+        seeds,
+        seeds_file,
+        networks,
+        weights,
+        None,
+        width,
+        depth,
+        layout,
+        None,
+        None,
+        activation,
+        output,
+        input_mean,
+        input_cov,
+    )
     job = partial(
         budget,
         chosen,

@@ -5,21 +5,32 @@ from __future__ import annotations
 import os
 import re
 import warnings
+from collections import Counter
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
 
 from sampling.errors import UserError
-from sampling.network import MAX_DEPTH, Network
+from sampling.network import MAX_DEPTH, Activations, Network, per_layer
 from truth.formats.arrays import load_numpy, load_safetensors
 from truth.formats.layer_names import is_bias, layers_of, pattern
 from truth.formats.layer_order import LAYOUTS, only_reading
 
+SUFFIXES = (".onnx", ".npz", ".npy", ".safetensors")
 
-def read_weights(path: str | os.PathLike[str], layout: str | None = None, name: str | None = None) -> Network:
+
+def read_weights(
+    path: str | os.PathLike[str],
+    layout: str | None = None,
+    name: str | None = None,
+    activations: Activations | None = None,
+    output: str | None = None,
+) -> Network:
     """The network in the file at `path`, called `name` or else after its digest.
 
-    Layers go in the one order that their names and shapes allow. Each, the last too, gets a ReLU.
+    Layers go in the one order that their names and shapes allow. `activations` is one name or one for
+    each layer, and `output` names the last; by default each layer, the last too, gets a ReLU.
     `layout` is ``in-out`` (``x @ W``) or ``out-in`` (``W @ x``). It is needed where neither the arrays'
     names nor their shapes settle it.
 
@@ -47,9 +58,41 @@ def read_weights(path: str | os.PathLike[str], layout: str | None = None, name: 
             np.zeros(matrix.shape[1]) if layer.bias is None else layer.bias
             for layer, matrix in zip(layers, matrices, strict=True)
         ]
-        return Network.from_weights(matrices, biases, name)
+        named = per_layer("relu" if activations is None else activations, len(matrices), output)
+        return Network.from_weights(matrices, biases, name, named)
     except UserError as error:
         raise UserError(f"cannot use {path}: {error}") from None
+
+
+def named_files(paths: Sequence[str]) -> dict[Path, str | None]:
+    """The files among `paths` and in its folders, each with its network's name. A lone file gives none."""
+    given = [Path(path).expanduser() for path in paths if not path.endswith(".onnx.data")]
+    if len(paths) == 1 and not Path(paths[0]).expanduser().is_dir():
+        return {Path(paths[0]): None}
+    files = list(dict.fromkeys(file for path in given for file in _files_in(path)))
+    if len(files) == 1 and files == given:
+        return {files[0]: None}
+    whole = [Path(os.path.normpath(file.absolute())) for file in files]
+    root = os.path.commonpath([file.parent for file in whole] or ["."])
+    full = [re.sub(r"[^A-Za-z0-9_.]+", "-", str(file.relative_to(root))).lstrip("_.-") for file in whole]
+    stems = [name.rpartition(".")[0].rstrip("-")[:180] for name in full]
+    repeats, full_repeats = Counter(stems), Counter(full)
+    names: dict[Path, str | None] = {}
+    for file, stem, name in zip(files, stems, full, strict=True):
+        plain = repeats[stem] == 1 and not Network.from_name(stem)
+        names[file] = None if not stem or full_repeats[name] > 1 else stem if plain else name
+    return names
+
+
+def _files_in(path: Path) -> list[Path]:
+    if not path.is_dir():
+        return [path]
+    files = [file for file in sorted(path.iterdir()) if not file.name.startswith(".")]
+    if not (models := [file for file in files if file.suffix.lower() in SUFFIXES]):
+        raise UserError(f"{path} holds no file that ends in {', '.join(SUFFIXES)}: check the path")
+    if pickles := [file.name for file in files if file.suffix in (".pt", ".pth", ".pkl")]:
+        warnings.warn(f"leaving out {', '.join(pickles[:3])}: pickles are never loaded", stacklevel=2)
+    return models
 
 
 def _untied(arrays: dict[str, np.ndarray], tied: dict[str, str]) -> dict[str, np.ndarray]:
