@@ -11,6 +11,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import groupby, pairwise
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -34,9 +35,10 @@ Arrays = tuple[np.ndarray, ...]
 class Network:
     """Layer l computes ``z = h @ weights[l] + biases[l]`` and then its activation, from a Gaussian input.
 
-    Make one with `from_seed` or `from_weights`. It has a `name`, its layers' `sizes` and `activations`, and
-    either a `seed` or the weights and `biases` that it was `given`. A seeded network builds its weights on
-    first use and pickles without them, so a list of thousands costs nothing and a worker rebuilds its own.
+    Make one with `from_seed`, `from_weights` or `from_torch`. It has a `name`, its layers' `sizes` and
+    `activations`, and either a `seed` or the weights and `biases` that it was `given`. A seeded network
+    builds its weights on first use and pickles without them, so a list of thousands costs nothing and a
+    worker rebuilds its own.
 
     >>> Network.from_seed(7, width=8, depth=2).weights[0].shape
     (8, 8)
@@ -122,6 +124,25 @@ class Network:
         named = per_layer(activations, len(matrices))
         name = name or f"{max(sizes[1:])}x{len(matrices)}-w{_digest(matrices, vectors, named)[:12]}"
         return cls(name, sizes, named, None, matrices, vectors)
+
+    @classmethod
+    def from_torch(cls, module: Any, name: str | None = None) -> Network:
+        """The network that a torch `module` computes, with its own order and activations.
+
+        Batch normalisation in evaluation mode is folded into the weights. Any operation that is neither
+        that, a linear layer nor an activation is refused. `name` is as for `from_weights`.
+
+        >>> from torch import nn
+        >>> Network.from_torch(nn.Sequential(nn.Linear(4, 8), nn.GELU(), nn.Linear(8, 2))).activations
+        ('gelu', 'linear')
+        """
+        from sampling.models.torch_module import layers_of
+
+        try:
+            weights, biases, activations = zip(*layers_of(module), strict=True)
+            return cls.from_weights(weights, biases, name, activations)
+        except UserError as error:
+            raise UserError(f"cannot use this {type(module).__name__}: {error}") from None
 
     def with_input(self, mean: ArrayLike = 0.0, cov: ArrayLike = 1.0) -> Network:
         """The network whose truth is this one's under the input N(`mean`, `cov`), folded into layer 0.

@@ -1,4 +1,4 @@
-"""A user's own network from ``.npz``, ``.npy`` or ``.safetensors``. Nothing is ever unpickled."""
+"""A user's own network from ``.onnx``, ``.npz``, ``.npy`` or ``.safetensors``. Nothing is ever unpickled."""
 
 from __future__ import annotations
 
@@ -32,7 +32,7 @@ def read_weights(
     Layers go in the one order that their names and shapes allow. `activations` is one name or one for
     each layer, and `output` names the last; by default each layer, the last too, gets a ReLU.
     `layout` is ``in-out`` (``x @ W``) or ``out-in`` (``W @ x``). It is needed where neither the arrays'
-    names nor their shapes settle it.
+    names nor their shapes settle it. An ONNX model states all of this itself.
 
     >>> np.savez("model.npz", np.ones((2, 3)), np.ones((3, 4)))
     >>> read_weights("model.npz", layout="in-out").sizes
@@ -41,11 +41,13 @@ def read_weights(
     file = Path(path).expanduser()
     if layout not in (None, *LAYOUTS):
         raise UserError(f"unknown layout {layout!r}: use one of {', '.join(LAYOUTS)}")
-    if file.suffix.lower() not in (".npz", ".npy", ".safetensors"):
+    if file.suffix.lower() not in SUFFIXES:
         raise UserError(
-            f"{path} is not .npz, .npy or .safetensors, and pickles are never loaded: "
-            "from PyTorch, use safetensors.torch.save_file(model.state_dict(), path)"
+            f"{path} is not .onnx, .npz, .npy or .safetensors, and pickles are never loaded: from PyTorch, "
+            "use torch.onnx.export, or safetensors.torch.save_file(model.state_dict(), path)"
         )
+    if file.suffix.lower() == ".onnx":
+        return _read_onnx(file, layout, name, activations, output)
     ordered = file.suffix.lower() != ".safetensors"  # which sorts its arrays
     loaded, tied = (load_numpy(file), {}) if ordered else load_safetensors(file)
     try:
@@ -62,6 +64,23 @@ def read_weights(
         return Network.from_weights(matrices, biases, name, named)
     except UserError as error:
         raise UserError(f"cannot use {path}: {error}") from None
+
+
+def _read_onnx(
+    file: Path, layout: str | None, name: str | None, activations: Activations | None, output: str | None
+) -> Network:
+    from sampling.models import onnx_file
+
+    try:
+        if layout is not None:
+            raise UserError("a model states its own layout: leave --layout out")
+        weights, biases, own = zip(*onnx_file.layers_of(file), strict=True)
+        stated = (*own[:-1], output or own[-1]) if activations is None else activations
+        if per_layer(stated, len(own), output) != own:
+            raise UserError(f"its activations are {','.join(own)}: leave --activation and --output out")
+        return Network.from_weights(weights, biases, name, own)
+    except UserError as error:
+        raise UserError(f"cannot use {file}: {error}") from None
 
 
 def named_files(paths: Sequence[str]) -> dict[Path, str | None]:
