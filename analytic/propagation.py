@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import pairwise
 
 import numpy as np
@@ -15,9 +15,10 @@ from analytic.frames import to_network
 from analytic.portable.engine import Engine, Hooks, Layer, run, sizes_of
 from analytic.portable.guard import LOST, size_of_terms
 from analytic.portable.taps import TAPS
-from analytic.weights_file import Preset, engine_of
+from analytic.weights_file import Preset, engine_on
 from sampling import UserError
-from sampling.network import MAX_DEPTH, MAX_WIDTH
+from sampling.network import MAX_DEPTH, MAX_WIDTH, Activations, Network, per_layer
+from sampling.portable.model import Model
 from sampling.portable.namespace import Namespace, NumpyNamespace
 
 _LEAST_VARIANCE = 1e-8
@@ -66,31 +67,38 @@ class Propagation:
 
 
 def propagate(
-    weights: Sequence[ArrayLike],
+    weights: Sequence[ArrayLike] | Network,
     preset: Preset = "default",
     *,
+    biases: Sequence[ArrayLike] | None = None,
+    activations: Activations | None = None,
     states: bool = False,
     hooks: Hooks | None = None,
     xp: Namespace | None = None,
 ) -> Propagation:
-    """Every neuron's mean under Gaussian input, without sampling. Layer l is ``relu(h @ weights[l])``.
+    """Every neuron's mean under Gaussian input, without sampling.
 
+    Layer l is ``h @ weights[l] + biases[l]`` and then one of `activations`: a name, or one for each layer,
+    and by default ReLU. A `sampling.Network` in the place of `weights` brings its own.
     It computes in the type of `weights`, on numpy unless `xp` is another library's namespace. `states` also
     returns every layer's cumulants, slices and taps, and `hooks` can replace them on the way. `preset` can
     also be the path of a trained corrector or a fit, or an `Engine` with settings of your own.
 
     >>> propagate([[[3.0, 0.0], [4.0, 0.0]]]).means.round(3)
     array([[1.995, 0.   ]])
+    >>> propagate([[[2.0]]], "k3-simple", biases=[[1.0]], activations="square").means.round(3)
+    array([[5.]])
     """
-    matrices = _checked(weights)
+    matrices, vectors, names = _parts(weights, biases, activations)
     single = all(matrix.dtype.kind == "f" and matrix.itemsize <= 4 for matrix in matrices)
     xp = xp or NumpyNamespace(np, scipy.special, "float32" if single else "float64")
     sizes = sizes_of(matrices)
-    engine = engine_of(preset, sizes).on(xp)
+    model = Model(map(xp.array, matrices), map(xp.array, vectors), names)
+    engine = engine_on(preset, model).on(xp)
     means, trust, found = np.full((len(matrices), max(sizes[1:])), np.nan), [], []
     lost = False
     with np.errstate(all="ignore"):
-        layers = run(xp, [xp.array(matrix) for matrix in matrices], engine, hooks=hooks, taps=states)
+        layers = run(xp, model, engine, hooks=hooks, taps=states)
         for index, layer in enumerate(layers):
             row = np.asarray(layer.means(xp), np.float64) * layer.pre.frame.scale
             _check_usable(xp, row, layer, engine)
@@ -109,11 +117,26 @@ def propagate(
     if lost:
         warnings.warn(
             "the higher cumulants stop being small on this network, and this preset does not damp them, "
-            "so its means can be far off: use the preset default or accurate",
+            "so its means can be far off: use the preset default or accurate, or without ReLUs covariance",
             DampedWarning,
             stacklevel=2,
         )
     return Propagation(means, np.array(trust), engine.settings.sphere, tuple(found) if states else None)
+
+
+def _parts(
+    weights: Sequence[ArrayLike] | Network,
+    biases: Sequence[ArrayLike] | None,
+    activations: Activations | None,
+) -> tuple[Sequence[np.ndarray], Sequence[np.ndarray], Sequence[str]]:
+    if isinstance(weights, Network):
+        if biases is not None or activations is not None:
+            raise UserError(f"{weights.name} has its own biases and activations: leave those out")
+        return weights.weights, weights.biases or (), weights.activations
+    matrices = _checked(weights)
+    biased = biases is not None and Network.from_weights(matrices, biases, "checked").biases
+    vectors = [np.atleast_1d(vector) for vector in biases] if biases is not None and biased else []
+    return matrices, vectors, per_layer("relu" if activations is None else activations, len(matrices))
 
 
 def _checked(weights: Sequence[ArrayLike]) -> list[np.ndarray]:
@@ -144,12 +167,13 @@ def _has_lost(xp: Namespace, layer: Layer, engine: Engine) -> bool:
     """Whether an engine that is not damped has gone where one that is would give up."""
     if engine.settings.damped or not engine.settings.third_order or not layer.pre.frame.layer:
         return False
-    return size_of_terms(xp, layer.pre, layer.post) >= LOST
+    return size_of_terms(xp, layer.pre, replace(layer.post, wick=list(map(abs, layer.post.wick)))) >= LOST
 
 
 def _check_usable(xp: Namespace, means: np.ndarray, layer: Layer, engine: Engine) -> None:
     index = layer.pre.frame.layer
-    if not engine.settings.rescaled and 0 < float(xp.lib.max(layer.pre.variance)) < _LEAST_VARIANCE:
+    floored = layer.activation == "relu" and not engine.settings.rescaled
+    if floored and 0 < float(xp.lib.max(layer.pre.variance)) < _LEAST_VARIANCE:
         raise UserError(
             f"the activations of layer {index} are too small for this preset, which needs He-scaled "
             "weights: use the preset default or accurate"
@@ -160,7 +184,7 @@ def _check_usable(xp: Namespace, means: np.ndarray, layer: Layer, engine: Engine
         raise UserError(f"the activations overflow at layer {index}: scale the weights down")
     raise UserError(
         f"this preset's expansion diverges at layer {index} (it needs dense, He-scaled weights and a depth "
-        "under about a quarter of the width): use the preset default or accurate"
+        "under about a quarter of the width): use the preset default or accurate, or without ReLUs covariance"
     )
 
 

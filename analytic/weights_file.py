@@ -17,7 +17,9 @@ from analytic.portable.corrector import Corrector, cell_shapes
 from analytic.portable.engine import Engine, run
 from analytic.portable.features import INPUTS
 from analytic.portable.learned import Learned
+from analytic.portable.scope import obstacle
 from sampling import UserError
+from sampling.portable.model import Model
 from sampling.portable.namespace import NumpyNamespace
 
 FILE = "corrector.json"
@@ -48,6 +50,18 @@ def engine_of(preset: Preset, sizes: Sequence[int]) -> Engine:
         return presets.resolve(loaded(preset)).for_sizes(sizes)
     except ValueError as error:
         raise UserError(str(error)) from None
+
+
+def engine_on(preset: Preset, model: Model) -> Engine:
+    try:
+        return presets.resolve(loaded(preset)).for_model(model)
+    except ValueError as error:
+        raise UserError(str(error)) from None
+
+
+def obstacle_to(preset: Preset, activations: Sequence[str]) -> str | None:
+    """Why the preset cannot run on these activations, to follow its name."""
+    return obstacle(engine_of(preset, [1, 1]).settings, activations)
 
 
 def read_learned(location: Location) -> Learned:

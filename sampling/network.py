@@ -6,7 +6,7 @@ import hashlib
 import math
 import operator
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -20,6 +20,7 @@ from sampling.errors import UserError
 from sampling.gaussian import activate, second_moment
 from sampling.inputs import fold_input
 from sampling.portable.activations import ACTIVATIONS
+from sampling.portable.model import Model
 
 MAX_WIDTH = 8192
 MAX_DEPTH = 1024
@@ -198,6 +199,10 @@ class Network:
         for before in (first, *self.activations[:-1]):
             scale = math.sqrt(round(1 / second_moment(before), 3) / self.width)
             yield (rng.standard_normal((self.width, self.width)) * scale).astype(np.float32)
+
+    def model(self, array: Callable[[np.ndarray], object] = np.asarray) -> Model:
+        """As an estimator takes it, with `array` of each matrix and bias."""
+        return Model(map(array, self.weights), map(array, self.biases or ()), self.activations)
 
     def forward(self, points: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         """Each layer's z and h at `points` (count, inputs), by plain products in the precision of those."""

@@ -11,6 +11,7 @@ the interval is Student's on the logarithms of the networks' own ratios.
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -118,6 +119,33 @@ def mean_interval(values: ArrayLike, floor: ArrayLike = 0.0) -> Interval:
         return Interval(value, value - half, value + half)
     spread = min(half / scale, MAX_LOG_SPREAD)
     return Interval(value, value + scale * math.expm1(-spread), value + scale * math.expm1(spread))
+
+
+def fitted_exponent(xs: ArrayLike, groups: Sequence[ArrayLike]) -> Interval:
+    """The p of the least-squares line ``log mean(group) = p log x + c``. Each group has a positive mean.
+
+    The interval is Welch's, from the scatter inside the groups, with the degrees of freedom that equal
+    relative scatter would give. Where a group has one value, it is from the scatter about the line.
+
+    >>> round(fitted_exponent([2, 4], [[0.9, 1.1], [0.2, 0.3]]).value, 3)
+    -2.0
+    """
+    from scipy.special import stdtrit
+
+    samples, logs = [np.asarray(group, dtype=np.float64) for group in groups], np.log(xs)
+    logs -= logs.mean()
+    shares, means = logs / (logs @ logs), np.log([sample.mean() for sample in samples])
+    value, counts = float(shares @ means), np.array(list(map(len, samples)))
+    if counts.min() > 1:
+        parts = shares**2 / counts
+        variance = parts @ [sample.var(ddof=1) / sample.mean() ** 2 for sample in samples]
+        degrees = parts.sum() ** 2 / np.sum(parts**2 / (counts - 1))
+    elif degrees := len(logs) - 2:
+        variance = np.sum((means - means.mean() - value * logs) ** 2) / degrees / (logs @ logs)
+    else:
+        return Interval(value)
+    half = float(stdtrit(degrees, (1 + LEVEL) / 2)) * math.sqrt(variance)
+    return Interval(value, value - half, value + half)
 
 
 def paired_ratio(values: ArrayLike, baseline: ArrayLike, floor: ArrayLike = 0.0) -> Ratio:

@@ -67,7 +67,7 @@ def grow(
 ) -> Tree:
     """Run the engine unaltered, with `observer` looking on, and each branch from where it leaves that run."""
     xp = NumpyNamespace(np, scipy.special, precision)
-    weights, engine = [xp.array(matrix) for matrix in network.weights], engine.on(xp)
+    weights, engine = network.model(xp.array), engine.on(xp)
     trunk = Trace(np.full((network.depth, network.width), np.nan), np.ones(network.depth))
     grown: dict[int, Trace] = {}
     with np.errstate(all="ignore"):

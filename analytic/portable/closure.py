@@ -18,7 +18,8 @@ def close(step: Step, carried: Carried, linear: Linear, reading: Reading | None)
     xp, pre = step.xp, linear.pre
     if not step.settings.third_order:
         return pre
-    pre = (_memoryless if step.settings.fourth_order == "memoryless" else _isotropic)(step, carried, linear)
+    model = {"memoryless": _memoryless, "metric": _metric}.get(step.settings.fourth_order, _isotropic)
+    pre = model(step, carried, linear)
     if reading is None:
         return replace(
             pre, k3=xp.zeros(len(pre.mean)), k21=None if pre.cov is None else xp.zeros(*pre.cov.shape)
@@ -125,6 +126,17 @@ def _isotropic(step: Step, carried: Carried, linear: Linear) -> Pre:
     return replace(
         pre, k4=k4, k22=_hollow(xp, k22), k31=xp.scaled(pre.cov, weighted * constants.k31_isotropic)
     )
+
+
+def _metric(step: Step, carried: Carried, linear: Linear) -> Pre:
+    """ARC's isotropic term at any scale of the weights: with P = W^T W in the place of He's 2 I."""
+    xp, weights, kappa = step.xp, linear.weights, carried.fourth.kappa
+    norms = xp.dot(weights, weights, axis=0)
+    pre = replace(linear.pre, k4=norms * norms * kappa)
+    if pre.cov is None:
+        return pre
+    metric = step.multiply.symmetric(weights.T, weights) if step.layer else pre.cov
+    return replace(pre, k22=_hollow(xp, (xp.outer(norms, norms) + 2 * metric * metric) * (kappa / 3)))
 
 
 def _memoryless(step: Step, carried: Carried, linear: Linear) -> Pre:

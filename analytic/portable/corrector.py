@@ -13,6 +13,7 @@ Y. Yoo, "A learned corrector on factored cumulant propagation" (WhestBench Phase
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 
@@ -95,8 +96,13 @@ def advance(xp: Namespace, scaling: Scaling, cell: Cell, features: Features, sta
     return xp.concatenate([memory, features.slope[..., None, :] * cell.carry * shift + own], -2)
 
 
-def apply(xp: Namespace, scaling: Scaling, state: Array, sigma: Array, means: Array) -> Array:
-    return xp.maximum(means + state[..., -1, :] * sigma * scaling.scale, 0.0)
+def apply(xp: Namespace, scaling: Scaling, state: Array, sigma: Array, means: Array, floor: Array) -> Array:
+    return xp.maximum(means + state[..., -1, :] * sigma * scaling.scale, floor)
+
+
+def floor_of(activation: str) -> float:
+    """The least that a corrected mean may be."""
+    return 0.0 if activation == "relu" else -math.inf
 
 
 @dataclass(frozen=True)
@@ -116,7 +122,7 @@ class Corrector:
                 state = xp.zeros(self.cell.head.shape[-1] + 1, len(sigma))
             elif familiar := familiar and layer.trust > 0 and self._knows(xp, features):
                 state = advance(xp, self.scaling, self.cell, features, state)
-                mean = apply(xp, self.scaling, state, sigma, layer.post.mean)
+                mean = apply(xp, self.scaling, state, sigma, layer.post.mean, floor_of(layer.activation))
                 layer = replace(layer, post=replace(layer.post, mean=mean))
             yield layer
 

@@ -8,6 +8,7 @@ from dataclasses import dataclass, fields, replace
 from itertools import islice
 from typing import Any
 
+from sampling.portable.model import Model
 from sampling.portable.namespace import Array, Namespace
 from sampling.portable.strassen import Products
 
@@ -17,6 +18,7 @@ from .head import Advice, Head
 from .layer import Attachments, Layer, State, advance
 from .layer import Hooks as Hooks
 from .linear import tilt as tilt
+from .scope import adapted
 from .settings import GUARDS, Settings
 from .state import Carried, Fourth, Step
 
@@ -45,15 +47,22 @@ class Engine:
     """Those of the networks that a head or a corrector learned from."""
     elsewhere: Engine | None = None
     """A head or a corrector acts only on the `sizes` that it learned. This engine takes all others."""
+    form: str = ""
+    """The `Model.form` of the networks that it learned from. It acts on no other."""
 
-    def for_sizes(self, sizes: Sequence[int]) -> Engine:
+    def for_model(self, model: Model) -> Engine:
+        """What runs on this network."""
+        engine = self.for_sizes(sizes_of(model), model.form)
+        return replace(engine, settings=adapted(engine.settings, model)) if model.form else engine
+
+    def for_sizes(self, sizes: Sequence[int], form: str = "") -> Engine:
         """What runs on a network with these sizes: the input's dimension, then each layer's width."""
-        if self.elsewhere is not None and list(sizes) != list(self.sizes or ()):
-            return self.elsewhere.for_sizes(sizes)
+        if self.elsewhere is not None and (list(sizes), form) != (list(self.sizes or ()), self.form):
+            return self.elsewhere.for_sizes(sizes, form)
         constants = self.constants
         if isinstance(constants, FittedConstants):
             constants = constants.at_width(min(sizes[1:]))
-        return replace(self, constants=constants, sizes=None, elsewhere=None)
+        return replace(self, constants=constants, sizes=None, elsewhere=None, form="")
 
     def on(self, xp: Namespace) -> Engine:
         """With what was learned as arrays of `xp`, where it is still the nested lists of a file."""
@@ -84,7 +93,8 @@ def run(
     start: State | None = None,
 ) -> Iterator[Layer]:
     """Yield each layer in turn, from the first or from an earlier run's `start`."""
-    engine = engine.for_sizes(sizes_of(weights)).on(xp)
+    weights = Model.of(weights)
+    engine = engine.for_model(weights).on(xp)
     multiply = multiply or Products(xp, 5 if xp.billed else 0, _CALL_PRICE)
     attached = Attachments(taps or engine.corrector is not None, engine.head, hooks)
     start = start or _first_state(xp, engine.settings, len(weights[0]))
@@ -94,7 +104,7 @@ def run(
 
 def _expansion(
     xp: Namespace,
-    weights: Sequence[Array],
+    weights: Model,
     engine: Engine,
     attached: Attachments,
     multiply: Products,
@@ -105,7 +115,8 @@ def _expansion(
     radial = mean_radius(len(weights[0])) if engine.settings.sphere else 1.0
     while state is not None and state.trust > 0:
         constants = engine.constants[min(state.layer, len(engine.constants) - 1)]
-        step = Step(xp, multiply, engine.settings, constants, state.layer, depth, radial, watched)
+        neurons = weights.biases[state.layer], weights.activations[state.layer]
+        step = Step(xp, multiply, engine.settings, constants, state.layer, depth, radial, watched, *neurons)
         arguments = (step, state, weights[state.layer], attached)
         large = len(weights[state.layer]) >= _LARGE and attached.hooks is None
         layer, state = xp.recomputed(advance, *arguments) if large else advance(*arguments)
@@ -114,7 +125,7 @@ def _expansion(
 
 def _damped(
     xp: Namespace,
-    weights: Sequence[Array],
+    weights: Model,
     engine: Engine,
     attached: Attachments,
     multiply: Products,

@@ -13,6 +13,7 @@ from .closure import close
 from .compression import compress
 from .guard import trust_in
 from .head import Advice, Head, advise, shift_post, shift_pre
+from .hermite import activate
 from .linear import Linear, transport
 from .reading import read
 from .readouts import Legs, all_legs
@@ -77,6 +78,7 @@ class Layer:
     """The expansion's share of the means. The rest, and at zero the whole layer, is from `COVARIANCE`."""
     taps: Array | None
     start: State
+    activation: str = "relu"
 
     def in_network_order(self, xp: Namespace, values: Array) -> Array:
         """An array with a row for each neuron, back in the network's order."""
@@ -98,8 +100,11 @@ def advance(step: Step, state: State, weights: Array, attached: Attachments) -> 
     reading = read(step, sources, linear.pre)
     pre = close(step, state.carried, linear, reading)
     pre, taps, advice = _before_rectifier(step, state, attached, replace(linear, pre=pre), sources)
-    post, mean, trust = _after_rectifier(step, state, attached, pre, rectify(step, pre), advice)
-    layer = Layer(pre, replace(post, mean=mean), linear.weights, step.radial, trust, taps, state)
+    post = (rectify if step.activation == "relu" else activate)(step, pre)
+    post, mean, trust = _after_rectifier(step, state, attached, pre, post, advice)
+    layer = Layer(
+        pre, replace(post, mean=mean), linear.weights, step.radial, trust, taps, state, step.activation
+    )
     if step.last or trust == 0:
         return layer, None
     pairs = rectify_pairs(step, pre, post)

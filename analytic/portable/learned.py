@@ -52,7 +52,8 @@ class Learned:
 def plain(part: Any) -> Any:
     """As JSON holds it, which has no infinity."""
     if is_dataclass(part):
-        return {field.name: plain(getattr(part, field.name)) for field in fields(part)}
+        parts = {field.name: plain(getattr(part, field.name)) for field in fields(part)}
+        return {name: value for name, value in parts.items() if (name, value) != ("form", "")}
     if isinstance(part, tuple) or (isinstance(part, list) and part and is_dataclass(part[0])):
         return [plain(item) for item in part]
     return "inf" if part == math.inf else part
@@ -72,6 +73,7 @@ def _engine(tree: Mapping[str, Any]) -> Engine:
         None if corrector is None else corrector_of(corrector),
         tree.get("sizes"),
         None if elsewhere is None else _engine(elsewhere),
+        tree.get("form", ""),
     )
 
 

@@ -32,13 +32,17 @@ def transport(step: Step, carried: Carried, weights: Array) -> Linear:
     if before and before.unit is not None:
         weights = xp.scaled(weights, before.unit)
     if step.settings.rescaled:
-        weights, unit, factor = _balance(xp, carried, weights)
+        weights, unit, factor = _balance(
+            xp, carried, weights, None if step.bias is None else step.bias / scale
+        )
         scale *= factor
 
     kept = len(weights) if carried.covariance is None else len(carried.covariance)
     head, *tail = xp.split(weights, [kept] * (kept < len(weights)))
     half = head if carried.covariance is None else step.multiply(carried.covariance, head)
     mean, variance = carried.mean @ weights, xp.dot(head, half, axis=0)
+    if step.bias is not None:
+        mean = mean + step.bias / (scale if unit is None else scale * unit)
     if tail:
         variance = variance + carried.variance[kept:] @ (tail[0] * tail[0])
     if step.settings.nonnegative or not step.settings.third_order:
@@ -73,12 +77,15 @@ def tilt(xp: Namespace, settings: Settings, mean: Array, variance: Array) -> Arr
     return (xp.clip(a, -limit, limit) if limit < math.inf else a) * -inverse
 
 
-def _balance(xp: Namespace, carried: Carried, weights: Array) -> tuple[Array, Array | None, float]:
+def _balance(
+    xp: Namespace, carried: Carried, weights: Array, bias: Array
+) -> tuple[Array, Array | None, float]:
     """Weights that keep every neuron near size one, with the units that undo it. He weights are left alone.
 
     The rectifier commutes with positive scaling, so this changes no mean.
     """
-    sizes = xp.constant(xp.sqrt((carried.variance + carried.mean * carried.mean) @ (weights * weights)))
+    energy = (carried.variance + carried.mean * carried.mean) @ (weights * weights)
+    sizes = xp.constant(xp.sqrt(energy if bias is None else energy + bias * bias))
     largest = float(xp.lib.max(sizes))
     if not 0 < largest < math.inf:
         return weights, None, 1.0

@@ -38,13 +38,13 @@ class Predictor:
         """The least share of the expansion in any layer of the last network."""
 
     def __call__(self, weights: Sequence[Array]) -> Array:
-        """Every layer's means, (depth, width), from (in, out) matrices whose outputs have one width."""
-        self.trust, rows = 1.0, []
+        """Every layer's means, (depth, width), from (in, out) matrices. Narrower layers end in zeros."""
+        self.trust, rows, width = 1.0, [], max(sizes_of(weights)[1:])
         with uncollected():
             self.pace.start()
             for layer in self._layers(weights):
                 self.trust = min(self.trust, layer.trust)
-                rows.append(_means(self.xp, layer))
+                rows.append(self.xp.padded(row := _means(self.xp, layer), slice(len(row)), width))
             return self.xp.stack(rows)
 
     def _layers(self, weights: Sequence[Array]) -> Iterator[Layer]:

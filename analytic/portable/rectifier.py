@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from sampling.portable.namespace import Array
 
+from .hermite import pair_slopes
 from .linear import inverse_root
 from .state import Fourth, Post, Pre, Step
 
@@ -93,9 +94,11 @@ def rectify_pairs(step: Step, pre: Pre, post: Post) -> Pairs:
         gain = xp.part(post.slopes[1], covered)
         return Pairs(xp.with_diagonal(xp.scaled(pre.cov, gain) * gain, variance), Fourth(0.0))
     table, slopes = _diagrams(step, pre), dict(zip(("v0", "v1", "v2", "v3"), post.slopes, strict=True))
-    v, u = xp.split(
-        xp.pointwise_rows(_pair_slopes, covered, mean=post.mean, count=len(table), **slopes), [len(table)]
-    )
+    if post.square_slopes:
+        v, u = pair_slopes(xp, post)
+    else:
+        rows = xp.pointwise_rows(_pair_slopes, covered, mean=post.mean, count=len(table), **slopes)
+        v, u = xp.split(rows, [len(table)])
     columns = xp.contract("abij,bj->aij", table, v)
     cov = xp.contract("aij,ai->ij", columns, v)
     energy = xp.dot(cov, cov)
@@ -128,7 +131,7 @@ def _diagrams(step: Step, pre: Pre) -> Array:
 def project_fourth(step: Step, post: Post, sums: Array, trace: Array, energy: Array) -> Fourth:
     """Project the fourth cumulant of h on the model, from the row sums of its (4) and (2,2) slices."""
     width, total = len(post.mean), step.xp.sum(sums)
-    if step.settings.fourth_order == "arc":
+    if step.settings.fourth_order in ("arc", "metric"):
         return Fourth(total * (3 / (width * (width + 2))))
     kappa = 3 * total / (trace * trace + 2 * (energy + post.variance @ post.variance))
     if step.settings.fourth_order == "isotropic":

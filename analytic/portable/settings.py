@@ -53,8 +53,8 @@ class Settings:
     """Off, only means and covariances are carried."""
     sphere: bool = True
     """Carry the state for an input on the sphere, and restore the radius exactly at the end."""
-    fourth_order: Literal["isotropic", "arc", "memoryless"] = "isotropic"
-    """The fourth cumulant's model: kappa, kappa at He scale, or the memoryless law."""
+    fourth_order: Literal["isotropic", "arc", "metric", "memoryless"] = "isotropic"
+    """The fourth cumulant's model: kappa, kappa at He scale or through W^T W, or the memoryless law."""
     corrected_slopes: bool = True
     """Carry pairs and sources through the rectifier with the slopes Vk, and not the Gaussian wk."""
     second_order_pairs: bool = True

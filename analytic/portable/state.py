@@ -26,6 +26,8 @@ class Step:
     """The factor that turns the engine's means into those for Gaussian input."""
     watched: bool = False
     """Whether anything but the next layer reads this one's slices."""
+    bias: Array = None
+    activation: str = "relu"
 
     @property
     def last(self) -> bool:
@@ -121,6 +123,8 @@ class Post:
     """V0 to V3: the same, with the k3 and k4 terms. V1 is the gain."""
     r: Array
     """-mean / variance of z."""
+    square_slopes: Sequence[Array] = ()
+    """The first two slopes of (h - mean)^2. A ReLU's follow from its own."""
 
 
 @dataclass(frozen=True)

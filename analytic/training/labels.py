@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Collection, Sequence
+import warnings
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -58,6 +59,16 @@ def split_in_order(names: Sequence[str], seen: Collection[str]) -> Split:
     return Split(tuple(name for name in names if name not in held_out), (), held_out)
 
 
+def usable(targets: Sequence[Target], obstacle: Callable[[Target], str | None]) -> list[Target]:
+    """Those without an `obstacle`. The others are left out with a warning."""
+    if unfit := {target.name: why for target in targets if (why := obstacle(target))}:
+        reason = "{} {}".format(*next(iter(unfit.items())))
+        if len(unfit) == len(targets):
+            raise UserError(reason)
+        warnings.warn(f"{len(unfit)} network(s) are left out. {reason}", stacklevel=2)
+    return [target for target in targets if target.name not in unfit]
+
+
 class Labels:
     """`targets` in the order of their `split`. They must have one shape; `way_out` says how to get that."""
 
@@ -65,9 +76,13 @@ class Labels:
         if len(shapes := sorted({target.shape for target in targets})) > 1:
             raise UserError(f"what is learned is for one shape, and these are {', '.join(shapes)}: {way_out}")
         self.sizes, self.shape, self.split = targets[0].sizes, targets[0].shape, split
+        self.form = targets[0].form
         for target in targets:
-            if not target.plain:
-                raise UserError(f"the engine takes only ReLUs, unlike {target.name}: use other networks")
+            if target.form != self.form:
+                raise UserError(
+                    f"what is learned is for one kind of network, and {target.name} differs from "
+                    f"{targets[0].name} in its activations or biases: keep each kind in its own store"
+                )
             if len(target.sizes) < 3 or len(set(target.sizes[1:])) > 1 or target.sizes != self.sizes:
                 raise UserError(
                     f"{target.name} has the sizes {list(target.sizes)}: use networks with one input "

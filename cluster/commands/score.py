@@ -36,6 +36,9 @@ def command(
     repeats: Annotated[str, Option(metavar="R", help="Runs on each network, with different seeds.")] = "1",
     networks: Networks = None,
     shape: Shape = None,
+    by: Annotated[
+        str | None, Option(metavar="width", help="Give each width's error, and the exponent of its fall.")
+    ] = None,
     time_limit: Annotated[
         str | None, Option(metavar="SECONDS", help="For one run.  [default: 60, or 120 at 1024x16]")
     ] = None,
@@ -63,6 +66,7 @@ def command(
         repeats=parse_count(repeats, "--repeats"),
         networks=optional_count(networks, "--networks"),
         shape=shape,
+        by=by,
         time_limit=optional_number(time_limit, "--time-limit"),
         states=report is not None,
         workers=workers,

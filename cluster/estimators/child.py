@@ -24,6 +24,7 @@ from cluster.estimators.imports import Imports
 from cluster.estimators.methods import Baseline, Estimator, Preset, Submission
 from sampling.network import Network
 from sampling.portable import baselines
+from sampling.portable.model import Model
 from sampling.portable.namespace import FlopscopeNamespace
 from sampling.sobol_table import sobol_directions
 from truth.scoring.rules import SETUP_SECONDS
@@ -80,7 +81,7 @@ class Session:
             self.uncollected = 0
         if self.network is None or self.network.name != request.network.name:
             self.network = request.network
-        weights, method = [fnp.asarray(matrix.copy()) for matrix in self.network.weights], request.method
+        weights, method = self.network.model(lambda it: fnp.asarray(it.copy())), request.method
         try:
             if isinstance(method, Submission) and self.estimator is None:
                 return self._set_up(method, request)
@@ -118,7 +119,7 @@ class Session:
         trust = self.predictor.trust if self.predictor else 1.0
         return Attempt(means, meter.flops_used, None, meter.residual_wall_time_s, trust=trust)
 
-    def _prepare(self, request: Request, weights: list[Any]) -> Predict:
+    def _prepare(self, request: Request, weights: Model) -> Predict:
         import flopscope
 
         method, network, seed = request.method, request.network, request.seed or 0
@@ -133,6 +134,7 @@ class Session:
             from analytic.portable.predictor import Predictor
 
             engine = presets.resolve(Learned.parse(method.learned) if method.learned else method.name)
+            engine = engine.for_model(weights)
             if request.seed is not None:  # as a submission's setup, this is not billed
                 with flopscope.BudgetContext(10**15, quiet=True):
                     self.predictor = Predictor(FlopscopeNamespace(flopscope), engine, network.sizes)
@@ -140,7 +142,7 @@ class Session:
 
         from whestbench import MLP
 
-        mlp = MLP(network.width, network.depth, weights, seed, request.label)
+        mlp = MLP(network.width, network.depth, list(weights), seed, request.label)
         return lambda: self.estimator.predict(mlp, request.budget)
 
     def _set_up(self, submission: Submission, request: Request) -> Answer:

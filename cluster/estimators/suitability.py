@@ -6,16 +6,21 @@ import ast
 import os
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from functools import lru_cache
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from cluster.estimators.imports import ALLOWED, RULE
-from cluster.estimators.methods import Baseline, Method, Predictions, Preset, Submission
+from cluster.estimators.methods import Baseline, Method, Preset, Submission
 from sampling.errors import UserError
 from sampling.portable import baselines
 from truth.scoring.rules import Rules
 from truth.scoring.scores import MethodScore
 from truth.scoring.targets import Target
 from truth.selector import shape_name
+
+if TYPE_CHECKING:
+    from analytic.portable.learned import Learned
 
 
 def cautions(name: str, method: Method, targets: Sequence[Target], score: MethodScore) -> Iterator[str]:
@@ -58,41 +63,50 @@ def _imports(node: ast.AST) -> Iterator[str]:
             yield from _imports(child)
 
 
-def _learning_cautions(name: str, method: Preset, targets: Sequence[Target]) -> Iterator[str]:
+@lru_cache(8)
+def _learned(method: Preset) -> Learned:
     from analytic.portable import presets
     from analytic.portable.learned import Learned
 
-    learned = Learned.parse(method.learned) if method.learned else presets.load(method.name)
+    return Learned.parse(method.learned) if method.learned else presets.load(method.name)
+
+
+def _learning_cautions(name: str, method: Preset, targets: Sequence[Target]) -> Iterator[str]:
+    learned = _learned(method)
     if seen := len({target.name for target in targets} & set(learned.seen)):
         yield (
             f"{name} was trained or selected on {seen} of these networks, which flatters it: "
             "score it on others, or see the held-out figure that its training printed."
         )
-    sizes = learned.engine.sizes
-    if sizes and (others := sum(list(target.sizes) != sizes for target in targets)):
+    sizes, form = learned.engine.sizes, learned.engine.form
+    if sizes and (others := sum((list(target.sizes), target.form) != (sizes, form) for target in targets)):
+        kind = f" of {form or 'ReLUs without biases'}" * any(target.form != form for target in targets)
         yield (
-            f"{name} corrects only {shape_name(sizes)} networks: "
+            f"{name} corrects only {shape_name(sizes)} networks{kind}: "
             f"on {others} of these it is the preset {learned.preset} alone."
         )
 
 
-def check_fits(name: str, method: Method, target: Target, rules: Rules) -> None:
-    if isinstance(method, Predictions):
-        return
-    if not target.plain:
-        raise UserError(
-            f"{name} takes no biases and only ReLUs, unlike {target.name}: score an .npz of predictions instead"
+def obstacle(method: Method, target: Target) -> str | None:
+    """Why the method is left out for this network, to follow "it"."""
+    if isinstance(method, Preset) and target.form:
+        from analytic.weights_file import obstacle_to
+
+        return obstacle_to(_learned(method), target.activations)
+    if isinstance(method, Submission) and (target.form or len(set(target.sizes)) > 1):
+        return (
+            "gets WhestBench's MLP, which has layers of one width, only ReLUs and no biases: "
+            "score an .npz of predictions instead"
         )
-    if isinstance(method, Baseline):
-        if (method.flops or 0) > rules.budget:
-            raise UserError(
-                f"{name} would spend {method.flops:.3g} FLOPs, past the budget of {rules.budget:.3g}: "
-                "lower --flops or raise --budget"
-            )
-        least = baselines.least_flops(method.name, target.sizes)
-        if baselines.allowance(rules.budget, method.flops) < least:
-            raise UserError(f"{name} needs {least:,} FLOPs for one point of {target.name}: raise --flops")
-    elif len(set(target.sizes[isinstance(method, Preset) :])) > 1:
+    return None
+
+
+def check_spend(name: str, method: Baseline, target: Target, rules: Rules) -> None:
+    if (method.flops or 0) > rules.budget:
         raise UserError(
-            f"{name} needs layers of one width, unlike {target.name}'s: score an .npz of predictions"
+            f"{name} would spend {method.flops:.3g} FLOPs, past the budget of {rules.budget:.3g}: "
+            "lower --flops or raise --budget"
         )
+    least = baselines.least_flops(method.name, target.sizes, target.activations, target.biased)
+    if baselines.allowance(rules.budget, method.flops) < least:
+        raise UserError(f"{name} needs {least:,} FLOPs for one point of {target.name}: raise --flops")

@@ -14,7 +14,7 @@ import numpy as np
 
 from analytic.migration import released_provenance
 from analytic.portable.presets import fingerprint, load
-from analytic.training.labels import Labels, split_in_order
+from analytic.training.labels import Labels, split_in_order, usable
 from analytic.training.machine import require_torch
 from analytic.training.records import command_line
 from analytic.training.results import Fitting
@@ -90,7 +90,9 @@ def fit(
 
 
 def _labels(stores: Sequence[Location], seen: Collection[str]) -> Labels:
-    named = {target.name: target for store in stores for target in load_targets(store)}
+    every = [target for store in stores for target in load_targets(store)]
+    why = "has biases or other activations than ReLU, and a fit takes neither: train a corrector instead"
+    named = {target.name: target for target in usable(every, lambda target: why if target.form else None)}
     labels = Labels(
         list(named.values()), split_in_order(list(named), seen), "fit each in turn, with --start-from"
     )

@@ -14,15 +14,15 @@ from typing import TYPE_CHECKING, Any, Unpack
 from analytic.migration import released_preset
 from analytic.portable import presets
 from analytic.training.corrector.examples import Example, cached_at, make_example
-from analytic.training.labels import Labels, split
+from analytic.training.labels import Labels, split, usable
 from analytic.training.machine import one_thread, require_memory, require_torch
 from analytic.training.records import load_checkpoint, save_checkpoint
-from analytic.weights_file import Location
+from analytic.weights_file import Location, obstacle_to
 from cluster.runtime.executor import Executor, Where
 from cluster.runtime.progress import progress_bar
 from sampling.devices import resolve
 from sampling.errors import UserError
-from truth.scoring.targets import load_targets
+from truth.scoring.targets import Target, load_targets
 from truth.store.storage import LocalStorage
 
 if TYPE_CHECKING:
@@ -74,8 +74,12 @@ class RunFolder:
         self.storage.check_writable()
         LocalStorage(self.cache).check_writable()
 
-        targets = load_targets(store, networks, shape)
-        tests = [] if test_on is None else load_targets(test_on, shape=targets[0].shape)
+        def obstacle(target: Target) -> str | None:
+            why = obstacle_to(preset, target.activations)
+            return why and f"does not suit the preset, which {why}"
+
+        targets = usable(load_targets(store, networks, shape), obstacle)
+        tests = [] if test_on is None else usable(load_targets(test_on, shape=targets[0].shape), obstacle)
         parts = split([target.name for target in targets], [target.name for target in tests], seen)
         self.labels = Labels([*targets, *tests], parts, "pick one with --shape")
         require_memory(self.labels, resolve(device))

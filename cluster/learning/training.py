@@ -79,8 +79,13 @@ def train(
         "held_out": result.held_out.as_json(),
         "started_from": start and start.provenance,
     }
-    under, corrector = base.engine.for_sizes(labels.sizes), listed_corrector(trainer.scaling, student)
-    engine = replace(under, corrector=corrector, sizes=list(labels.sizes), elsewhere=base.engine)
+    under, corrector = (
+        base.engine.for_sizes(labels.sizes, labels.form),
+        listed_corrector(trainer.scaling, student),
+    )
+    engine = replace(
+        under, corrector=corrector, sizes=list(labels.sizes), elsewhere=base.engine, form=labels.form
+    )
     folder.write(
         FILE, learned_from(base, start, engine, parts.training + parts.validation, provenance).text()
     )

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from itertools import pairwise
+from itertools import pairwise, zip_longest
 
 import numpy as np
 
 from cluster.reports import charts
 from cluster.reports.document import Chart, Document, Section, Table, cell, partial_mark
+from cluster.reports.widths import sections_of
 from truth.intervals import Interval
 from truth.scoring.comparisons import Comparison
 from truth.scoring.results import Scores
@@ -28,11 +29,13 @@ def document_of(scores: Scores, per_layer: bool = False) -> Document:
         Section("Other pairs", [_pairs([it for it in scores.comparisons if it not in near])], page_only=True),
         Section("MSE of each layer", [_layers(scores)], page_only=not per_layer),
     ]
+    if scores.by:
+        sections = [*(part for sweep in scores.sweeps for part in sections_of(sweep)), sections[-1]]
     return Document(f"Scores on {scores.store}", _summary(scores), sections, scores.notes())
 
 
 def _summary(scores: Scores) -> str:
-    shapes = ", ".join(sorted({target.shape for target in scores.targets}))
+    shapes = ", ".join(dict.fromkeys(it.shape for it in sorted(scores.targets, key=lambda it: it.sizes)))
     budget = f"B = {scores.budget:.3g} FLOPs" if scores.budget else "each shape's own budget"
     repeats = f", {scores.repeats} repeats" * (scores.repeats > 1)
     return partial_mark(len(scores.targets), scores.unfinished) + (
@@ -64,7 +67,7 @@ def _layers(scores: Scores) -> Table:
     columns = [scores.methods[name].layer_mse for name in scores.ranking]
     rows = [
         [str(layer), *(_brief(figure, ".2e") for figure in figures)]
-        for layer, figures in enumerate(zip(*columns, strict=True))
+        for layer, figures in enumerate(zip_longest(*columns))
         if any(figures)
     ]
     return Table(["layer", *scores.ranking], rows)
@@ -88,7 +91,7 @@ def _against_flops(scores: Scores) -> Chart | str:
     # A floor that is far below would squeeze the methods together.
     if any(own.final_mse.value <= 100 * scores.noise_floor for own in scores.methods.values()):
         guides["truth's noise floor"] = dict.fromkeys(ends, Interval(scores.noise_floor))
-    costs = [t.variance * sum(2 * a * b for a, b in pairwise(t.sizes)) for t in scores.targets if t.variance]
+    costs = [t.sampling_cost for t in scores.targets if t.sampling_cost]
     if len(costs) == len(scores.targets):
         guides["plain sampling"] = {flops: Interval(float(np.mean(costs)) / flops) for flops in ends}
     return Chart(

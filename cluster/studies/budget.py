@@ -12,7 +12,7 @@ import numpy as np
 from analytic.experiments.branching import DAMPED, grow, name_of, working_bytes
 from analytic.experiments.budgets.kinds import Experiment
 from analytic.experiments.budgets.results import Budget
-from analytic.weights_file import Preset, engine_of, loaded
+from analytic.weights_file import Preset, engine_of, engine_on, loaded, obstacle_to
 from cluster.runtime.executor import Executor, Where
 from cluster.runtime.stopping import concluded
 from sampling import Network, UserError
@@ -58,6 +58,11 @@ def budget(
     if seed < 0:
         raise UserError(f"--seed {seed} is out of range: use a whole number from 0")
     runnable = loaded(preset)
+    unfit = {it.name: why for it in chosen if (why := obstacle_to(runnable, it.activations))}
+    notes = [f"{name} does not suit the preset, which {why}" for name, why in list(unfit.items())[:1]]
+    if not (chosen := [network for network in chosen if network.name not in unfit]):
+        raise UserError(notes[0])
+    notes = [f"{len(unfit)} network(s) are left out. {note}" for note in notes]
     experiment = experiment.checked(engine_of(runnable, first.sizes).settings, first.width, first.depth)
 
     def conclude(done: list[_Shifts]) -> Budget:
@@ -70,7 +75,7 @@ def budget(
             [network.name for network in chosen[: len(done)]],
             conclusions.rows,
             conclusions.summary,
-            [DAMPED] * any(network.damped for network in done),
+            notes + [DAMPED] * any(network.damped for network in done),
             len(chosen) - len(done),
         )
 
@@ -85,8 +90,6 @@ def _checked_networks(networks: Iterable[Network]) -> list[Network]:
         raise UserError("there are no networks to run on: give a list of sampling.Network")
     if len({network.sizes for network in chosen}) > 1:
         raise UserError("the networks have different shapes, so their budgets do not average: give one shape")
-    if biased := [network.name for network in chosen if network.biases or not network.all_relu]:
-        raise UserError(f"{biased[0]} has biases or other activations than ReLU: give other networks")
     # A network that is named twice would narrow the intervals.
     return list({network.identity: network for network in chosen}.values())
 
@@ -94,6 +97,6 @@ def _checked_networks(networks: Iterable[Network]) -> list[Network]:
 def _run(experiment: Experiment, preset: Preset, seed: int, precision: str, network: Network) -> _Shifts:
     network = network.unloaded()
     branches = experiment.branches(network.depth, seed << 256 | int(network.sha256, 16))
-    tree = grow(network, engine_of(preset, network.sizes), branches, precision=precision)
+    tree = grow(network, engine_on(preset, network.model()), branches, precision=precision)
     shifts = (run.means[-1] - tree.trunk.means[-1] for run in tree.branches)
     return _Shifts([float(np.nanmean(shift**2)) for shift in shifts], tree.damped)

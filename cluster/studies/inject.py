@@ -76,7 +76,7 @@ def inject(
         return reduce(operator.or_, (plan.needs(depth) for plan in plans), Needs(cumulants=not plans))
 
     last_layer = max((plan.layers[-1] for plan in plans if plan.layers), default=0)
-    selection = select(references, sizes, needs_at, last_layer, selector.first)
+    selection = select(references, sizes, needs_at, last_layer, selector.first, runnable)
     pairs = selection.pairs
     depth = min(len(pair.sizes) for pair in pairs) - 1
     plans = plans or [

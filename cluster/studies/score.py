@@ -15,7 +15,7 @@ import numpy as np
 from cluster.estimators.child import Request
 from cluster.estimators.methods import Baseline, Method, Predictions, Preset, Submission, method_of
 from cluster.estimators.pool import borrowed, pooled_job
-from cluster.estimators.suitability import cautions, check_fits
+from cluster.estimators.suitability import cautions, check_spend, obstacle
 from cluster.runtime.executor import Executor, Where
 from cluster.runtime.stopping import concluded
 from sampling.errors import UserError
@@ -25,7 +25,8 @@ from truth.scoring.predictions import load_predictions
 from truth.scoring.results import Scores
 from truth.scoring.rules import Rules, estimator_seeds
 from truth.scoring.scores import Attempt, NetworkScore, score_network, summarise
-from truth.scoring.targets import load_targets
+from truth.scoring.targets import Target, load_targets
+from truth.scoring.widths import swept
 
 MAX_REPEATS = 10_000
 MAX_BUDGET = 10**18
@@ -48,6 +49,7 @@ def score(
     repeats: int = 1,
     networks: int | None = None,
     shape: str | None = None,
+    by: str | None = None,
     time_limit: float | None = None,
     states: bool = False,
     progress: bool = False,
@@ -57,7 +59,9 @@ def score(
 
     It takes the first `networks` of that `shape`, and runs each method `repeats` times on each. A baseline
     spends `flops`. `budget` and `time_limit` (seconds) replace the official ones. `states` asks for the error
-    by neuron state even where the truth has no cumulants.
+    by neuron state even where the truth has no cumulants. A method is left out, with a note, for the networks
+    that it cannot run on. With `by` ``"width"``, the result's `sweeps` have each method's error at each width
+    and its fitted exponent, and `networks` counts for each width.
     `progress` shows a bar. One of `client`, `scheduler` and `workers` says where to run.
     An error that stops it early has the `Scores` of the networks that were finished as its `partial`.
 
@@ -71,6 +75,8 @@ def score(
     _check_range("--budget", budget, MAX_BUDGET)
     _check_range("--repeats", repeats, MAX_REPEATS)
     _check_range("--time-limit", time_limit, MAX_SECONDS)
+    if by not in (None, "width"):
+        raise UserError(f"cannot score by {by!r}: use --by width")
     texts = [methods] if isinstance(methods, str | os.PathLike) else methods
     chosen = {str(text): method_of(str(text), flops and int(flops)) for text in texts}
     if not chosen:
@@ -84,11 +90,15 @@ def score(
     spend = max((method.flops or 0 for method in chosen.values() if isinstance(method, Baseline)), default=0)
     estimates = not all(isinstance(method, Predictions) for method in chosen.values())
     with pooled_job(warm=estimates and executor.local and executor.workers in (None, 1)) as job:
-        targets = load_targets(store, networks, shape)
+        targets = (
+            swept(load_targets(store, None, shape), networks) if by else load_targets(store, networks, shape)
+        )
+        targets, left_out = _runnable(chosen, targets)
         rules = {t.sizes: Rules.of(t.sizes, budget and int(budget), time_limit, spend) for t in targets}
-        for target in {(target.sizes, target.plain): target for target in targets}.values():
+        for target in {(target.sizes, target.form): target for target in targets}.values():
             for name, method in chosen.items():
-                check_fits(name, method, target, rules[target.sizes])
+                if isinstance(method, Baseline):
+                    check_spend(name, method, target, rules[target.sizes])
         given = {
             name: load_predictions(method.path, targets, rules)
             for name, method in chosen.items()
@@ -98,12 +108,12 @@ def score(
             partial(
                 _measure,
                 job,
-                chosen,
+                {name: method for name, method in chosen.items() if t.name not in left_out[name]},
                 repeats,
                 t.network(),
                 t.label,
                 rules[t.sizes],
-                states and t.saturation is None,
+                states and not by and t.rectified and t.saturation is None,
             )
             for t in targets
         )
@@ -118,7 +128,8 @@ def score(
 
         def conclude(rows: list[dict[str, NetworkScore]]) -> Scores:
             finished = tuple(targets[: len(rows)])
-            scores = {name: summarise([row[name] for row in rows]) for name in chosen}
+            ran = {name: own for name in chosen if (own := [row[name] for row in rows if name in row])}
+            scores = {name: summarise(own) for name, own in ran.items()}
             return Scores(
                 str(store),
                 finished,
@@ -127,14 +138,32 @@ def score(
                 scores,
                 tuple(
                     note
-                    for name, method in chosen.items()
-                    for note in cautions(name, method, finished, scores[name])
+                    for name, own in scores.items()
+                    for note in cautions(
+                        name, chosen[name], [t for t in finished if t.name not in left_out[name]], own
+                    )
                 ),
                 len(targets) - len(rows),
+                {name: reasons for name, reasons in left_out.items() if reasons},
+                by,
             )
 
         results = executor.map(operator.call, tasks, len(targets), "score", CHILD_BYTES)
         return concluded(starmap(scored, enumerate(results)), conclude)
+
+
+def _runnable(
+    methods: dict[str, Method], targets: Sequence[Target]
+) -> tuple[list[Target], dict[str, dict[str, str]]]:
+    """The targets that any method can run on; and for each method, those that it cannot, with the reason."""
+    left_out = {
+        name: {target.name: why for target in targets if (why := obstacle(method, target))}
+        for name, method in methods.items()
+    }
+    if kept := [it for it in targets if any(it.name not in own for own in left_out.values())]:
+        return kept, left_out
+    name, network = next(iter(methods)), targets[0].name
+    raise UserError(f"{name} cannot run on {network}, as it {left_out[name][network]}")
 
 
 def _check_range(option: str, value: float | None, limit: float) -> None:

@@ -36,6 +36,9 @@ class Comparison:
 
 
 def compare(method: str, baseline: str, scores: dict[str, MethodScore]) -> Comparison:
+    """On the networks that both ran on."""
+    common = scores[method].names & scores[baseline].names
+    scores = {name: scores[name].among(common) for name in (method, baseline)}
     sides = scores[method].networks, scores[baseline].networks
     errors = np.array([[network.final_mse for network in side] for side in sides])
     final, adjusted = paired_ratio(*errors), None

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from functools import cached_property
 from itertools import combinations
 from typing import Any
@@ -17,6 +17,7 @@ from truth.scoring.comparisons import SMALL_SHARE, Comparison, compare
 from truth.scoring.rules import RESIDUAL_SECONDS, Rules
 from truth.scoring.scores import MethodScore, NetworkScore
 from truth.scoring.targets import Target, bake_command
+from truth.scoring.widths import WidthSweep, sweeps_of
 
 FIGURES = ("final_mse", "final_mse_raw", "adjusted", "adjusted_raw", "flops", "seconds")
 COPY_SHARE = 0.01
@@ -36,17 +37,34 @@ class Scores:
     """What the caller knows against these figures."""
     unfinished: int = 0
     """The networks that were left when the scoring was stopped."""
+    left_out: dict[str, dict[str, str]] = field(default_factory=dict)
+    """For a method, the networks that it cannot run on, each with the reason."""
+    by: str | None = None
+
+    @cached_property
+    def sweeps(self) -> tuple[WidthSweep, ...]:
+        """If it is `by` width: one for each depth and kind of network."""
+        return sweeps_of(self.targets, self.methods) if self.by else ()
 
     @cached_property
     def ranking(self) -> tuple[str, ...]:
-        """Best first: by adjusted score, or by final MSE if a method's FLOPs are unknown."""
-        figure = "adjusted" if all(own.adjusted for own in self.methods.values()) else "final_mse"
-        return tuple(sorted(self.methods, key=lambda name: getattr(self.methods[name], figure).value))
+        """Best first: by adjusted score, or by final MSE if a method's FLOPs are unknown.
+
+        Where methods were left out, it goes by the networks that all ran on, if there are any.
+        """
+        common = set.intersection(*(own.names for own in self.methods.values()))
+        methods = {name: own.among(common or own.names) for name, own in self.methods.items()}
+        figure = "adjusted" if all(own.adjusted for own in methods.values()) else "final_mse"
+        return tuple(sorted(methods, key=lambda name: getattr(methods[name], figure).value))
 
     @cached_property
     def comparisons(self) -> tuple[Comparison, ...]:
-        """Every pair, the better over the worse."""
-        return tuple(compare(better, worse, self.methods) for better, worse in combinations(self.ranking, 2))
+        """Every pair that has networks in common, the better over the worse."""
+        return tuple(
+            compare(better, worse, self.methods)
+            for better, worse in combinations(self.ranking, 2)
+            if self.methods[better].names & self.methods[worse].names
+        )
 
     @property
     def noise_floor(self) -> float:
@@ -64,7 +82,9 @@ class Scores:
 
     @property
     def neuron_shares(self) -> dict[str, float] | None:
-        known = [target.saturation for target in self.targets if target.saturation is not None]
+        known = [
+            target.saturation for target in self.targets if target.rectified and target.saturation is not None
+        ]
         parts = np.array([split_by_state(np.ones(len(values)), values) for values in known])
         return shares(parts) if len(known) == len(self.targets) else None
 
@@ -75,7 +95,7 @@ class Scores:
         return [
             name
             for name, own in self.methods.items()
-            if self.noise_floor > share * max(own.final_mse.value, 0)
+            if own.noise_floor > share * max(own.final_mse.value, 0)
         ]
 
     @property
@@ -87,13 +107,15 @@ class Scores:
         return bake_command(self.store, self.targets, f"--mse {min(needed):.1e}") if needed else None
 
     def notes(self) -> list[str]:
-        notes = [note for name, own in self.methods.items() for note in _method_notes(name, own)]
+        notes = list(self._left_out_notes())
+        notes += [note for name, own in self.methods.items() for note in _method_notes(name, own)]
         notes += self._time_notes()
         notes += self.cautions
-        if len(shapes := sorted({target.shape for target in self.targets})) > 1:
+        notes += [note for sweep in self.sweeps for note in sweep.notes]
+        if not self.by and len(shapes := sorted({target.shape for target in self.targets})) > 1:
             notes.append(f"These are averages over the shapes {', '.join(shapes)}: --shape picks one.")
         for name, own in self.methods.items():
-            if own.final_mse_raw.value < COPY_SHARE * self.noise_floor:
+            if own.final_mse_raw.value < COPY_SHARE * own.noise_floor:
                 notes.append(
                     f"{name} is closer to the truth than the exact means are: it shares its samples."
                 )
@@ -109,13 +131,19 @@ class Scores:
             notes.append(f"To settle it, score on the result of:\n  {self.bake_command}")
         return notes
 
+    def _left_out_notes(self) -> Iterator[str]:
+        for name, reasons in self.left_out.items():
+            for why in dict.fromkeys(reasons.values()):
+                networks = [network for network in reasons if reasons[network] == why]
+                yield f"{name} is left out for {_some(networks)}, as it {why}."
+        if not self.by and any(len(own.networks) < len(self.targets) for own in self.methods.values()):
+            yield "A method's figures are over the networks it ran on, and a pair's over those in common."
+
     def _time_notes(self) -> Iterator[str]:
-        prices = [self.rules[target.sizes].residual_price for target in self.targets]
+        prices = {target.name: self.rules[target.sizes].residual_price for target in self.targets}
         charged = any(network.charge for own in self.methods.values() for network in own.networks)
         for name, own in self.methods.items():
-            spent = [
-                (it.residual_seconds or 0, price) for it, price in zip(own.networks, prices, strict=True)
-            ]
+            spent = [(it.residual_seconds or 0, prices[it.network]) for it in own.networks]
             limited = max((seconds for seconds, price in spent if not price), default=0)
             priced, price = max((pair for pair in spent if pair[1]), default=(0, 0))
             if limited > RESIDUAL_SECONDS:
@@ -145,6 +173,8 @@ class Scores:
             "methods": {name: _method_json(own) for name, own in self.methods.items()},
             "ranking": self.ranking,
             "comparisons": list(map(_comparison_json, self.comparisons)),
+            "left_out": self.left_out,
+            "sweeps": [sweep.as_json() for sweep in self.sweeps],
             "bake_command": self.bake_command,
             "notes": self.notes(),
         }

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Sequence, Set
 from dataclasses import dataclass
 
 import numpy as np
@@ -77,6 +77,19 @@ class MethodScore:
     def failures(self) -> int:
         return sum(len(network.failures) for network in self.networks)
 
+    @property
+    def names(self) -> set[str]:
+        return {network.network for network in self.networks}
+
+    @property
+    def noise_floor(self) -> float:
+        return float(np.mean([network.layer_noise[-1] for network in self.networks]))
+
+    def among(self, names: Set[str]) -> MethodScore:
+        """On those of its networks that are named."""
+        own = [network for network in self.networks if network.network in names]
+        return self if len(own) == len(self.networks) else summarise(own)
+
 
 def score_network(runs: Sequence[Attempt], target: Target, rules: Rules) -> NetworkScore:
     """A failed run predicts zeros and gets no discount for its FLOPs, as in WhestBench."""
@@ -102,7 +115,9 @@ def score_network(runs: Sequence[Attempt], target: Target, rules: Rules) -> Netw
         max((run.residual_seconds for run in runs if run.residual_seconds is not None), default=None),
         tuple(run.failure for run in runs if run.failure),
         finals.mean(axis=0),
-        None if target.saturation is None else split_by_state(excess, target.saturation),
+        split_by_state(excess, target.saturation)
+        if target.rectified and target.saturation is not None
+        else None,
         float(np.mean([run.charge for run in runs])),
         min(run.trust for run in runs),
     )

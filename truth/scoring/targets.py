@@ -7,12 +7,14 @@ import shlex
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
+from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
 
 from sampling.errors import UserError
 from sampling.network import Network
+from sampling.portable.model import form_of
 from truth.estimates.imported import Source, contents_of_source, far_from_its_own
 from truth.formats.npz import read_npz, repeated
 from truth.neuron_states import saturation
@@ -46,13 +48,23 @@ class Target:
     network: Callable[[], Network]
 
     @property
-    def plain(self) -> bool:
-        """Whether it is of WhestBench's kind: ReLUs, and no biases."""
-        return not self.biased and set(self.activations) == {"relu"}
+    def form(self) -> str:
+        """Its activations and biases in words. It is empty for WhestBench's kind: ReLUs, and no biases."""
+        return form_of(self.activations, self.biased)
+
+    @property
+    def rectified(self) -> bool:
+        """Whether the last layer's neurons can be dead or on."""
+        return self.activations[-1] == "relu"
 
     @property
     def shape(self) -> str:
         return shape_name(self.sizes)
+
+    @property
+    def sampling_cost(self) -> float | None:
+        """Plain sampling's final MSE times the FLOPs of its products."""
+        return self.variance and self.variance * sum(2 * a * b for a, b in pairwise(self.sizes))
 
     @property
     def noise_floor(self) -> float:

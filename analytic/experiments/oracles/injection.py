@@ -18,7 +18,7 @@ from analytic.portable.readouts import Legs
 from analytic.portable.settings import Settings
 from analytic.portable.state import Pre
 from analytic.propagation import Propagation, propagate
-from analytic.weights_file import Preset, engine_of
+from analytic.weights_file import Preset, engine_on
 from sampling import Network
 from sampling.portable.namespace import Array
 
@@ -115,7 +115,7 @@ class Injector(Hooks):
 
 
 def inject(
-    weights: Sequence[ArrayLike],
+    weights: Sequence[ArrayLike] | Network,
     oracle: xarray.Dataset,
     preset: Preset = "default",
     *,
@@ -133,8 +133,8 @@ def inject(
     >>> inject(network.weights, truth.open("truth.zarr")[network.name], channels="k3", layers=1).means.shape
     (3, 32)
     """
-    network = Network.from_weights(weights)
-    engine = engine_of(preset, network.sizes)
+    network = weights if isinstance(weights, Network) else Network.from_weights(weights)
+    engine = engine_on(preset, network.model())
     plan = Injection(channels, layers).checked(engine.settings, network.depth)
     needs = plan.needs(network.depth)
     check_holds(oracle, needs)

@@ -113,9 +113,11 @@ def bake_commands(
     start = f"mlptruth bake {'SERVED_STORE' if served else shlex.quote(location)}"
     records = [references.store.record(name) for name in names[:NAMED_SEEDS]]
     if records[0]["mlp_seed"] is not None:
-        sizes = records[0]["sizes"]
-        seeds = [str(it["mlp_seed"]) for it in records if it["sizes"] == sizes and it["mlp_seed"] is not None]
+        sizes, activations = records[0]["sizes"], records[0].get("activations")
+        alike = [it for it in records if (it["sizes"], it.get("activations")) == (sizes, activations)]
+        seeds = [str(it["mlp_seed"]) for it in alike if it["mlp_seed"] is not None]
         start += f" --seeds {','.join(seeds)} --width {sizes[1]} --depth {len(sizes) - 1}"
+        start += f" --activation {','.join(activations)}" if activations else ""
     return " && ".join(
         f"{start} {needs.options} --replicate {number} --samples {total}" for number, total in samples.items()
     )

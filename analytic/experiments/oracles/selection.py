@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from analytic.experiments.oracles.replicates import Needs, bake_commands, best_replicates, shortfall
+from analytic.weights_file import Preset, obstacle_to
 from sampling import UserError
 from truth import References
 from truth.selector import Selector
@@ -47,13 +48,14 @@ def select(
     needs_at: Callable[[int], Needs],
     last_layer: int,
     limit: int | None,
+    preset: Preset,
 ) -> Selection:
     """The first `limit` networks that reach `last_layer` and have two oracles with ``needs_at(depth)``."""
     pairs, lacking, unfit = [], [], defaultdict(list)
     for name, own in sizes.items():
         needs = needs_at(len(own) - 1)
-        if references.store.has_biases(name) or "activations" in references.store.record(name):
-            unfit["has biases or other activations than ReLU: bake other networks"].append(name)
+        if why := obstacle_to(preset, references.store.record(name).get("activations", ["relu"])):
+            unfit[f"does not suit the preset, which {why}"].append(name)
         elif last_layer >= len(own) - 1:
             unfit[f"has no layer {last_layer}: inject earlier"].append(name)
         elif len(datasets := best_replicates(references, name, needs)) < 2:

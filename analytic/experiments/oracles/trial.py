@@ -12,7 +12,7 @@ from analytic.experiments.oracles.comparison import Observer, Overlaps
 from analytic.experiments.oracles.cross_error import CrossError, cross_error, net_squares
 from analytic.experiments.oracles.injection import CheckedInjection, Injector
 from analytic.experiments.oracles.oracle import Oracle
-from analytic.weights_file import Preset, engine_of
+from analytic.weights_file import Preset, engine_on
 from sampling import Network
 from truth.neuron_states import saturation, split_by_state
 
@@ -48,7 +48,7 @@ class Findings:
 
 def run_trial(trial: Trial) -> Findings:
     network = trial.network
-    engine = engine_of(trial.preset, network.sizes)
+    engine = engine_on(trial.preset, network.model())
     oracles = [oracle.for_engine(network, engine.settings) for oracle in trial.oracles]
     injectors = [Injector(plan, oracle, engine.settings) for plan in trial.plans for oracle in oracles]
     branches = [Branch(min(injector.plan.layers or [0]), injector) for injector in injectors]

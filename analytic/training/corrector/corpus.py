@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from analytic.portable.corrector import CLIP, Scaling, standardise, strangeness
+from analytic.portable.corrector import CLIP, Scaling, floor_of, standardise, strangeness
 from analytic.portable.features import INPUTS, Features, link
 from analytic.training.corrector.examples import Example
 from sampling.machine import usable_cores
@@ -43,6 +43,8 @@ class Corpus:
     """False for a layer that an import lacks, whose `truth` is then the engine's means."""
     diverged: Tensor
     """True where the engine has given up its expansion, so that nothing is corrected."""
+    floor: Tensor
+    """(layers, 1, 1, 1): the least that a corrected mean may be."""
 
     def layers(self, networks: Tensor) -> Iterator[Features]:
         for tables in zip(self.inputs, self.slope, self.links, strict=True):
@@ -78,7 +80,8 @@ def load_corpus(targets: Sequence[Target], examples: Sequence[Example], device: 
 
     labelled, noise = ~truth[..., 0].isnan(), noise.mean(-1).nan_to_num(0.0)
     truth = torch.where(labelled[..., None], truth, means)
-    return Corpus(xp, inputs, slope, links, sigma[1:], means, truth, noise, labelled, trust == 0)
+    floor = xp.array([[[[floor_of(name)]]] for name in targets[0].activations[1:]])
+    return Corpus(xp, inputs, slope, links, sigma[1:], means, truth, noise, labelled, trust == 0, floor)
 
 
 def measure_scaling(corpus: Corpus, count: int) -> Scaling:

@@ -13,7 +13,6 @@ import numpy as np
 import scipy.special
 
 from analytic import portable
-from analytic.portable import presets
 from analytic.portable.engine import run
 from analytic.portable.features import describe
 from analytic.portable.learned import Learned, plain
@@ -30,8 +29,8 @@ def make_example(network: Network, base: Learned, device: str = "cpu") -> Exampl
     if on_gpu := resolve(device) == "cuda":
         xp = TorchNamespace(import_module("torch"), device="cuda")
     rows, sigmas = [], []
-    engine = replace(presets.engine_for(xp, base, network.sizes), corrector=None)
-    weights = [xp.array(matrix) for matrix in network.unloaded().weights]
+    weights = network.unloaded().model(xp.array)
+    engine = replace(base.engine.for_model(weights), corrector=None)
     with np.errstate(all="ignore"):
         for layer, sigma, features in describe(xp, run(xp, weights, engine, taps=True)):
             frame = layer.pre.frame

@@ -101,7 +101,8 @@ def corrected(
     for features in layers:
         state = advance(xp, scaling, cell, features, state)
         errors.append(state[..., hidden:, :])
-    return apply(xp, scaling, torch.stack(errors), pick(corpus.sigma, networks), pick(corpus.means, networks))
+    sigma, means = pick(corpus.sigma, networks), pick(corpus.means, networks)
+    return apply(xp, scaling, torch.stack(errors), sigma, means, corpus.floor)
 
 
 def room(corpus: Corpus, copies: int) -> int:
