@@ -143,7 +143,7 @@ def _checked(weights: Sequence[ArrayLike]) -> list[np.ndarray]:
     try:
         matrices = [np.asarray(matrix) for matrix in weights]
     except (TypeError, ValueError) as error:
-        raise UserError(f"the weights are not a list of matrices ({error}): give network.weights") from None
+        raise UserError(f"the weights are not a list of matrices ({error}): give one, or a Network") from None
     if not 1 <= len(matrices) <= MAX_DEPTH:
         raise UserError(f"depth {len(matrices)} is out of range: give 1 to {MAX_DEPTH:,} matrices")
     for layer, matrix in enumerate(matrices):

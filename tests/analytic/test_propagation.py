@@ -153,7 +153,7 @@ def test_an_unguarded_preset_is_near_the_truth_or_says_that_it_is_not(name, pres
         ([np.eye(3), np.eye(4)], "default", "3 outputs"),
         ([np.full((2, 2), np.nan)], "default", "finite real"),
         ([np.eye(2) * 1j], "default", "finite real"),
-        (Network.from_seed(0, 4, 2), "default", "network.weights"),
+        (Network.from_seed(0, 4, 2, "gelu"), "default", "not gelu: use covariance or k3-simple"),
         ([np.eye(2) * 1e150] * 3, "default", "overflow"),
         ([np.eye(2)], "best", "no preset 'best'"),
     ],

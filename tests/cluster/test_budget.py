@@ -7,7 +7,7 @@ from scipy.stats import norm
 import analytic
 import cluster
 from sampling import Network, UserError
-from tests.harness import command, uneven_network
+from tests.harness import command
 
 NETWORKS = [Network.from_seed(seed, 64, 8) for seed in range(3)]
 SMALL = ("--width", 64, "--depth", 8, "--networks", 2, "--workers", 1)
@@ -123,7 +123,7 @@ def test_a_mistake_gets_one_line(capsys, arguments, message):
     ("networks", "message"),
     [
         ([], "no networks"),
-        ([uneven_network()], "biases"),
+        ([Network.from_seed(0, 8, 8, "tanh")], "not tanh"),
         ([*NETWORKS, Network.from_seed(0, 8, 8)], "different shapes"),
     ],
 )

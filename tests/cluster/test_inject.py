@@ -14,7 +14,7 @@ import analytic
 import cluster
 import truth
 from sampling import Network, UserError
-from tests.harness import ROOT, command, fill, uneven_network
+from tests.harness import ROOT, command, fill
 
 pytestmark = pytest.mark.filterwarnings("ignore::analytic.DampedWarning")
 
@@ -178,12 +178,12 @@ def test_an_import_is_never_taken_for_an_independent_replicate(tmp_path):
 def test_networks_that_cannot_be_used_are_left_out_with_a_note(store, tmp_path):
     path = shutil.copytree(store, tmp_path / "more")
     fill(path, Network.from_seed(9, 16, 4), 5000)
-    fill(path, uneven_network(), 5000)
+    fill(path, Network.from_seed(9, 16, 4, "tanh"), 5000)
     fill(path, Network.from_seed(9, 48, 2), 5000)
-    result = cluster.inject(path, "covariance", channels="variance", layers=3, workers=1)
+    result = cluster.inject(path, "default", channels="variance", layers=3, workers=1)
     assert list(result.replicates) == [network.name for network in NETWORKS]
     assert "--seeds 9 --width 16 --depth 4" in result.notes[0]
-    assert "has biases" in result.notes[1]
+    assert "not tanh" in result.notes[1]
     assert "has no layer 3" in result.notes[2]
 
 

@@ -349,11 +349,6 @@ def test_a_mistake_is_refused_in_one_line(store, means, tmp_path, monkeypatch, c
     assert message in command(capsys, "score", store, *arguments).refusal
 
 
-def test_a_network_with_biases_is_refused(tmp_path, capsys):
-    fill(tmp_path / "store", uneven_network(), precision="float32")
-    assert "takes no biases" in command(capsys, "score", tmp_path / "store", "iid").refusal
-
-
 def test_the_report_stands_alone_and_keeps_names_as_text(store, means, tmp_path, capsys):
     truth.export(truth.open(store), tmp_path / "means.npz", "npz")
     hostile = saved(tmp_path / "_<script>$\\x$.npz", mlp_seed=SEEDS, means=means + 0.1, flops=10)
