@@ -60,6 +60,7 @@ def compress(step: Step, sources: Sequence[Source], reading: Reading | None, wid
         x = None if x is None else xp.concatenate([x, source.leg[:, :live] @ (gain * bundle.x)], 1)
     d, y6, f = (xp.concatenate([getattr(member, name) for member in members]) for name in ("d", "y6", "f"))
     z = source.z if bundle is None or x is None else _block_diagonal(xp, source.z, bundle.z)
+    blocks = () if bundle is None or z is None else (source.z, *(bundle.blocks or [bundle.z]))
     merged = Source(
         None,
         (None, xp.zeros(len(d))),
@@ -70,8 +71,11 @@ def compress(step: Step, sources: Sequence[Source], reading: Reading | None, wid
         xp.concatenate([*t, *q], 1),
         x,
         z,
+        blocks=blocks,
         entry=entry,
     )
+    for factor in filter(None, (source.backward, source.forward)):
+        factor.release()
     return [*sources[: whole - 1], merged]
 
 

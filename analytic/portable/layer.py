@@ -18,7 +18,7 @@ from .linear import Linear, transport
 from .reading import read
 from .readouts import Legs, all_legs
 from .rectifier import rectify, rectify_pairs
-from .sources import Source, push, settle
+from .sources import Source, prepare, push, settle
 from .state import Carried, Post, Pre, Step
 from .taps import tap
 
@@ -109,6 +109,7 @@ def advance(step: Step, state: State, weights: Array, attached: Attachments) -> 
         return layer, None
     pairs = rectify_pairs(step, pre, post)
     older = compress(step, settle(step, sources, reading, pre, post), reading, len(mean))
+    older = prepare(step, older, pre.frame.layout)
     birth = give_birth(step, pre, post, pairs, advice.shifts)
     carried = Carried(pre.frame, mean, post.variance, pairs.covariance, pairs.fourth, *birth.traces)
     return layer, State(step.layer + 1, carried, [*birth.sources, *older], advice, trust)

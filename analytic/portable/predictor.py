@@ -32,7 +32,7 @@ class Predictor:
             weights = [Shape(shapes.lib, shape) for shape in pairwise(sizes)]
             return (_means(shapes, layer) for layer in run(shapes, weights, planned, multiply=multiply))
 
-        self.pace = Pace(xp, rehearse, allowance, factor_size=2 * max(sizes[1:]) ** 2)
+        self.pace = Pace(xp, rehearse, allowance)
         self.planned = planned.on(xp) if allowance.arrays else planned
         self.trust = 1.0
         """The least share of the expansion in any layer of the last network."""
@@ -45,6 +45,7 @@ class Predictor:
             for layer in self._layers(weights):
                 self.trust = min(self.trust, layer.trust)
                 rows.append(self.xp.padded(row := _means(self.xp, layer), slice(len(row)), width))
+            self.pace.allowance.finish(self.pace.made)
             return self.xp.stack(rows)
 
     def _layers(self, weights: Sequence[Array]) -> Iterator[Layer]:

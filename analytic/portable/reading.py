@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from itertools import pairwise
+from itertools import accumulate, pairwise
 from typing import NamedTuple
 
 from sampling.portable.namespace import Array, Namespace
@@ -75,7 +75,7 @@ def _go_back(step: Step, sources: Sequence[Source], layout: Layout, r: Array) ->
             )
             residual = residual if source.z is None else residual @ source.z.T
         else:
-            residual = None if source.x is None else _through(xp, carrier, source.x, source.z)
+            residual = None if source.x is None else _residual(xp, carrier, source)
             if source.entry is not None:
                 carrier = entered = multiply(carrier, source.entry)
             legs = multiply(carrier, source.backward or source.leg)
@@ -108,11 +108,20 @@ def _go_back(step: Step, sources: Sequence[Source], layout: Layout, r: Array) ->
     )
 
 
-def _through(xp: Namespace, matrix: Array, first: Array, second: Array) -> Array:
-    """``matrix @ first @ second.T`` for a source's X and Z, in either order. None is the identity."""
-    if first is None or second is None:
-        return matrix @ (second.T if first is None else first)
-    return xp.through(matrix, first, second)
+def _residual(xp: Namespace, carrier: Array, source: Source) -> Array:
+    """T X Z^T, from T at the neurons that X is pushed to."""
+    if source.blocks:
+        parts = xp.split(carrier @ source.x, list(accumulate(z.shape[1] for z in source.blocks[:-1])), 1)
+        return xp.concatenate([part @ z.T for part, z in zip(parts, source.blocks, strict=True)], 1)
+    return carrier @ source.x if source.z is None else xp.through(carrier, source.x, source.z)
+
+
+def _thin(xp: Namespace, square: Array, source: Source, x: Array) -> Array:
+    """The residual's other term, (T^2 Z) X^T."""
+    if source.blocks:
+        parts = xp.split(square, list(accumulate(len(z) for z in source.blocks[:-1])), 1)
+        return xp.concatenate([part @ z for part, z in zip(parts, source.blocks, strict=True)], 1) @ x.T
+    return square @ x.T if source.z is None else xp.through(square, source.z, x)
 
 
 def _total(xp: Namespace, vectors: Sequence[Array]) -> Array:
@@ -174,6 +183,6 @@ def _come_forward(step: Step, layout: Layout, r: Array, reading: Reading, oldest
         if source.entry is not None:
             three = multiply(three, source.entry.T)
         if source.x is not None:
-            three = three + _through(xp, square, source.z, xp.part(source.x, slice(three.shape[1])))
+            three = three + _thin(xp, square, source, xp.part(source.x, slice(three.shape[1])))
     k21 = three * (step.constants.k21_sources / 3)
     return replace(reading, chain=_total(xp, chains), k21=k21, inherited=crossed)

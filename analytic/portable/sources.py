@@ -16,7 +16,7 @@ from sampling.portable.strassen import Factor
 
 from .cuts import granule_of
 from .linear import Linear
-from .state import Post, Pre, Step
+from .state import Layout, Post, Pre, Step
 
 if TYPE_CHECKING:
     from .reading import Reading
@@ -39,6 +39,8 @@ class Source:
     x: Array = None
     z: Array = None
     """The residual's factors; X is pushed with the leg. With X but no Z, Z is the identity."""
+    blocks: Sequence[Array] = ()
+    """A bundle's Z is block diagonal, and these are the blocks."""
     star: Sequence[Array] | None = None
     """w3, 3 s2, s3 and s4."""
     path: Sequence[Array] | None = None
@@ -92,9 +94,16 @@ def settle(
         mills = xp.part(post.wick[2] / (post.wick[1] + 1e-6), rows)
         change = xp.scaled(xp.concatenate([q * t * gain, in_q], 1), mills)
         link = xp.add_into(link * 1.0, (rows, slice(source.births.start, None)), change)
-    settled = replace(source, leg=link, x=None if source.x is None else xp.part(source.x, layout.alive))
-    if step.layer < step.depth - 2:  # or only one layer is left to read it
-        backward = step.multiply.prepare(link, layout.rows.stop - layout.rows.start)
-        forward = step.multiply.prepare(link.T, layout.pairs.stop - layout.pairs.start)
-        settled = replace(settled, backward=backward, forward=forward)
-    return [settled, *sources[1:]]
+    return [
+        replace(source, leg=link, x=None if source.x is None else xp.part(source.x, layout.alive)),
+        *sources[1:],
+    ]
+
+
+def prepare(step: Step, sources: Sequence[Source], layout: Layout) -> Sequence[Source]:
+    """With the newest link encoded for the products of later layers, if there are several."""
+    if not sources or sources[0].entry is not None or step.layer >= step.depth - 2:
+        return sources
+    backward = step.multiply.prepare(sources[0].leg, layout.rows.stop - layout.rows.start)
+    forward = step.multiply.prepare(sources[0].leg.T, layout.pairs.stop - layout.pairs.start)
+    return [replace(sources[0], backward=backward, forward=forward), *sources[1:]]

@@ -6,9 +6,9 @@ Nothing here changes flopscope or its accounts. It reads Python's clocks, and fl
 from __future__ import annotations
 
 import gc
-import math
 import statistics
 import time
+import timeit
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
@@ -19,14 +19,14 @@ OUTSIDE_SECONDS = 0.4
 
 _PLANNED, _SPENT = 0.84, 0.92
 """The shares of that limit that a plan may fill, and past which only what is needed to answer is done."""
-_SETUP_SECONDS = 2.0
+_SETUP_SECONDS = 2.2
 _FIRST_SECONDS, _LAST_SECONDS, _HURRY_SECONDS = 15.0, 85.0, 100.0
 """The times by which a run is to have started and finished, and past which it only answers."""
-_CLIENT_SHARE = 0.135
-"""The client cannot read its time outside flopscope. That was 0.10 to 0.13 of its processor time."""
+_CLIENT_SHARE = 0.15
+"""The client cannot read its time outside flopscope. In whole runs that was 0.14 of its processor time."""
 _UNTIMED_CALL_SECONDS = 25e-6
-_TIMED_CALLS = 2000
-"""The timing in `setup` weighs as much as this many calls of a run."""
+_TIMED_CALLS = 3000
+"""What was timed before a run weighs as much as this many calls of a run."""
 
 
 class Allowance:
@@ -45,6 +45,9 @@ class Allowance:
 
     def start(self) -> None:
         """A network's run begins."""
+
+    def finish(self, made: float) -> None:
+        """It has ended, after so many calls."""
 
     def calls_left(self, made: float, progress: float = 0.0) -> float:
         """After `made` calls, with this share of the work done. Zero asks for the fastest products."""
@@ -69,23 +72,32 @@ class Clock(Allowance):
 
     def time_calls(self, exact: Callable[[], float] | None) -> None:
         """`exact` reads the time outside flopscope, if that can be done. Large calls cool the caches."""
-        lib, meters = self.flopscope.numpy, (exact or self._read, self._read)
+        lib, meters = self.flopscope.numpy, [*filter(None, [exact]), self._read]
         rounds: list[list[float]] = []
-        small, large = lib.zeros(64, dtype="float32"), lib.zeros(2**21, dtype="float32")
-        while len(rounds) < 9 and (not rounds or time.perf_counter() < self._born + _SETUP_SECONDS / 4):
+        small, large = lib.zeros(64, dtype="float32"), lib.zeros(2**23, dtype="float32")
+        while len(rounds) < 7 and (not rounds or time.perf_counter() < self._born + _SETUP_SECONDS / 4):
             before = [meter() for meter in meters]
-            for _ in range(8):
+            for _ in range(4):
                 lib.add(large, large, out=large)
                 lib.add(small, small * small, out=small)
-            rounds.append([(meter() - start) / 24 for meter, start in zip(meters, before, strict=True)])
-        self.call_seconds, read = (max(statistics.median(times), 1e-7) for times in zip(*rounds, strict=True))
-        self.arrays, self._scale = True, max(1.0, self.call_seconds / read)
+            rounds.append([(meter() - start) / 12 for meter, start in zip(meters, before, strict=True)])
+        medians = [max(statistics.median(times), 1e-7) for times in zip(*rounds, strict=True)]
+        self.call_seconds = medians[0]
+        if _is_client(self.flopscope) and not exact:
+            # This call sends nothing, so it times the way into flopscope and out: about half of a call.
+            way = min(timeit.repeat(lambda: lib.array(small), number=20, repeat=9)) / 20
+            self.call_seconds += max(0.0, way - self.call_seconds / 2)
+        self.arrays, self._scale = True, max(1.0, self.call_seconds / medians[-1])
 
     def may_set_up(self) -> bool:
         return time.perf_counter() < self._born + _SETUP_SECONDS
 
     def start(self) -> None:
         self._started, self._outside = time.perf_counter(), self._read()
+
+    def finish(self, made: float) -> None:
+        """The next run starts from this one's pace, and so from a price whose buffers are made."""
+        self.call_seconds = self._pace(made)[1]
 
     def calls_left(self, made: float, progress: float = 0.0) -> float:
         due = _FIRST_SECONDS + (_LAST_SECONDS - _FIRST_SECONDS) * progress
@@ -97,15 +109,20 @@ class Clock(Allowance):
         return calls > self._fit(made, _SPENT) or time.perf_counter() - self._started > _HURRY_SECONDS
 
     def _fit(self, made: float, share: float) -> float:
+        spent, each = self._pace(made)
+        return (self.limit * share - spent) / each
+
+    def _pace(self, made: float) -> tuple[float, float]:
+        """The seconds outside flopscope so far, and those to expect of a call."""
         spent = (self._read() - self._outside) * self._scale if made else 0.0
-        each = (spent + self.call_seconds * _TIMED_CALLS) / (made + _TIMED_CALLS)
-        return (self.limit * share - spent) / each if self.limit < math.inf else math.inf
+        return spent, (spent + self.call_seconds * _TIMED_CALLS) / (made + _TIMED_CALLS)
 
     def _read(self) -> float:
         """Seconds outside flopscope, from any start."""
         if _is_client(self.flopscope):
             return time.thread_time() * _CLIENT_SHARE
-        return self.flopscope.budget_summary_dict()["residual_wall_time_s"] or 0.0
+        inside = self.flopscope.budget_summary_dict()
+        return time.perf_counter() - inside["flopscope_backend_time_s"] - inside["flopscope_overhead_time_s"]
 
 
 def _is_client(flopscope: Any) -> bool:
@@ -118,7 +135,7 @@ def setting_up(
 ) -> Iterator[Clock]:
     """A clock that has timed this machine. If its `arrays` is set, arrays can be made inside the block.
 
-    A grader has a budget open during `setup`. Where none is, as in local runs, this opens one.
+    A grader has a budget open during `setup`. Where a local server has none, this opens one.
     """
     clock = Clock(flopscope, calls, outside_seconds)
     with ExitStack() as stack, uncollected():
@@ -131,12 +148,11 @@ def setting_up(
 
 
 def _budget_is_open(flopscope: Any) -> bool:
-    """In this process a budget is always at hand, but only one that was entered keeps time."""
     try:
         flopscope.numpy.zeros(1)
     except flopscope.NoBudgetContextError:
         return False
-    return _is_client(flopscope) or flopscope.current_budget().flop_budget < 10**15
+    return True
 
 
 @contextmanager

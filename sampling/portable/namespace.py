@@ -100,8 +100,10 @@ class Namespace:
 
     def part(self, array: Array, *slices: slice) -> Array:
         """``array[slices]``, with no call where that is all of it."""
-        whole = all(it.indices(size) == (0, size, 1) for it, size in zip(slices, array.shape, strict=False))
-        return array if whole else array[slices]
+        for it, size in zip(slices, array.shape, strict=False):
+            if it.start or (it.stop is not None and it.stop < size):
+                return array[slices]
+        return array
 
     def padded(self, array: Array, where: slice, length: int) -> Array:
         """A vector or matrix as the slice `where` of `length` rows, with zeros in the others."""

@@ -4,23 +4,26 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
-from dataclasses import dataclass
-from itertools import islice
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
+from itertools import accumulate, chain, islice
 from typing import Any
 
 from .clock import Allowance
 from .namespace import Array, Namespace
 from .shapes import Shape, ShapeNamespace
-from .strassen import MAX_BYTES, Place, Products
+from .strassen import MAX_BYTES, Place, Products, Room
 from .winograd import Leaves
 
-PRICES = (5e5, 1e6, 2e6, 3e6, 4.5e6, 7e6, 1e7, 1.5e7, 2.5e7, 5e7, math.inf)
+PRICES = (2.5e5, 1e6, 2e6, 3e6, 4.5e6, 7e6, 1e7, 1.5e7, 2.5e7, 5e7, math.inf)
 """The FLOPs that a call must save. At the last, products are plain."""
 LEVELS = 6
 """A seventh would save under 1% of the bill at 1024x16, and nearly double the memory."""
-_LARGE_BYTES = 3 * 2**27
-"""The largest buffer. WhestBench's grader allows 4 GiB an array, but only 8 GB in all."""
+_LARGEST, _KEPT = 400 * 10**6, 2650 * 10**6
+"""Bytes: see `Room`. WhestBench allows 4 GiB an array, but only 8 GB of address space."""
+_SPARE = 2400 * 10**6
+"""What must be left of that for temporaries, and for `whest run` to read the next network."""
 _VARIANTS = [
     (1 + stretch, shift) for stretch in (0.03, -0.03, 0.06, -0.06, 0.1, -0.1) for shift in (0.03, -0.03)
 ]
@@ -34,15 +37,15 @@ Steps = Callable[[Namespace, Products], Iterable[Any]]
 """A computation that yields after each of its steps."""
 
 
-@dataclass(frozen=True)
 class Rehearsal:
-    calls: Sequence[int]
-    """For each step, without those that make buffers."""
-    places: Sequence[Sequence[Place]]
-    """The buffers that each step uses."""
+    """From each step's calls and buffers, what a run must look up quickly: its time counts as outside."""
 
-    def places_from(self, step: int) -> Collection[Place]:
-        return dict.fromkeys(place for places in self.places[step:] for place in places)
+    def __init__(self, calls: Sequence[int], places: Sequence[Sequence[Place]]) -> None:
+        self.calls, self.places = calls, list(dict.fromkeys(chain(*places)))
+        self.calls_from = list(accumulate(reversed(calls)))[::-1]
+        """From each step on, without those that make buffers."""
+        self.places_from = list(accumulate(map(frozenset, reversed(places)), frozenset.union))[::-1]
+        self.view_calls_from = list(map(_view_calls, self.places_from))
 
 
 class _CountingBuffer:
@@ -68,18 +71,14 @@ class Pace:
     """Chooses the price of `multiply` before each step: the lowest at which the rest fits the allowance.
 
     Shapes differ a little from run to run, so it makes the buffers of many likely runs now, as far as time
-    allows. `factor_size` is the number of elements in the largest matrix that will be prepared.
+    allows.
     """
 
-    def __init__(self, xp: Namespace, steps: Steps, allowance: Allowance, factor_size: int) -> None:
+    def __init__(self, xp: Namespace, steps: Steps, allowance: Allowance) -> None:
         self.allowance, self._steps = allowance, steps
         self._shapes, self._rehearsals = ShapeNamespace(xp.dtype_name), dict[float, Rehearsal]()
-        max_bytes = _LARGE_BYTES if allowance.arrays and _holds(xp, _LARGE_BYTES) else MAX_BYTES
-        self._bytes = (
-            max_bytes,
-            math.ceil(factor_size * 1.75**LEVELS) * (8 if xp.dtype_name == "float64" else 4),
-        )
-        self.multiply = Products(xp, LEVELS, math.inf, *self._bytes)
+        self._room = self._with_slots(_room_on(xp) if allowance.arrays else Room())
+        self.multiply = Products(xp, LEVELS, math.inf, self._room)
         self.plain = self._usual(math.inf).calls
         self.prices = self._affordable()
         if allowance.arrays:
@@ -116,12 +115,17 @@ class Pace:
 
     def _fits(self, price: float, step: int, left: float, all_made: bool = False) -> bool:
         rehearsal = self._usual(price)
-        left -= sum(rehearsal.calls[step:])
-        if left < 0:
-            return False
-        places = rehearsal.places_from(step)
-        missing = () if all_made else (place for place in places if place not in self.multiply.buffers)
-        return _view_calls(missing) + _UNFORESEEN * _view_calls(places) <= left
+        left -= rehearsal.calls_from[step] + _UNFORESEEN * rehearsal.view_calls_from[step]
+        if left < 0 or all_made or left >= rehearsal.view_calls_from[step]:
+            return left >= 0
+        return _view_calls(rehearsal.places_from[step].difference(self.multiply.buffers)) <= left
+
+    def _with_slots(self, room: Room) -> Room:
+        """With the slots that a run with large products makes, and no others."""
+        multiply, self._shapes.stretch = _CountingProducts(self._shapes, LEVELS, PRICES[0], room), 0.94
+        deque(self._steps(self._shapes, multiply), maxlen=0)
+        self._shapes.stretch = 1.0
+        return Room(room.largest, 0, tuple(multiply.slots))
 
     def _affordable(self) -> Sequence[float]:
         """The lowest price that fits the allowance, and all higher ones."""
@@ -135,10 +139,10 @@ class Pace:
 
     def _likely_places(self) -> Iterator[Place]:
         """The usual run's, and then those of runs that are further and further from it."""
-        yield from (usual := self._usual(self.prices[0]).places_from(0))
+        yield from (usual := self._usual(self.prices[0]).places)
         for self._shapes.stretch, self._shapes.shift in _VARIANTS if usual else ():
             if self.allowance.may_set_up():
-                yield from self._rehearsal(self.prices[0]).places_from(0)
+                yield from self._rehearsal(self.prices[0]).places
         self._shapes.stretch, self._shapes.shift = 1.0, 0.0
 
     def _usual(self, price: float) -> Rehearsal:
@@ -148,7 +152,7 @@ class Pace:
 
     def _rehearsal(self, price: float) -> Rehearsal:
         lib, calls, places = self._shapes.lib, [], []
-        multiply, lib.calls = _CountingProducts(self._shapes, LEVELS, price, *self._bytes), 0
+        multiply, lib.calls = _CountingProducts(self._shapes, LEVELS, price, self._room), 0
         for _ in self._steps(self._shapes, multiply):
             calls.append(lib.calls)
             places.append(list(multiply.buffers))
@@ -157,17 +161,18 @@ class Pace:
 
 
 def _view_calls(places: Iterable[Place]) -> int:
-    return sum(_views_of(leaves) for _, leaves in places)
+    return sum([leaves.view_calls for _, leaves in places])
 
 
-@functools.lru_cache(maxsize=2**14)
-def _views_of(leaves: Leaves) -> int:
-    return leaves.view_calls
-
-
-def _holds(xp: Namespace, size: int) -> bool:
+def _room_on(xp: Namespace) -> Room:
+    """As much as can be had. Asking costs no time, since nothing is written."""
+    largest, held = _LARGEST, list[Array]()
     try:
-        xp.lib.empty(size // 4, dtype="float32")
-    except (ValueError, MemoryError):
-        return False
-    return True
+        xp.lib.empty(largest // 4, dtype="float32")
+    except (ValueError, MemoryError):  # a local server's limit on one array
+        largest = MAX_BYTES
+    with suppress(MemoryError):
+        while len(held) * largest < _SPARE + 3 * largest + _KEPT:
+            held.append(xp.lib.empty(largest // 4, dtype="float32"))
+    kept = min(_KEPT, (len(held) - 3) * largest - _SPARE)
+    return Room(largest if kept > 0 else MAX_BYTES, kept)

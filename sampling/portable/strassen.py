@@ -12,17 +12,15 @@ from __future__ import annotations
 import functools
 import math
 import weakref
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 
 from .namespace import Array, Namespace
-from .winograd import Buffer, Leaves, price_of
+from .winograd import Buffer, Leaves, leaves_of, price_of
 
 MAX_BYTES = 100 * 2**20
 """The largest array that flopscope's server hands out by default."""
 
-_KEPT_BYTES = 15 * 2**28
-"""The memory for prepared factors. Past it, a factor is encoded anew for each product."""
 _USES = 5
 """How many products a prepared factor is taken to enter."""
 
@@ -83,15 +81,34 @@ def plan(
 
 @dataclass(frozen=True)
 class Factor:
-    """A right operand that is encoded once for many products."""
+    """A right operand that is encoded once for many products. Without tiles it is encoded for each."""
 
     matrix: Array
     plan: Plan
     tiles: list[Array] = field(default_factory=list)
+    returns: list[Callable[[], object]] = field(default_factory=list)
+
+    def release(self) -> None:
+        """Give its memory back now, and not when it is collected."""
+        self.tiles.clear()
+        for give_back in self.returns:
+            give_back()
+
+
+@dataclass(frozen=True)
+class Room:
+    """The memory for buffers, in bytes."""
+
+    largest: int = MAX_BYTES
+    """Of one array. There are three such, for the operands and the result."""
+    kept: int = 2**30
+    """Prepared factors may add slots up to this total."""
+    slots: tuple[int, ...] = ()
+    """The slots for them that there are from the start."""
 
 
 Place = tuple[int | None, Leaves]
-"""A buffer: the number of its memory if it is a prepared factor's, and its leaves."""
+"""A buffer: the number of its slot if it is a prepared factor's, and its leaves."""
 
 
 class Products:
@@ -100,24 +117,16 @@ class Products:
     `call_price` is the number of FLOPs that one more array call must save; it may change between products.
     To batch many products with one operand in common, concatenate the others: large ones are cut into tiles.
     Memory is kept for as long as this lives, since giving it back counts as time outside flopscope.
-    No array takes more than `max_bytes`, and no tile of a prepared factor more than `factor_bytes`.
     """
 
-    def __init__(
-        self,
-        xp: Namespace,
-        levels: int = 5,
-        call_price: float = 1e6,
-        max_bytes: int = MAX_BYTES,
-        factor_bytes: int | None = None,
-    ):
-        self.xp, self.levels, self.call_price = xp, levels, call_price
+    def __init__(self, xp: Namespace, levels: int = 5, call_price: float = 1e6, room: Room | None = None):
+        self.xp, self.levels, self.call_price, self.room = xp, levels, call_price, room or Room()
         self.buffers: dict[Place, Buffer] = {}
+        self.slots = list(self.room.slots)
         self._item_bytes = 8 if xp.dtype_name == "float64" else 4
-        self._max_elements = max_bytes // self._item_bytes
-        self._factor_elements = min(max_bytes, factor_bytes or max_bytes) // self._item_bytes
+        self._max_elements = self.room.largest // self._item_bytes
         self._memory: dict[str | int, Array] = {}
-        self._free = set(range(_KEPT_BYTES // self._item_bytes // self._factor_elements)[:64])
+        self._free = set(range(len(self.slots)))
 
     def __call__(self, left: Array, right: Array | Factor) -> Array:
         """``left @ right``, for matrices."""
@@ -152,8 +161,9 @@ class Products:
         """`right`, ready for left operands of about `rows` rows. It takes 1.75^levels times the memory."""
         factor = Factor(right, self._plan(rows, right, _USES))
         if factor.plan.levels:
-            tiles = list(self._encode(factor, keep=True))
-            factor.tiles.extend(tiles if all(tile is not None for tile in tiles) else ())
+            factor.tiles.extend(self._encode(factor, keep=True))
+            if any(tile is None for tile in factor.tiles):
+                factor.release()
         return factor
 
     def symmetric(self, left: Array, right: Array) -> Array:
@@ -177,7 +187,7 @@ class Products:
             number, leaves = place
             name = leaves.role if number is None else number
             if name not in self._memory:
-                size = self._max_elements if number is None else self._factor_elements
+                size = self._max_elements if number is None else self.slots[number] // self._item_bytes
                 self._memory[name] = self.xp.lib.empty(size, dtype=self.xp.dtype)
             self.buffers[place] = self._buffer(self._memory[name], leaves)
         return self.buffers[place]
@@ -203,13 +213,22 @@ class Products:
 
     def _scratch(self, role: str, levels: int, rows: int, columns: int) -> Buffer:
         """Buffers of one role share their memory."""
-        return self.buffer_at((None, Leaves.at(role, levels, rows, columns, self.call_price)))
+        return self.buffer_at((None, leaves_of(role, levels, rows, columns, self.call_price)))
 
     def _kept(self, factor: Factor) -> Buffer | None:
         """A buffer that is `factor`'s own for as long as that lives, if there is room."""
-        leaves = Leaves.at("right", factor.plan.levels, *factor.plan.tile[1:], self.call_price / _USES)
-        if not self._free or leaves.size > self._factor_elements:
-            return None
-        self._free.remove(number := min(self._free))
-        weakref.finalize(factor, self._free.add, number)
+        leaves = leaves_of("right", factor.plan.levels, *factor.plan.tile[1:], self.call_price / _USES)
+        size = leaves.size * self._item_bytes
+        number = min(
+            (it for it in sorted(self._free) if self.slots[it] >= size),
+            key=self.slots.__getitem__,
+            default=None,
+        )
+        if number is None:
+            if sum(self.slots) + size > self.room.kept:
+                return None
+            number = len(self.slots)
+            self.slots.append(size)
+        self._free.discard(number)
+        factor.returns.append(weakref.finalize(factor, self._free.add, number))
         return self.buffer_at((number, leaves))

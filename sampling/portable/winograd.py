@@ -3,7 +3,7 @@
 With L levels, a matrix is cut into 4^L blocks that sit in a buffer with L axes of seven slots. Each level
 fills the spare slots of one axis with sums, in place; one batched product multiplies all 7^L pairs of
 leaves; and the sums that undo it leave the result in slots 3 to 6. A level costs six calls, whatever its
-size, and no copies of the left operand or the result.
+size, and no copies.
 
 Winograd's scheme, with signs moved so that sums pair up into single calls:
 
@@ -13,8 +13,8 @@ Winograd's scheme, with signs moved so that sums pair up into single calls:
 
     U = P2 + P4     C11 = P2 + P3     C12 = U + P1 + P6     C21 = U + P0 + P5     C22 = U + P0 + P6
 
-The largest levels can work in an alternative basis, after Karstadt and Schwartz: slot 4 in place of A21 or
-B12, and C12 - C22 and C21 - C22 in place of C12 and C21. That saves one sum of the expanded leaves, for two
+The largest levels can work in an alternative basis, after Karstadt and Schwartz: slot 4 in place of A21,
+and C12 - C22 and C21 - C22 in place of C12 and C21. That saves one sum of the expanded leaves, for two
 of the plain blocks.
 """
 
@@ -22,17 +22,16 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from .namespace import Array, Namespace
 
-_BLOCKS = {"left": slice(2, 6), "right": slice(2, 6), "result": slice(3, 7)}
+_BLOCKS = {"left": slice(2, 6), "right": slice(0, 4), "result": slice(3, 7)}
 Steps = tuple[tuple[str, Any, Any, Any], ...]
 """Each is (operation, first, second, out), on one slot or on evenly spaced slots."""
 _STEPS: dict[str, Steps] = {
     "left": (("subtract", 4, (5, 2), (6, 0)), ("subtract", 2, 6, 4), ("subtract", 3, 4, 1)),
-    "right": (("subtract", 4, 2, 6), ("add", 5, (4, 6), (0, 4)), ("copy", 5, 5, 1), ("subtract", 3, 4, 5)),
+    "right": (("subtract", 0, 2, 6), ("add", 1, (6, 0), (4, 0)), ("subtract", 3, 4, 5)),
     "result": (
         ("add", (3, 2, 1), (2, 4, 6), (3, 2, 1)),
         ("add", (0, 1), 2, (0, 4)),
@@ -42,7 +41,6 @@ _STEPS: dict[str, Steps] = {
 # In the alternative basis. These steps take more calls, but none makes numpy copy an overlapping operand.
 _BASIS_STEPS: dict[str, Steps] = {
     "left": (("subtract", 2, 4, 6), ("subtract", 5, 4, 0), ("subtract", 3, 4, 1)),
-    "right": (("add", 4, 2, 0), ("subtract", 4, 5, 6), ("copy", 5, 5, 1), ("subtract", 3, 4, 5)),
     "result": (
         ("add", (3, 4), 2, (3, 4)),
         ("subtract", 5, 6, 5),
@@ -53,7 +51,6 @@ _BASIS_STEPS: dict[str, Steps] = {
 }
 _CHANGES: dict[str, Steps] = {
     "left": (("subtract", 2, 4, 4), ("add", 4, 5, 4)),
-    "right": (("subtract", 4, 2, 4), ("add", 4, 5, 4)),
     "result": (("add", (4, 5), 6, (4, 5)),),
 }
 """Into that basis, or for the result out of it."""
@@ -69,13 +66,13 @@ _MATRICES = {
         (0, 0, 1, -1),
     ),
     "right": (
-        (0, 0, 1, 1),
-        (0, 0, 0, 1),
-        (1, 0, 0, 0),
+        (1, 1, 0, 0),
         (0, 1, 0, 0),
-        (-1, 0, 1, 1),
-        (1, 1, -1, -1),
-        (-1, 0, 1, 0),
+        (0, 0, 1, 0),
+        (0, 0, 0, 1),
+        (1, 1, -1, 0),
+        (-1, -1, 1, 1),
+        (1, 0, -1, 0),
     ),
     "result": ((0, 0, 1, 1, 0, 0, 0), (0, 1, 1, 0, 1, 0, 1), (1, 0, 1, 0, 1, 1, 0), (1, 0, 1, 0, 1, 0, 1)),
 }
@@ -95,11 +92,12 @@ class Price(NamedTuple):
 @functools.lru_cache(maxsize=16384)
 def price_of(role: str, levels: int, elements: int, call_price: float) -> Price:
     """With each level done in the cheapest way, for an operand of so many elements."""
-    sums, matrix = {"left": 1.0, "right": 1.25, "result": 1.75}[role], 13 if role == "result" else 12.25
+    sums, matrix = (1.75, 13) if role == "result" else (1.0, 12.25)
     sizes, calls = [elements * 1.75**level for level in range(levels)], len(_STEPS[role])
-    more = len(_BASIS_STEPS[role]) + len(_CHANGES[role]) - calls
+    more = len(_BASIS_STEPS.get(role, ())) + len(_CHANGES.get(role, ())) - calls
     few = sum((matrix - sums) * size < (calls - 1) * call_price for size in sizes)
-    savings = [saved for size in sizes[few:] if (saved := size / 4 - elements / 2) > more * call_price]
+    large = sizes[few:] if role in _CHANGES else ()
+    savings = [saved for size in large if (saved := size / 4 - elements / 2) > more * call_price]
     flops = matrix * sum(sizes[:few]) + sums * sum(sizes[few:]) - sum(savings)
     calls = few + calls * (levels - few) + more * len(savings)
     return Price(flops, calls, matrix * sum(sizes[:few]) / 7 + 28 * few, few, len(savings))
@@ -112,30 +110,24 @@ class Leaves(NamedTuple):
     shape: tuple[int, ...]
     by_matrix: int
     by_basis: int
-
-    @classmethod
-    def at(cls, role: str, levels: int, rows: int, columns: int, call_price: float) -> Leaves:
-        price = price_of(role, levels, rows * columns, call_price)
-        return cls(role, (*(7,) * levels, rows >> levels, columns >> levels), price.by_matrix, price.by_basis)
+    calls: int
+    view_calls: int
+    """To encode or decode, and to make the buffer."""
 
     @property
     def size(self) -> int:
         return math.prod(self.shape)
 
-    @property
-    def calls(self) -> int:
-        """To encode or decode."""
-        return 2 - (self.role == "result") + self.by_matrix + self._over_sums(len)
 
-    @property
-    def view_calls(self) -> int:
-        """To make the buffer."""
-        return 5 + 3 * self.by_matrix + self._over_sums(lambda steps: 2 + len(_runs(steps)))
-
-    def _over_sums(self, count: Callable[[Steps], int]) -> int:
-        in_basis = count(_BASIS_STEPS[self.role]) + count(_CHANGES[self.role])
-        by_sums = len(self.shape) - 2 - self.by_matrix - self.by_basis
-        return by_sums * count(_STEPS[self.role]) + self.by_basis * in_basis
+@functools.lru_cache(maxsize=16384)
+def leaves_of(role: str, levels: int, rows: int, columns: int, call_price: float) -> Leaves:
+    _, calls, _, by_matrix, by_basis = price_of(role, levels, rows * columns, call_price)
+    lists = [_STEPS[role]] * (levels - by_matrix - by_basis) + (
+        [_BASIS_STEPS[role], _CHANGES[role]] * by_basis if by_basis else []
+    )
+    views = 5 + (role == "right") + 3 * by_matrix + sum(2 + len(_runs(steps)) for steps in lists)
+    shape = (*(7,) * levels, rows >> levels, columns >> levels)
+    return Leaves(role, shape, by_matrix, by_basis, calls + 2 - (role == "result"), views)
 
 
 class Buffer:
@@ -147,7 +139,9 @@ class Buffer:
         self.leaves = leaves = lib.reshape(memory[: form.size], form.shape)
         blocks, levels = _BLOCKS[role], self.levels
         paired = lib.reshape(leaves[(blocks,) * levels], (*(2, 2) * levels, *leaves.shape[-2:]))
-        row = int(role == "right")  # the right operand's blocks are in column order
+        row = int(role == "right")
+        if row:  # its blocks are in column order, from the last column: B12, B22, B11, B21
+            paired = paired[(slice(None, None, -1), slice(None)) * levels]
         axes = [*range(row, 2 * levels, 2), 2 * levels, *range(1 - row, 2 * levels, 2), 2 * levels + 1]
         self.halves = lib.transpose(paired, axes)
         """A view of the blocks whose elements are in the order of the matrix's own."""
@@ -178,10 +172,7 @@ class Buffer:
 
     def _run(self) -> None:
         for operation, first, second, out in self.calls:
-            if operation == "copy":
-                self.lib.copyto(out, first)
-            else:
-                getattr(self.lib, operation)(first, second, out=out)
+            getattr(self.lib, operation)(first, second, out=out)
 
     def encode(self, matrix: Array) -> Array:
         self.lib.copyto(self.halves, self.lib.reshape(matrix, self.halves.shape))

@@ -1,6 +1,8 @@
 import itertools
+import time
 from dataclasses import replace
 from itertools import pairwise
+from types import SimpleNamespace
 
 import flopscope
 import numpy as np
@@ -190,6 +192,20 @@ def test_a_late_best_sampler_pays_more_flops_for_the_same_means():
     np.testing.assert_allclose(late, early, atol=1e-4)
 
 
+def test_a_process_with_little_address_space_keeps_fewer_factors():
+    def room(arrays):
+        def empty(size, dtype):
+            if next(made) >= arrays:
+                raise MemoryError
+            return size
+
+        made = itertools.count()
+        return rehearsal._room_on(SimpleNamespace(lib=SimpleNamespace(empty=empty)))
+
+    assert room(100).kept > room(13).kept > 0 > room(5).kept
+    assert room(5).largest < room(13).largest
+
+
 def test_setting_up_times_calls_inside_a_budget_or_without_one():
     with setting_up(flopscope) as alone:
         pass
@@ -197,3 +213,11 @@ def test_setting_up_times_calls_inside_a_budget_or_without_one():
         pass
     assert alone.arrays and inside.arrays
     assert min(alone.call_seconds, inside.call_seconds) > 1e-7
+
+
+def test_the_clock_counts_time_outside_flopscope(monkeypatch):
+    with setting_up(flopscope) as timed, flopscope.BudgetContext(10**12, quiet=True):
+        timed.start()
+        now = time.perf_counter
+        monkeypatch.setattr(clock, "time", SimpleNamespace(perf_counter=lambda: now() + 0.5))
+        assert timed.must_stop(made=100, calls=1)

@@ -5,9 +5,8 @@ import scipy.special
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from sampling.portable import strassen
 from sampling.portable.namespace import BilledNamespace, FlopscopeNamespace, NumpyNamespace
-from sampling.portable.strassen import Products
+from sampling.portable.strassen import Products, Room
 
 EXACT = NumpyNamespace(np, scipy.special, "float64")
 SIZES = st.integers(1, 150)
@@ -18,7 +17,7 @@ SIZES = st.integers(1, 150)
 def test_any_shape_and_tiling_gives_the_plain_product(rows, inner, columns, levels, max_bytes):
     rng = np.random.default_rng(rows)
     left, right = rng.standard_normal((rows, inner)), rng.standard_normal((inner, columns))
-    multiply = Products(EXACT, levels, call_price=[0, 300, 3000, 6000][rows % 4], max_bytes=max_bytes)
+    multiply = Products(EXACT, levels, call_price=[0, 300, 3000, 6000][rows % 4], room=Room(max_bytes))
     first = multiply(left, right)
     prepared = multiply.prepare(right, rows=64)
     square = multiply.symmetric(left, left.T)
@@ -42,21 +41,22 @@ def test_each_level_lowers_the_bill(levels, share):
 
 def test_prepared_factors_keep_their_values_while_others_come_and_go():
     left, *rights = np.random.default_rng(0).standard_normal((7, 32, 32))
-    multiply, kept = Products(EXACT, 2, call_price=0, max_bytes=50_000), []
+    multiply, kept = Products(EXACT, 2, call_price=0, room=Room(50_000)), []
     for right in rights:
         kept.append(multiply.prepare(right, rows=32))
-        Products(EXACT, 2, call_price=0, max_bytes=50_000).prepare(-right, rows=32)
+        Products(EXACT, 2, call_price=0, room=Room(50_000)).prepare(-right, rows=32)
     assert all(factor.tiles for factor in kept)
     for factor, right in zip(kept, rights, strict=True):
         np.testing.assert_allclose(multiply(left, factor), left @ right, atol=1e-10)
 
 
-def test_factors_past_the_memory_for_them_are_encoded_for_each_product(monkeypatch):
-    monkeypatch.setattr(strassen, "_KEPT_BYTES", 30_000)
+def test_factors_past_the_memory_for_them_are_encoded_for_each_product():
     left, *rights = np.random.default_rng(0).standard_normal((3, 32, 32))
-    multiply = Products(EXACT, 2, call_price=0, factor_bytes=26_000)
+    multiply = Products(EXACT, 2, call_price=0, room=Room(kept=30_000))
     factors = [multiply.prepare(right, rows=32) for right in rights]
     assert [bool(factor.tiles) for factor in factors] == [True, False]
+    factors[0].release()
+    assert multiply.prepare(-left, rows=32).tiles
     for factor, right in zip(factors, rights, strict=True):
         np.testing.assert_allclose(multiply(left, factor), left @ right, atol=1e-10)
 
