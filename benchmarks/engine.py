@@ -1,7 +1,7 @@
 """The engine's speed, its bill, and what each of its parts is worth.
 
 python benchmarks/engine.py speed [PRESET...]      seconds a network on numpy, at 1024x16
-python benchmarks/engine.py bill [PRESET]          FLOPs by layer and operation, calls, time outside flopscope
+python benchmarks/engine.py bill [PRESET]          FLOPs and calls by operation, as `score` plans them
 python benchmarks/engine.py worth TRUTH [EVERY]    the final MSE with each part of `default` changed
 """
 
@@ -15,7 +15,7 @@ import numpy as np
 import scipy.special
 
 import analytic
-from analytic.portable.engine import run
+from analytic.portable.predictor import Predictor
 from analytic.portable.presets import UNFITTED, engine_for
 from sampling import Network
 from sampling.portable.namespace import FlopscopeNamespace, NumpyNamespace
@@ -50,22 +50,21 @@ def speed(*presets):
 
 def bill(preset="default"):
     xp = FlopscopeNamespace(flopscope)
-    weights, totals, layouts = [xp.array(matrix) for matrix in NETWORK.weights], [0], []
+    weights, predictor = (
+        list(map(xp.array, NETWORK.weights)),
+        Predictor(xp, analytic.PRESETS[preset], NETWORK.sizes),
+    )
     with flopscope.BudgetContext(flop_budget=10 * BUDGET, quiet=True) as budget:
-        for layer in run(xp, weights, engine_for(xp, preset, NETWORK.sizes)):
-            totals.append(budget.flops_used)
-            layouts.append(layer.pre.frame.layout)
-    print("layer  kept  live  births  rows  pairs  products of 2 n^3")
-    for index, (layout, flops) in enumerate(zip(layouts, np.diff(totals), strict=True)):
-        births, rows, pairs = (band.stop - band.start for band in (layout.births, layout.rows, layout.pairs))
-        print(f"{index:5}{layout.kept:6}{layout.live:6}{births:8}{rows:6}{pairs:7}{flops / PRODUCT:8.1f}")
+        predictor(weights)
     flops, calls = Counter(), Counter(record.op_name for record in budget.op_log)
     for record in budget.op_log:
         flops[record.op_name] += record.flop_cost
     for name, cost in flops.most_common(8):
         print(f"{name:12}{cost / PRODUCT:8.1f} products in {calls[name]:5} calls")
-    print(f"{budget.flops_used / BUDGET:.4f} B in {calls.total()} calls and {budget.wall_time_s:.1f} s,")
-    print(f"of which {budget.residual_wall_time_s:.3f} s outside flopscope")
+    print(
+        f"{budget.flops_used / BUDGET:.4f} B in {predictor.pace.made} requests and {budget.wall_time_s:.1f} s;"
+    )
+    print(f"with plain products it would make {sum(predictor.pace.plain)}")
 
 
 def worth(truth, every="1"):

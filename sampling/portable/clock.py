@@ -157,14 +157,26 @@ def _budget_is_open(flopscope: Any) -> bool:
 
 @contextmanager
 def uncollected() -> Iterator[None]:
-    """The collector walks flopscope's record of every call, and that counts as time outside flopscope."""
+    """The collector walks flopscope's record of every call, and that counts as time outside flopscope.
+
+    So it is off in the block, and stays away for a few more allocations, while the run is handed in.
+    """
     collecting = gc.isenabled()
     gc.disable()
     try:
         yield
     finally:
-        if not gc.get_freeze_count():  # the pair moves the records to the oldest generation, unwalked
-            gc.freeze()
-            gc.unfreeze()
         if collecting:
+            if _collect_as_usual not in gc.callbacks:
+                _thresholds[:] = gc.get_threshold()
+                gc.callbacks.append(_collect_as_usual)
+            gc.set_threshold(gc.get_count()[0] + 2000)
             gc.enable()
+
+
+_thresholds: list[int] = []
+
+
+def _collect_as_usual(phase: str, info: Any) -> None:
+    gc.set_threshold(*_thresholds)
+    gc.callbacks.remove(_collect_as_usual)

@@ -169,9 +169,9 @@ def _room_on(xp: Namespace) -> Room:
     largest, held = _LARGEST, list[Array]()
     try:
         xp.lib.empty(largest // 4, dtype="float32")
-    except (ValueError, MemoryError):  # a local server's limit on one array
+    except Exception:  # a local server's limit on one array
         largest = MAX_BYTES
-    with suppress(MemoryError):
+    with suppress(Exception):  # a server reports its lack of memory in its own way
         while len(held) * largest < _SPARE + 3 * largest + _KEPT:
             held.append(xp.lib.empty(largest // 4, dtype="float32"))
     kept = min(_KEPT, (len(held) - 3) * largest - _SPARE)

@@ -1,5 +1,7 @@
+import gc
 import itertools
 import time
+import weakref
 from dataclasses import replace
 from itertools import pairwise
 from types import SimpleNamespace
@@ -204,6 +206,21 @@ def test_a_process_with_little_address_space_keeps_fewer_factors():
 
     assert room(100).kept > room(13).kept > 0 > room(5).kept
     assert room(5).largest < room(13).largest
+
+
+def test_garbage_is_collected_after_a_run_and_not_in_it():
+    class Cycle:
+        def __init__(self):
+            self.own = self
+
+    gc.collect()
+    thresholds = gc.get_threshold()
+    with clock.uncollected():
+        garbage = [weakref.ref(Cycle()) for _ in range(5000)]
+    assert garbage[0]() is not None
+    kept = [[] for _ in range(5000)]
+    assert kept and garbage[0]() is None
+    assert gc.get_threshold() == thresholds
 
 
 def test_setting_up_times_calls_inside_a_budget_or_without_one():
