@@ -13,6 +13,7 @@ from functools import cached_property, partial
 from pathlib import Path
 
 import numpy as np
+import torch
 import xarray  # noqa: F401 (or the first read would time these imports)
 import zarr  # noqa: F401
 from inputs import print_table, two_digits
@@ -50,6 +51,18 @@ class Case:
         return path
 
     @cached_property
+    def module(self):
+        width, nn = self.given.width, torch.nn
+        layers = ((nn.Linear(width, width), nn.BatchNorm1d(width), nn.GELU()) for _ in self.weights)
+        return nn.Sequential(*(part for layer in layers for part in layer)).eval()
+
+    @cached_property
+    def onnx_file(self):
+        path, example = self.scratch / "model.onnx", torch.zeros(1, self.given.width)
+        torch.onnx.export(self.module, (example,), path, dynamo=False, opset_version=17)
+        return path
+
+    @cached_property
     def references(self):
         return truth.open(self.store)
 
@@ -82,6 +95,12 @@ FUNCTIONS = {
     "`Network.from_seed(...).weights`": (lambda case: lambda: case.seeded().weights, SHAPES),
     "`Network.from_weights`": (lambda case: partial(Network.from_weights, case.weights), SHAPES),
     "`truth.read_weights`": (lambda case: partial(truth.read_weights, case.weights_file, "in-out"), SHAPES),
+    "the same, of ONNX": (lambda case: partial(truth.read_weights, case.onnx_file), SHAPES),
+    "`Network.from_torch`": (lambda case: partial(Network.from_torch, case.module), SHAPES),
+    "`with_input`, of a matrix": (
+        lambda case: partial(case.seeded().with_input, 1, 1 + np.eye(case.given.width)),
+        SHAPES,
+    ),
     "`truth.open`": (lambda case: partial(truth.open, case.store), ALL),
     "`len` of that": (lambda case: partial(len, case.references), ALL),
     "its first name": (lambda case: lambda: next(iter(case.references)), ALL),

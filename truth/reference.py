@@ -81,7 +81,8 @@ class Reference:
                 variables[variable] = Variable(variable, wanted, width, _attributes(holders[0]))
         attributes = {"name": name, "width": width, "depth": depth, "sizes": record["sizes"]}
         attributes["activations"] = ",".join(record.get("activations", ["relu"] * depth))
-        attributes |= {"mlp_seed": record["mlp_seed"]} if record["mlp_seed"] is not None else {}
+        if record["mlp_seed"] is not None:  # WhestBench's name for it stands for its own network of that seed
+            attributes["seed" if "activations" in record else "mlp_seed"] = record["mlp_seed"]
         return cls(name, attributes | _attributes(snapshots[0]), variables, pair_layers)
 
     def read(self, variable: str, layers: slice = slice(None)) -> np.ndarray:

@@ -28,6 +28,9 @@ def command(
         str | None, Option("--spec", metavar="KEY", help="As info lists it.  [default: the most precise]")
     ] = None,
     replicate: Annotated[int | None, Option(metavar="K", help="Only this replicate.")] = None,
+    with_weights: Annotated[
+        bool, Option("--with-weights", help="For zarr and npz: add your own networks' weights and biases.")
+    ] = False,
     workers: Workers = None,
     scheduler: Scheduler = None,
     json: Json = False,
@@ -43,6 +46,7 @@ def command(
         only=only or (),
         variables=variables.replace(",", " ").split(),
         split=split,
+        with_weights=with_weights,
         mapper=partial(Executor(None, scheduler, workers, progress=True).map, title="export"),
     )
     if json:
@@ -51,3 +55,5 @@ def command(
     print(f"Exported {', '.join(exported.variables)} of {len(exported.names)} network(s) to {out}.")
     if exported.left_out and format != "whest":
         print(f"Left out {', '.join(exported.left_out)}: add them with --variables all.")
+    if count := len(exported.without_weights):
+        print(f"Left out the weights of {count} network(s) of your own: add them with --with-weights.")

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 from dataclasses import replace
 from datetime import UTC, datetime
+from itertools import groupby
 from typing import Any
 
 from cluster.reports import charts
@@ -30,6 +31,7 @@ def document_of(rows: list[Summary], provenance: bool = False) -> Document:
     parts: list[str | Table] = [Table(HEADER, own, f"spec {key}") for key, own in sorted(groups.items())]
     parts.append(Table(["network", "spec", *HEADER[1:-1]], imports, labels=2))
     parts += [BOUND_NOTE] * any(row["n_samples"] and not row["calibrated"] for row in rows)
+    parts += [_activations(rows)] * provenance
     parts += ["\n".join(_provenance(rows))] * provenance
     return Document("", "", [Section("Noise floors", _noise_floors(rows)), Section("Networks", parts)])
 
@@ -52,6 +54,18 @@ def _figures(row: Summary) -> list[str]:
         bound, noise = "" if row["calibrated"] else "<", row["noise_floor"]
         figures = [f"{row['effective_samples']:.3g}", f"{bound}{noise:.2e}", f"{bound}{noise**0.5:.1e}"]
     return [f"{row['n_samples']:,}", *figures, f"{int(100 * row['progress'])}%"]
+
+
+def _activations(rows: list[Summary]) -> Table:
+    """Of the networks that have others than ReLU, as in ``gelu x2, linear``."""
+    described = {}
+    for row in rows:
+        if set(row["activations"]) != {"relu"}:
+            runs = (
+                f"{name} x{len(list(run))}".removesuffix(" x1") for name, run in groupby(row["activations"])
+            )
+            described[row["name"]] = ", ".join(runs)
+    return Table(["network", "activations"], list(described.items()))
 
 
 def _provenance(rows: list[Summary]) -> list[str]:

@@ -4,11 +4,13 @@ import ast
 import re
 import runpy
 import sys
+import warnings
 from contextlib import nullcontext
 
 import numpy as np
 import pytest
 import safetensors.numpy
+import torch
 import typer
 
 import truth
@@ -37,6 +39,9 @@ def brought(tmp_path_factory):
     (folder / "seeds.csv").write_text("name,seed\na,7\nb,8\n")
     layers = {f"{i}.weight": it for i, it in enumerate(Network.from_seed(22, WIDTH, DEPTH).weights)}
     safetensors.numpy.save_file(layers, folder / "model.safetensors")
+    module = torch.nn.Sequential(torch.nn.Linear(4, WIDTH), torch.nn.GELU(), torch.nn.Linear(WIDTH, 3))
+    with warnings.catch_warnings(action="ignore"):  # that this exporter, which is the quick one, is old
+        torch.onnx.export(module, (torch.zeros(1, 4),), folder / "model.onnx", dynamo=False)
     (folder / "examples").symlink_to(ROOT / "examples")
     return folder
 

@@ -9,12 +9,15 @@ from typing import Any
 
 import numpy as np
 
+from sampling.gaussian import activate
 from sampling.network import Network
 from truth.store.snapshot import Contents
 
 PILOT_POINTS = 2048
 RARE = 16
-"""A neuron that fired fewer times in the pilot gets its variance from its mean instead."""
+"""A neuron that left its level fewer times in the pilot gets its variance from its mean instead."""
+ROUNDING = 1e-6
+"""Of the pilot's float32 means, relative to their size."""
 FAR = 25
 """Means whose squared distance from the pilot's is this many times its variance are another network's."""
 
@@ -43,7 +46,7 @@ class Source:
 
 
 def far_from_its_own(name: str) -> str:
-    return f"the means given for {name} are far from its own: check the seed and layer"
+    return f"the means given for {name} are far from its own: check the seed, layer and activations"
 
 
 def contents_of_source(source: Source) -> Contents:
@@ -53,20 +56,19 @@ def contents_of_source(source: Source) -> Contents:
     last = layers[-1]
     # Only a file that states its errors and its weights' digest, as an export does, is taken at its word.
     if "means_se" not in arrays or not {"avg_variance", "weights_sha256"} <= known.keys():
-        pilot_means, variances, scales = _pilot(network, means, source.n_samples)
-        distance = np.mean((pilot_means - means)[layers] ** 2)
-        known["plausible"] = bool(
-            distance <= FAR * variances[layers].mean() * (1 / PILOT_POINTS + 1 / source.n_samples)
-        )
-        known.setdefault("avg_variance", float(variances[last].mean()))
+        pilot_means, variances, events = _pilot(network, means, source.n_samples)
+        distance = np.nanmean((pilot_means - means)[layers] ** 2)
+        scatter = variances * (1 / PILOT_POINTS + 1 / source.n_samples) + (ROUNDING * pilot_means) ** 2
+        known["plausible"] = bool(distance <= FAR * np.nanmean(scatter[layers]))
+        known.setdefault("avg_variance", float(np.nanmean(variances[last])))
         stated = {last: known["avg_variance"]}
         stated |= dict(enumerate(source.n_samples * np.array(known.pop("layer_noise", ()))))
         for layer, variance in stated.items():
-            variances[layer] *= variance / (variances[layer].mean() or 1)
+            variances[layer] *= variance / (np.nanmean(variances[layer]) or 1)
         # As in a bake, a neuron that never fired is allowed one event of its own scale.
-        errors = np.where(variances > 0, np.sqrt(variances / source.n_samples), scales / source.n_samples)
+        errors = np.where(variances > 0, np.sqrt(variances / source.n_samples), events / source.n_samples)
         arrays.setdefault("means_se", np.where(np.isnan(means), np.nan, errors))
-    noise = float(np.mean(arrays["means_se"][last] ** 2))
+    noise = float(np.nanmean(arrays["means_se"][last] ** 2))
     attributes = {
         "n_samples": source.n_samples,
         "effective_samples": known["avg_variance"] / noise if noise else float(source.n_samples),
@@ -81,18 +83,22 @@ def contents_of_source(source: Source) -> Contents:
 
 
 def _pilot(network: Network, given: np.ndarray, samples: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Each neuron's mean, its variance and its pre-activation's deviation, from a short plain run."""
-    means, variances, scales = np.empty((3, *given.shape))
+    """Each neuron's mean, its variance and the size of a rare event, from a short plain run. NaN pads."""
+    means, variances, events = np.full((3, *given.shape), np.nan)
     unseen = np.zeros(network.sizes[0])  # the variance of the inputs that are too rare for this run
     rng = np.random.default_rng(int(network.sha256, 16))
     points = rng.standard_normal((PILOT_POINTS, network.sizes[0]), dtype=np.float32)
-    for layer, (before, activations) in enumerate(network.forward(points)):
+    for layer, (before, after) in enumerate(network.forward(points)):
+        neurons, name = (layer, slice(after.shape[1])), network.activations[layer]
         passed_on = unseen @ np.square(network.weights[layer], dtype=np.float64)
-        scales[layer] = np.sqrt(before.var(axis=0, dtype=np.float64) + passed_on)
-        # Far out in a Gaussian tail, E[h^2] is about half the pre-activation's deviation times E[h].
-        tail = np.fmax(given[layer], 0) * scales[layer] / 2
-        rare = np.count_nonzero(activations, axis=0) < RARE
-        means[layer] = activations.mean(axis=0, dtype=np.float64)
-        variances[layer] = np.where(rare, tail, activations.var(axis=0, dtype=np.float64))
-        unseen = rare * np.maximum(tail, scales[layer] ** 2 / samples)
-    return means, variances, scales
+        deviation = np.sqrt(before.var(axis=0, dtype=np.float64) + passed_on)
+        step = np.abs(activate(name, deviation / 2) - activate(name, -deviation / 2))
+        # A neuron that seldom leaves its level does so by about a step: half a deviation, for a ReLU.
+        level = np.median(after[: 2 * RARE + 1], axis=0)
+        rare = np.count_nonzero(np.abs(after - level) > step / 100, axis=0) < RARE
+        seen = after.var(axis=0, dtype=np.float64)
+        tail = np.fmax(np.abs(given[neurons] - level), 0) * step
+        means[neurons], events[neurons] = after.mean(axis=0, dtype=np.float64), 2 * step
+        variances[neurons] = np.where(rare, tail, seen)
+        unseen = rare * np.maximum(tail, 4 * step**2 / samples)
+    return means, variances, events

@@ -31,6 +31,8 @@ class Exported:
     variables: list[str]
     left_out: list[str]
     """Variables that the store has and the export does not."""
+    without_weights: list[str]
+    """Networks that the export does not define, since no seed gives them."""
 
 
 def export(
@@ -41,12 +43,14 @@ def export(
     only: str | Sequence[str] = (),
     variables: str | Sequence[str] = (),
     split: str | None = None,
+    with_weights: bool = False,
     mapper: Map = serially,
 ) -> Exported:
     """Write `references` to the new path `out`, whole or not at all, in the `format` whest, zarr or npz.
 
     `only` holds patterns of names (default: all). `variables` default to all for ``zarr``, and to the means
     for ``npz``; each comes with its error. `split` names one for ``whest``, whose weights `mapper` rebuilds.
+    The other formats hold the weights and biases of your own networks only `with_weights`.
 
     >>> import cluster, sampling, truth
     >>> _ = cluster.bake("run.zarr", [sampling.Network.from_seed(7, 16, 3)], samples=1e4, workers=1)
@@ -67,18 +71,21 @@ def export(
         every = "all" in variables or (format == "zarr" and not variables)
         wanted = [name for name in values if every or name in ("means", *variables)]
         with_errors = [name for name in held if name.removesuffix("_se") in wanted]
+        unseeded = [it.name for it in chosen if not it.attrs.keys() & {"seed", "mlp_seed"}]
+        own = map(references.network, unseeded if with_weights else ())
         if format != "zarr":
             _check_one_shape(chosen, format)
         if format == "whest":
             _write_whest(references, chosen, split, path, mapper)
         elif format == "npz":
-            write_npz(chosen, with_errors, path, references.store)
+            write_npz(chosen, with_errors, path, references.store, own)
         else:
             from truth.formats.plain_zarr import write_zarr
 
-            write_zarr(chosen, with_errors, path, references.store)
+            write_zarr(chosen, with_errors, path, references.store, own)
     left_out = [name for name in values if name not in wanted]
-    return Exported([reference.name for reference in chosen], wanted, left_out)
+    undefined = [] if with_weights or format == "whest" else unseeded
+    return Exported([reference.name for reference in chosen], wanted, left_out, undefined)
 
 
 def _check_one_shape(chosen: Sequence[Reference], format: str) -> None:
@@ -128,6 +135,10 @@ def _entries(references: References, reference: Reference, split: str | None) ->
     name = reference.name
     if len(set(reference.attrs["sizes"])) > 1 or references.store.has_biases(name):
         raise UserError(f"WhestBench has no biases or uneven widths, as {name} has: use --format zarr")
+    if set(reference.attrs["activations"].split(",")) != {"relu"}:
+        raise UserError(
+            f"WhestBench has a ReLU after every layer, and {name} has not: use --format zarr or npz"
+        )
     if np.isnan(reference.read("means")).any():
         raise UserError(
             f"WhestBench needs every layer's means, and {name} lacks some: "

@@ -1,9 +1,9 @@
-"""Seeded networks of one shape in one ``.npz``, with a leading axis over networks."""
+"""Networks of one shape in one ``.npz``, with a leading axis over networks."""
 
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from operator import methodcaller
 from pathlib import Path
 from typing import Any
@@ -36,13 +36,11 @@ def _sources(file: dict[str, np.ndarray]) -> list[Source]:
     if missing := [name for name in REQUIRED if name not in file]:
         raise UserError(f"it has no {missing[0]}; an .npz needs {', '.join(REQUIRED)}")
     seeds = _whole(file, "mlp_seed")
-    if NO_SEED in seeds:
-        raise UserError("it has networks without a seed, whose weights it lacks: copy their store instead")
     widths, depths, samples = (_whole(file, name, len(seeds)) for name in ("width", "depth", "n_samples"))
     if len(set(widths)) != 1 or len(set(depths)) != 1 or min(samples) < 1:
         raise UserError("it needs at least one network, a single width and depth, and positive n_samples")
     width, depth = widths[0], depths[0]
-    networks = [Network.from_seed(seed, width, depth) for seed in seeds]
+    networks = list(_networks(file, seeds, width, depth))
     layers = _layers(file, "layer", depth) or list(range(depth))
     pair_layers = _layers(file, "pair_layer", depth)
     shapes = {
@@ -66,7 +64,7 @@ def _sources(file: dict[str, np.ndarray]) -> list[Source]:
                 spread = np.full((*stacked.shape[1:-2], depth, width), np.nan)
                 spread[..., layers, :] = arrays[name]
                 arrays[name] = spread
-        _check_values(arrays, network.name)
+        _check_values(arrays, network)
         known = {name: labels[name][index] for name in KNOWN if name in labels}
         for name, value in known.items():
             if not isinstance(value, KNOWN[name]) or (isinstance(value, float) and not 0 <= value < np.inf):
@@ -74,6 +72,38 @@ def _sources(file: dict[str, np.ndarray]) -> list[Source]:
         origin = {"mlp_name": str(labels["mlp_name"][index])} if "mlp_name" in labels else {}
         sources.append(Source(network, samples[index], arrays, known | {"pair_layers": pair_layers}, origin))
     return sources
+
+
+def _networks(file: dict[str, np.ndarray], seeds: list[int], width: int, depth: int) -> Iterator[Network]:
+    """A row without a seed is known by its weights in the file, or by a seeded network's name."""
+    names, kinds, digests = (
+        _each(file, name, len(seeds))
+        if name in file and file[name].dtype.kind in "SU"
+        else [None] * len(seeds)
+        for name in ("name", "activations", "weights_sha256")
+    )
+    for seed, name, kind, digest in zip(seeds, names, kinds, digests, strict=True):
+        if seed != NO_SEED:
+            network = Network.from_seed(seed, width, depth, kind or "relu")
+        elif f"{name}/weights0" in file:
+            weights, biases = (
+                [file[key] for layer in range(depth) if (key := f"{name}/{part}{layer}") in file]
+                for part in ("weights", "bias")
+            )
+            network = Network.from_weights(weights, biases or None, name, kind or "relu")
+            if digest not in (None, network.sha256):
+                raise UserError(
+                    f"the weights or activations of {name} are not those of its truth: export it again"
+                )
+        elif seeded := Network.from_name(name or ""):
+            network = seeded
+        else:
+            raise UserError(
+                "it has networks without a seed, whose weights it lacks: export them --with-weights"
+            )
+        if (network.width, network.depth) != (width, depth):
+            raise UserError(f"{network.name} is not {width}x{depth}: mend width and depth")
+        yield network
 
 
 def repeated(sources: Sequence[Source]) -> str | None:
@@ -120,8 +150,10 @@ def _shaped(file: dict[str, np.ndarray], name: str, shape: tuple[int, ...]) -> n
     raise UserError(f"{name} has shape {array.shape}: give {shape}, a row for each network{hint}")
 
 
-def _check_values(arrays: dict[str, np.ndarray], name: str) -> None:
-    present = ~np.isnan(arrays["means"]).all(axis=1)
+def _check_values(arrays: dict[str, np.ndarray], network: Network) -> None:
+    name, neurons = network.name, np.arange(network.width) < np.array(network.sizes[1:])[:, None]
+    arrays["means"][~neurons] = np.nan
+    present = neurons & ~np.isnan(arrays["means"]).all(axis=1, keepdims=True)
     if not present.any() or not np.isfinite(arrays["means"][present]).all():
         raise UserError(f"the means of {name} hold NaN or infinity: a layer is finite, or NaN throughout")
     if "means_se" in arrays:
@@ -133,11 +165,14 @@ def _check_values(arrays: dict[str, np.ndarray], name: str) -> None:
         raise UserError(f"{infinite[0]} of {name} holds infinity: save or export it again, in float64")
 
 
-def write_npz(chosen: Sequence[Reference], variables: Sequence[str], path: Path, store: Store) -> None:
+def write_npz(
+    chosen: Sequence[Reference], variables: Sequence[str], path: Path, store: Store, own: Iterable[Network]
+) -> None:
     """In float64: a fourth cumulant soon leaves the range of float32. The networks have one shape."""
     first = chosen[0]
     file: dict[str, Any] = {
         "name": [reference.name for reference in chosen],
+        "activations": [reference.attrs["activations"] for reference in chosen],
         "mlp_seed": np.array([reference.attrs.get("mlp_seed", NO_SEED) for reference in chosen], np.int64),
         "width": first.attrs["width"],
         "depth": first.attrs["depth"],
@@ -158,6 +193,9 @@ def write_npz(chosen: Sequence[Reference], variables: Sequence[str], path: Path,
             file[name][row] = values
         file |= {"pair_layer": first.pair_layers} if pairs else {}
     # Compressing sampled floats saves a seventh, at a hundred times the time. Absent layers are worth it.
-    save = np.savez_compressed if np.isnan(file["means"]).any() else np.savez
+    save = np.savez_compressed if np.isnan(file["means"][..., 0]).any() else np.savez
+    for network in own:
+        file |= {f"{network.name}/weights{layer}": matrix for layer, matrix in enumerate(network.weights)}
+        file |= {f"{network.name}/bias{layer}": bias for layer, bias in enumerate(network.biases or ())}
     with path.open("wb") as output:
         save(output, **file)

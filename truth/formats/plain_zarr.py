@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import partial
 from itertools import islice
 from pathlib import Path
@@ -14,20 +14,24 @@ import xarray
 import zarr
 from zarr.codecs import Crc32cCodec
 
+from sampling.network import Network
 from truth.formats.npz import NO_SEED
 from truth.reference import Reference
 from truth.store.tree import Store
 from truth.variables import DIMENSIONS, PAIR
 
 LABELS = (
-    *("width", "depth", "mlp_seed", "weights_sha256", "key"),
+    *("width", "depth", "activations", "mlp_seed", "weights_sha256", "key"),
     *("n_samples", "effective_samples", "noise_floor", "avg_variance", "calibrated"),
 )
 CHUNK_BYTES = 2**20
 """Small networks share a chunk, since each costs a file and a millisecond."""
 
 
-def write_zarr(chosen: Sequence[Reference], variables: Sequence[str], path: Path, store: Store) -> None:
+def write_zarr(
+    chosen: Sequence[Reference], variables: Sequence[str], path: Path, store: Store, own: Iterable[Network]
+) -> None:
+    """Each of the networks `own` gets the group ``weights/NAME``."""
     depth, width = (max(reference.attrs[name] for reference in chosen) for name in ("depth", "width"))
     pair_layers = sorted({layer for reference in chosen for layer in reference.pair_layers})
     axes = {"layer": range(depth), "order": range(1, 5), "pair_layer": pair_layers}
@@ -60,6 +64,15 @@ def write_zarr(chosen: Sequence[Reference], variables: Sequence[str], path: Path
             found = store.each(partial(_padded, name, shape), chosen)
             for start in range(0, len(chosen), rows):
                 array[start : start + rows] = np.stack(list(islice(found, rows)))
+    for network in own:
+        arrays = {}
+        for layer, matrix in enumerate(network.weights):
+            arrays[f"weights{layer}"] = xarray.Variable((f"size{layer}", f"size{layer + 1}"), matrix)
+        for layer, bias in enumerate(network.biases or ()):
+            arrays[f"bias{layer}"] = xarray.Variable(f"size{layer + 1}", bias)
+        xarray.Dataset(arrays).to_zarr(
+            path, group=f"weights/{network.name}", zarr_format=3, consolidated=False
+        )
     with warnings.catch_warnings(action="ignore"):  # that consolidation is not yet in Zarr 3's specification
         zarr.consolidate_metadata(path)
 

@@ -71,6 +71,10 @@ def _places(file: dict[str, np.ndarray], targets: Sequence[Target]) -> Iterator[
             if len(targets) > 1:
                 raise UserError(f"it does not say which network each row is for: {FORMS}")
             yield 0, 1
+        elif "means" in file and key == "mlp_seed" and target.form:
+            raise UserError(
+                f"mlp_seed stands for WhestBench's networks, and {target.name} is none: use `name`"
+            )
         elif "means" in file and rounded:
             raise UserError("mlp_seed is a float, which has rounded its last digits: save the seeds as int64")
         elif "means" not in file or not found:

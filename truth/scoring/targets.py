@@ -146,12 +146,12 @@ def _from_store(references: References, name: str) -> Target | None:
     if "pre_cumulants" in reference.variables:
         last = saturation(*reference.read("pre_cumulants", slice(-1, None))[:2, 0, : facts["sizes"][-1]])
     network: Callable[[], Network] = partial(references.network, name)
-    if "mlp_seed" in facts:  # which saves a request
-        network = Network.from_seed(facts["mlp_seed"], facts["width"], facts["depth"], activations).unloaded
+    if (seed := facts.get("mlp_seed", facts.get("seed"))) is not None:  # which saves a request
+        network = Network.from_seed(seed, facts["width"], facts["depth"], activations).unloaded
     return Target(
         name,
         tuple(facts["sizes"]),
-        facts.get("mlp_seed"),
+        seed,
         facts.get("mlp_name", name),
         reference.read("means"),
         reference.read("means_se") ** 2,

@@ -46,7 +46,9 @@ def _rows(store: Store, name: str) -> list[dict[str, Any]]:
         warnings.warn(str(error), stacklevel=2)
         return []
     sizes = record["sizes"]
-    network = {"name": name, "width": max(sizes[1:]), "depth": len(sizes) - 1, "mlp_seed": record["mlp_seed"]}
+    network = {"name": name, "width": max(sizes[1:]), "depth": len(sizes) - 1}
+    network["mlp_seed"] = None if "activations" in record else record["mlp_seed"]
+    network["activations"] = record.get("activations", ["relu"] * network["depth"])
     rows = []
     for key in store.keys(name):
         snapshot = store.latest(name, key)
