@@ -75,7 +75,7 @@ def layers_of(path: Path) -> list[Layer]:
         raise UserError(f"its input has shape {shape} and its first layer takes {size}: export it again")
     points = np.random.default_rng(0).standard_normal((-(-POINTS * size // math.prod(shape)), *shape))
     points = points.astype(kind)
-    outputs = np.array([graph.run(batch)[model.output] for batch in points], np.float64)
+    outputs = np.array([graph.run(batch)[file.graph.output[0].name] for batch in points], np.float64)
     model.check(layers, points.astype(np.float64), outputs)
     return layers
 
@@ -107,7 +107,8 @@ class _Graph:
         return values
 
     def _step(self, node: onnx.NodeProto, evaluator: ReferenceEvaluator, output: str) -> Step:
-        name, given = node.op_type, [*map(self.constants.get, node.input), None, None]
+        name = node.op_type
+        given: list[Any] = [*map(self.constants.get, node.input), None, None]
         inputs = tuple(it for it in node.input if it not in self.constants)
         options = {it.name: helper.get_attribute_value(it) for it in node.attribute}
         if (name == "Dropout" and given[2] and (given[1] is None or given[1])) or (
@@ -129,7 +130,7 @@ class _Graph:
         self, node: onnx.NodeProto, evaluator: ReferenceEvaluator, inputs: tuple[str, ...], output: str
     ) -> Callable[..., np.ndarray]:
         def function(*values: np.ndarray) -> np.ndarray:
-            given = {name: self.constants.get(name) for name in node.input}
+            given: dict[str, Any] = {name: self.constants.get(name) for name in node.input}
             given |= dict(zip(inputs, values, strict=True))
             if node.op_type not in ("Where", "Not", "And", "Or"):  # a cast before it has been skipped
                 given |= {name: given[name].astype(np.float64) for name in inputs}

@@ -67,9 +67,7 @@ class _Recorder(TorchFunctionMode):
         self.keys = {id(points): 0}
         self.epsilon, self.last = torch.finfo(points.dtype).eps, "its forward"
 
-    def __torch_function__(
-        self, function: Callable[..., Any], types: Any, arguments: Any = (), options: Any = None
-    ) -> Any:
+    def __torch_function__(self, function: Any, types: Any, arguments: Any = (), options: Any = None) -> Any:
         options = options or {}
         inputs = [it for it in tree_leaves((arguments, options)) if id(it) in self.keys]
         if not inputs:
@@ -102,6 +100,7 @@ def _product(
     name: str, arguments: Any, options: dict[str, Any], inputs: list[torch.Tensor]
 ) -> tuple[np.ndarray, np.ndarray | float] | None:
     """The (in, out) weights and the bias, if this multiplies the input by a matrix on its right."""
+    orders: dict[str, tuple[str, ...]]
     orders = {"linear": ("input", "weight", "bias"), "addmm": ("bias", "input", "weight")}
     orders |= dict.fromkeys(("matmul", "mm"), ("input", "weight"))
     given = dict(zip(orders.get(name, ()), arguments, strict=False)) | options

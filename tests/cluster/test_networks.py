@@ -198,5 +198,4 @@ def test_a_trained_classifier_has_one_reference_from_torch_and_from_either_expor
 
     methods = ("iid", "kerdock", "k3-simple")
     scores = command(capsys, "score", tmp_path / "onnx", *methods, "--workers", 1, "--json").json["methods"]
-    print({name: scores[name]["final_mse"] for name in methods}, logits.var(axis=0).mean(), np.mean(logits.mean(axis=0) ** 2))
     assert all(scores[name]["final_mse"] < 1e-3 * logits.var(axis=0).mean() for name in methods)

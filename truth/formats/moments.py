@@ -43,7 +43,7 @@ def read_moment(given: str, which: str) -> np.ndarray:
 def _named(arrays: dict[str, np.ndarray], which: str, path: Path) -> np.ndarray:
     """A lone array may have any name but one that says that it is something else."""
     names = [name for name in arrays if re.search(NAMES[which], name, re.I)]
-    if len(arrays) == 1 and not re.search("|".join([*NAMES.values(), "std"]), *arrays, re.I):
+    if len(arrays) == 1 and not re.search("|".join([*NAMES.values(), "std"]), min(arrays), re.I):
         names = list(arrays)
     if len(names) != 1:
         raise UserError(f"{path} holds {', '.join(arrays) or 'nothing'}: name one array {which}")

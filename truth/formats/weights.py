@@ -92,7 +92,7 @@ def named_files(paths: Sequence[str]) -> dict[Path, str | None]:
     if len(files) == 1 and files == given:
         return {files[0]: None}
     whole = [Path(os.path.normpath(file.absolute())) for file in files]
-    root = os.path.commonpath([file.parent for file in whole] or ["."])
+    root = os.path.commonpath([file.parent for file in whole] or [Path()])
     full = [re.sub(r"[^A-Za-z0-9_.]+", "-", str(file.relative_to(root))).lstrip("_.-") for file in whole]
     stems = [name.rpartition(".")[0].rstrip("-")[:180] for name in full]
     repeats, full_repeats = Counter(stems), Counter(full)
