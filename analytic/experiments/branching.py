@@ -2,18 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from copy import deepcopy
 from dataclasses import dataclass
+from functools import cache
 
 import numpy as np
 import scipy.special
 
+from analytic.experiments.channels import Anatomy
 from analytic.frames import to_network
 from analytic.portable.engine import Engine, Hooks, Layer, run
-from analytic.weights_file import Preset
+from analytic.tapping import Changes, Place, Subject, Tapped, Taps
+from analytic.weights_file import engine_of, engine_on
 from sampling import Network, UserError
 from sampling.portable.namespace import Namespace, NumpyNamespace
+from truth.neuron_states import PILOT_POINTS, saturation
 
 DAMPED = (
     "In some runs the higher cumulants stopped being small, and the preset gave way to covariance "
@@ -21,11 +25,28 @@ DAMPED = (
 )
 
 
+class Alteration(Hooks):
+    """It reaches a preset as hooks, and a user's engine through its taps."""
+
+    def changes(self, tapped: Iterable[Place]) -> Changes:
+        """For those of the `tapped` places that it alters."""
+        raise NotImplementedError
+
+
+class Onlooker(Hooks):
+    """The same, for what only reads. `slices` are those that it wants from a user's engine."""
+
+    slices: Collection[Place] = ()
+
+    def read(self, values: Mapping[Place, np.ndarray], saturations: Callable[[int], np.ndarray]) -> None:
+        raise NotImplementedError
+
+
 @dataclass(frozen=True)
 class Branch:
     first_layer: int
     """The hooks change nothing before this layer."""
-    hooks: Hooks
+    hooks: Alteration
 
 
 @dataclass(frozen=True)
@@ -40,17 +61,23 @@ class Trace:
 class Tree:
     trunk: Trace
     branches: list[Trace]
-    final_mean: np.ndarray
-    final_variance: np.ndarray
-    """Of the trunk's last pre-activations."""
+    saturation: np.ndarray
+    """Of the trunk's last layer."""
 
     @property
     def damped(self) -> bool:
         return any(run.trust.min() < 1 for run in (self.trunk, *self.branches))
 
 
-def name_of(preset: Preset) -> str:
-    return "a custom engine" if isinstance(preset, Engine) else str(preset)
+def name_of(given: object, subject: Subject) -> str:
+    if isinstance(subject, Tapped):
+        return subject.name
+    return "a custom engine" if isinstance(given, Engine) else str(given)
+
+
+def anatomy_of(subject: Subject, sizes: Sequence[int], network: Callable[[], Network]) -> Anatomy:
+    """A user's engine shows it only by running on a `network`."""
+    return subject.tapping(network()) if isinstance(subject, Tapped) else engine_of(subject, sizes).settings
 
 
 def working_bytes(sizes: Sequence[int]) -> int:
@@ -60,13 +87,15 @@ def working_bytes(sizes: Sequence[int]) -> int:
 
 def grow(
     network: Network,
-    engine: Engine,
+    subject: Subject,
     branches: Sequence[Branch],
-    observer: Hooks | None = None,
+    observer: Onlooker | None = None,
     precision: str = "float32",
 ) -> Tree:
     """Run the engine unaltered, with `observer` looking on, and each branch from where it leaves that run."""
-    xp = NumpyNamespace(np, scipy.special, precision)
+    if isinstance(subject, Tapped):
+        return _grow_tapped(network, subject, branches, observer)
+    xp, engine = NumpyNamespace(np, scipy.special, precision), engine_on(subject, network.model())
     weights, engine = network.model(xp.array), engine.on(xp)
     trunk = Trace(np.full((network.depth, network.width), np.nan), np.ones(network.depth))
     grown: dict[int, Trace] = {}
@@ -83,7 +112,32 @@ def grow(
                     _fill(xp, grown[index], rest, cause, "use less noise, or the preset default")
     pre, width = layer.pre, network.sizes[-1]
     mean, variance = (to_network(pre.frame, name, getattr(pre, name), width) for name in ("mean", "variance"))
-    return Tree(trunk, [grown[index] for index in range(len(branches))], mean, variance)
+    return Tree(trunk, [grown[index] for index in range(len(branches))], saturation(mean, variance))
+
+
+def _grow_tapped(
+    network: Network, engine: Tapped, branches: Sequence[Branch], observer: Onlooker | None
+) -> Tree:
+    """A user's engine cannot start in the middle, so each branch is a whole run."""
+    means, taps = engine.run(network, Taps(network.sizes, slices=observer.slices if observer else ()))
+    tapped = [(name, layer) for name, layers in taps.layers.items() for layer in layers]
+
+    @cache
+    def sampled() -> list[np.ndarray]:
+        points = np.random.default_rng(0).standard_normal((PILOT_POINTS, network.sizes[0]), dtype=np.float32)
+        return [saturation(z.mean(axis=0), z.var(axis=0)) for z, _ in network.forward(points)]
+
+    def saturations(layer: int) -> np.ndarray:
+        if ("variance", layer) not in taps.values:
+            return sampled()[layer]
+        before = means[layer - 1, : network.sizes[layer]] if layer else np.zeros(network.sizes[0])
+        return saturation(before.astype(np.float32) @ network.weights[layer], taps.values["variance", layer])
+
+    if observer:
+        observer.read(taps.values, saturations)
+    runs = [engine.run(network, Taps(network.sizes, it.hooks.changes(tapped)))[0] for it in branches]
+    trunk, *grown = (Trace(it, np.ones(network.depth)) for it in (means, *runs))
+    return Tree(trunk, grown, saturations(network.depth - 1))
 
 
 def _fill(xp: Namespace, found: Trace, layers: Iterable[Layer], cause: str, way_out: str) -> None:

@@ -8,29 +8,40 @@ from itertools import groupby
 
 from analytic.frames import ORDERS
 from analytic.portable.settings import Settings
+from analytic.tapping import SLICES as SLICES
+from analytic.tapping import Tapping
 from sampling import UserError
 
 CHANNELS = tuple(ORDERS)
 """`mean` is after the ReLU, and the others are cumulants of z."""
-SLICES = tuple(name for name in CHANNELS if len(ORDERS[name]) == 2)
+Anatomy = Settings | Tapping
+"""What says which channels an engine has."""
 
 
-def channels_of(settings: Settings) -> tuple[str, ...]:
+def channels_of(settings: Anatomy) -> tuple[str, ...]:
     """Those that the preset carries by themselves: a k31 that is folded into k21 is not among them."""
+    if isinstance(settings, Tapping):
+        return tuple(name for name in CHANNELS if name in settings.layers)
     if not settings.third_order:
         return ("mean", "variance", "cov")
     separate = settings.second_order_pairs and not settings.folds
     return tuple(name for name in CHANNELS if name != "k31" or separate)
 
 
-def checked_channels(channels: str | Iterable[str], settings: Settings) -> tuple[str, ...]:
+def checked_channels(channels: str | Iterable[str], settings: Anatomy) -> tuple[str, ...]:
     """From a list or ``"k3,k4"``, in the order of `CHANNELS`."""
     typed = channels.split(",") if isinstance(channels, str) else channels
     names, held = {str(name).strip().lower() for name in typed} - {""}, channels_of(settings)
     if not names or not names <= set(CHANNELS):
         cause = f"there is no channel {min(names - set(CHANNELS))!r}" if names else "no channel is named"
-        raise UserError(f"{cause}: use any of {', '.join(held)}")
+        raise UserError(f"{cause}: use any of {', '.join(held or CHANNELS)}")
     lacking = names - set(held)
+    if lacking and isinstance(settings, Tapping):
+        others = f", or use any of {', '.join(held)}" * bool(held)
+        raise UserError(
+            f"{settings.name} never taps {', '.join(sorted(lacking))}: "
+            f'pass it through tap(layer, "{min(lacking)}", value){others}'
+        )
     if settings.folds and "k31" in lacking and "k21" not in names:
         raise UserError(
             "this preset folds k31 into k21, so it has no k31 of its own: use k21, which has both"
@@ -41,6 +52,21 @@ def checked_channels(channels: str | Iterable[str], settings: Settings) -> tuple
             f"use any of {', '.join(held)}, or another preset"
         )
     return tuple(name for name in CHANNELS if name in names)
+
+
+def untapped(settings: Anatomy, channels: Iterable[str], layers: Iterable[int]) -> list[str]:
+    """Those of `channels` that a user's engine taps in none of `layers`."""
+    if not isinstance(settings, Tapping):
+        return []
+    return [name for name in channels if set(settings.layers.get(name, ())).isdisjoint(layers)]
+
+
+def check_tapped(settings: Anatomy, channels: Iterable[str], layers: Iterable[int]) -> None:
+    if isinstance(settings, Tapping) and (missing := untapped(settings, channels, layers)):
+        raise UserError(
+            f"{settings.name} taps {missing[0]} only at layers {layers_text(settings.layers[missing[0]])}, "
+            f"not at {layers_text(layers)}: tap it there too, or use other --layers"
+        )
 
 
 def checked_layers(layers: int | Iterable[int], depth: int) -> tuple[int, ...]:

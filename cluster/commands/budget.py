@@ -19,7 +19,7 @@ from cluster.commands.networks import (
     SeedsFile,
     Weights,
 )
-from cluster.commands.options import Json, Report, Scheduler, Workers, parse_layers
+from cluster.commands.options import Engine, Json, Report, Scheduler, Workers, parse_layers
 from cluster.commands.output import present
 from cluster.counts import parse_count, parse_number
 from sampling.errors import UserError
@@ -49,7 +49,7 @@ PARSERS: dict[str, Callable[[Any], Any]] = {
 
 def command(
     experiment: Annotated[str, Argument(metavar="noise|window|truncation|closure")],
-    preset: Annotated[str, Option(metavar="P", help="An engine preset.")] = "default",
+    preset: Engine = "default",
     seeds: Seeds = None,
     seeds_file: SeedsFile = None,
     networks: Annotated[
@@ -82,7 +82,7 @@ def command(
     scheduler: Scheduler = None,
     json: Json = False,
 ) -> None:
-    """Disturb a preset's state, and see how far its final means move. It needs no store.
+    """Disturb an engine's state, and see how far its final means move. It needs no store.
 
     noise: random error of several sizes, and the power law that fits. window: the same error in one window
     of layers at a time. truncation: old sources read at low rank, in early layers or in all. closure: old

@@ -8,6 +8,7 @@ from typing import Annotated
 from typer import Option
 
 from cluster.commands.options import (
+    Engine,
     Json,
     Networks,
     Report,
@@ -24,9 +25,7 @@ from sampling.errors import UserError
 
 def command(
     store: StorePath,
-    preset: Annotated[
-        str, Option(metavar="P", help="An engine preset, or the OUT of mlptruth train.")
-    ] = "default",
+    preset: Engine = "default",
     channels: Annotated[
         list[str] | None,
         Option(
@@ -37,6 +36,9 @@ def command(
     compare: Annotated[
         bool, Option("--compare", help="Also set the engine's own values against the truth, by layer.")
     ] = False,
+    independent: Annotated[
+        bool, Option("--independent", help="Take imports as replicates: they share no samples with others.")
+    ] = False,
     networks: Networks = None,
     shape: Shape = None,
     report: Report = None,
@@ -44,7 +46,7 @@ def command(
     scheduler: Scheduler = None,
     json: Json = False,
 ) -> None:
-    """Put true values into a preset, and see how much of its final error goes.
+    """Put true values into an engine, and see how much of its final error goes.
 
     Each network needs two replicates: one is injected, the other scores, and then they swap. Every
     --channels runs with every --layers. With neither, it makes a standard table of injections.
@@ -62,6 +64,7 @@ def command(
         preset,
         injections=[Injection(names, window) for names in channels or () for window in windows],
         compare=compare or report is not None,
+        independent=independent,
         networks=optional_count(networks, "--networks"),
         shape=shape,
         workers=workers,

@@ -22,6 +22,15 @@ Scheduler = Annotated[
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON object and nothing else.")]
 Networks = Annotated[str | None, typer.Option(metavar="N", help="Only the first N networks.")]
 Shape = Annotated[str | None, typer.Option(metavar="WIDTHxDEPTH", help="Only networks of this shape.")]
+Engine = Annotated[
+    str,
+    typer.Option(
+        "--engine",
+        "--preset",
+        metavar="ENGINE",
+        help="A preset, your estimator's file or folder, or train's OUT.",
+    ),
+]
 Report = Annotated[Path | None, typer.Option(metavar="FILE.html", help="Also write a page with plots.")]
 
 

@@ -16,12 +16,13 @@ from collections.abc import Callable
 from contextlib import nullcontext, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from cluster.estimators.imports import Imports
 from cluster.estimators.methods import Baseline, Estimator, Preset, Submission
+from sampling.errors import UserError
 from sampling.network import Network
 from sampling.portable import baselines
 from sampling.portable.model import Model
@@ -29,6 +30,9 @@ from sampling.portable.namespace import FlopscopeNamespace
 from sampling.sobol_table import sobol_directions
 from truth.scoring.rules import SETUP_SECONDS
 from truth.scoring.scores import Attempt
+
+if TYPE_CHECKING:
+    from analytic.tapping import Taps
 
 GRACE_SECONDS = 2.0
 MEMORY_BYTES = 8 * 2**30
@@ -52,6 +56,8 @@ class Request:
     seconds: float
     seed: int | None = None
     setup_seconds: float = SETUP_SECONDS
+    taps: Taps | None = None
+    """Takes the place of a submission's own `tap`."""
 
 
 @dataclass(frozen=True)
@@ -60,6 +66,7 @@ class Answer:
 
     run: Attempt
     idle_seconds: float = 0.0
+    taps: Taps | None = None
 
 
 class Session:
@@ -71,6 +78,7 @@ class Session:
         self.estimator: Any = None
         self.imports: Imports | None = None
         self.predictor: Any = None
+        self.taps: Taps | None = None
         self.uncollected = 0
 
     def answer(self, request: Request) -> Answer:
@@ -90,8 +98,17 @@ class Session:
             return Answer(Attempt(None, 0, 0.0, failure=self._describe(error)))
         if request.seed is None:
             return Answer(Attempt(None, 0))
+        self.taps = request.taps
         with self.imports.applied() if self.imports else nullcontext():
-            return _timed(lambda: self._metered(predict, request))
+            answer = _timed(lambda: self._metered(predict, request))
+        return replace(answer, taps=self.taps and replace(self.taps, changes={}))
+
+    def _tap(self, layer: int, name: str, value: Any) -> Any:
+        """One method for all runs, since a ``setup`` may hand it on."""
+        import flopscope.numpy as fnp
+
+        new = self.taps(layer, name, value) if self.taps else value
+        return value if new is value else fnp.asarray(new)
 
     def _metered(self, predict: Predict, request: Request) -> Attempt:
         import flopscope
@@ -160,6 +177,8 @@ class Session:
 
         def load() -> Attempt:
             estimator, _ = load_estimator_from_path(entry)
+            if request.taps:
+                vars(estimator)["tap"] = self._tap
             shape = (network.width, network.depth)
             estimator.setup(SetupContext(*shape, request.budget, "1.0", None, str(entry.parent)))
             self.estimator = estimator
@@ -174,7 +193,8 @@ class Session:
         own = [frame for frame in traceback.extract_tb(error.__traceback__) if owns(frame.filename)]
         named = own and not isinstance(error, SyntaxError)
         where = f" ({Path(own[-1].filename).name}, line {own[-1].lineno})" if named else ""
-        return f"raised {type(error).__name__}: {error}{where}"
+        kind = "" if isinstance(error, UserError) else f"raised {type(error).__name__}: "
+        return f"{kind}{error}{where}"
 
     def tear_down(self) -> None:
         if self.imports and self.estimator is not None:

@@ -18,11 +18,15 @@ import threading
 from collections.abc import Hashable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
 
 from cluster.estimators.child import GRACE_SECONDS, Answer, Request
 from cluster.estimators.clock import Watch
 from cluster.runtime.clusters import THREAD_VARIABLES
 from truth.scoring.scores import Attempt
+
+if TYPE_CHECKING:
+    from analytic.tapping import Taps
 
 START_SECONDS = 60.0
 """For a child to start, build a network and set a method up."""
@@ -38,6 +42,8 @@ class ChildProcess:
         self.scratch = ""
         self.ready: set[Hashable] = set()
         self.broken: dict[Hashable, Attempt] = {}
+        self.taps: Taps | None = None
+        """Those of the last request, as its run filled them."""
 
     def run(self, request: Request) -> Attempt:
         """A method whose set-up failed once is not set up again."""
@@ -58,7 +64,9 @@ class ChildProcess:
                 pickle.dump(request, process.stdin, pickle.HIGHEST_PROTOCOL)
                 process.stdin.flush()
                 watch.asleep = 0  # it was waiting for the request
-                return _on_own_time(pickle.load(process.stdout), watch, limit)
+                answer: Answer = pickle.load(process.stdout)
+                self.taps = answer.taps
+                return _on_own_time(answer, watch, limit)
         except (OSError, EOFError, pickle.UnpicklingError):
             pass
         except BaseException:

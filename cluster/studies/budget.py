@@ -9,10 +9,11 @@ from typing import Unpack
 
 import numpy as np
 
-from analytic.experiments.branching import DAMPED, grow, name_of, working_bytes
+from analytic.experiments.branching import DAMPED, anatomy_of, grow, name_of, working_bytes
 from analytic.experiments.budgets.kinds import Experiment
 from analytic.experiments.budgets.results import Budget
-from analytic.weights_file import Preset, engine_of, engine_on, loaded, obstacle_to
+from analytic.tapping import Subject, Tapped, misfit
+from cluster.estimators.tapped import AnyEngine, engine_named, started
 from cluster.runtime.executor import Executor, Where
 from cluster.runtime.stopping import concluded
 from sampling import Network, UserError
@@ -29,8 +30,9 @@ class _Shifts:
 def budget(
     experiment: Experiment,
     networks: Iterable[Network],
-    preset: Preset = "default",
+    preset: AnyEngine = "default",
     *,
+    engine: AnyEngine | None = None,
     seed: int = 0,
     precision: str = "float32",
     progress: bool = False,
@@ -40,6 +42,7 @@ def budget(
 
     `experiment` is one of `analytic.NoiseBudget`, `WindowBudget`, `TruncationBudget` and `ClosureBudget`.
     `seed` seeds its noise, and `precision` is the engine's: float32 or float64.
+    `engine` is another name for `preset`. As for `inject`, it can be your own, which takes the first two.
     `progress` shows a bar. One of `client`, `scheduler` and `workers` says where to run.
 
     >>> import analytic, cluster
@@ -57,13 +60,16 @@ def budget(
         raise UserError(f"unknown precision {precision!r}: use {' or '.join(PRECISIONS)}")
     if seed < 0:
         raise UserError(f"--seed {seed} is out of range: use a whole number from 0")
-    runnable = loaded(preset)
-    unfit = {it.name: why for it in chosen if (why := obstacle_to(runnable, it.activations))}
-    notes = [f"{name} does not suit the preset, which {why}" for name, why in list(unfit.items())[:1]]
+    given, named = preset if engine is None else engine, engine_named(preset, engine)
+    if isinstance(named, Tapped) and precision != PRECISIONS[0]:
+        raise UserError(f"{named.name} chooses its own precision: leave out --precision")
+    unfit = {
+        it.name: why for it in chosen if (why := misfit(named, it.sizes, it.activations, bool(it.biases)))
+    }
+    notes = [f"{name} {why}" for name, why in list(unfit.items())[:1]]
     if not (chosen := [network for network in chosen if network.name not in unfit]):
         raise UserError(notes[0])
     notes = [f"{len(unfit)} network(s) are left out. {note}" for note in notes]
-    experiment = experiment.checked(engine_of(runnable, first.sizes).settings, first.width, first.depth)
 
     def conclude(done: list[_Shifts]) -> Budget:
         conclusions = experiment.conclude(np.transpose([network.added for network in done]))
@@ -71,7 +77,7 @@ def budget(
             experiment.name,
             asdict(experiment),
             experiment.describe(),
-            name_of(preset),
+            name_of(given, named),
             [network.name for network in chosen[: len(done)]],
             conclusions.rows,
             conclusions.summary,
@@ -79,9 +85,12 @@ def budget(
             len(chosen) - len(done),
         )
 
-    run = partial(_run, experiment, runnable, seed, precision)
-    results = executor.map(run, chosen, title="budget", worker_bytes=working_bytes(first.sizes))
-    return concluded(results, conclude)
+    with started(named, executor.local) as subject:
+        anatomy = anatomy_of(subject, first.sizes, chosen[0].unloaded)
+        experiment = experiment.checked(anatomy, first.width, first.depth)
+        run = partial(_run, experiment, subject, seed, precision)
+        results = executor.map(run, chosen, title="budget", worker_bytes=working_bytes(first.sizes))
+        return concluded(results, conclude)
 
 
 def _checked_networks(networks: Iterable[Network]) -> list[Network]:
@@ -94,9 +103,9 @@ def _checked_networks(networks: Iterable[Network]) -> list[Network]:
     return list({network.identity: network for network in chosen}.values())
 
 
-def _run(experiment: Experiment, preset: Preset, seed: int, precision: str, network: Network) -> _Shifts:
+def _run(experiment: Experiment, subject: Subject, seed: int, precision: str, network: Network) -> _Shifts:
     network = network.unloaded()
     branches = experiment.branches(network.depth, seed << 256 | int(network.sha256, 16))
-    tree = grow(network, engine_on(preset, network.model()), branches, precision=precision)
+    tree = grow(network, subject, branches, precision=precision)
     shifts = (run.means[-1] - tree.trunk.means[-1] for run in tree.branches)
     return _Shifts([float(np.nanmean(shift**2)) for shift in shifts], tree.damped)

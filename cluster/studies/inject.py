@@ -11,8 +11,8 @@ from typing import Unpack
 import numpy as np
 
 import truth
-from analytic.experiments.branching import DAMPED, name_of, working_bytes
-from analytic.experiments.channels import SLICES
+from analytic.experiments.branching import DAMPED, anatomy_of, name_of, working_bytes
+from analytic.experiments.channels import SLICES, Anatomy, channels_of, untapped
 from analytic.experiments.oracles.injection import (
     Channels,
     CheckedInjection,
@@ -23,9 +23,10 @@ from analytic.experiments.oracles.injection import (
 from analytic.experiments.oracles.oracle import Oracle
 from analytic.experiments.oracles.replicates import Needs
 from analytic.experiments.oracles.results import Injections, comparisons_of, row_of
-from analytic.experiments.oracles.selection import Pair, Selection, noise_note, select, sizes_in
+from analytic.experiments.oracles.selection import Pair, Selection, misfits_in, noise_note, select, sizes_in
 from analytic.experiments.oracles.trial import Findings, Trial, run_trial
-from analytic.weights_file import Preset, engine_of, loaded
+from analytic.tapping import Tapping
+from cluster.estimators.tapped import AnyEngine, engine_named, started
 from cluster.runtime.executor import Executor, Where
 from cluster.runtime.stopping import concluded
 from sampling import UserError
@@ -35,12 +36,14 @@ from truth.selector import Selector
 
 def inject(
     store: str | os.PathLike[str] | truth.References,
-    preset: Preset = "default",
+    preset: AnyEngine = "default",
     *,
+    engine: AnyEngine | None = None,
     channels: Channels | None = None,
     layers: Layers = None,
     injections: Sequence[Injection] = (),
     compare: bool = False,
+    independent: bool = False,
     networks: int | None = None,
     shape: str | None = None,
     progress: bool = False,
@@ -51,6 +54,8 @@ def inject(
     It takes the first `networks` of that `shape` that have two replicates in `store`. `injections` are more
     such rows, which share the reading and the plain run. With no row at all, it makes the standard table.
     `compare` also sets the engine's own values against the truth, layer by layer.
+    `engine` is another name for `preset`, which can also be an estimator's file or folder with taps, or a
+    function ``engine(weights, tap)``. Imports count as replicates if you say that they are `independent`.
     `progress` shows a bar. One of `client`, `scheduler` and `workers` says where to run.
 
     >>> import cluster, sampling
@@ -65,34 +70,57 @@ def inject(
     if channels is None and layers is not None:
         raise UserError("--layers says where the channels are injected: add --channels")
     selector = Selector(networks, shape)
-    references = store if isinstance(store, truth.References) else truth.open(store)
-    sizes, runnable = sizes_in(references, selector.shape), loaded(preset)
-    deepest = max(sizes.values(), key=len)
-    settings = engine_of(runnable, deepest).settings
-    asked = injections if channels is None else [Injection(channels, layers), *injections]
-    plans = [injection.checked(settings, len(deepest) - 1) for injection in asked]
+    given, chosen = preset if engine is None else engine, engine_named(preset, engine)
+    with started(chosen, executor.local) as subject:
+        title = name_of(given, subject)
+        references = store if isinstance(store, truth.References) else truth.open(store)
+        sizes = sizes_in(references, selector.shape)
+        misfits = misfits_in(references, sizes, subject)
+        name, deepest = max(sizes.items(), key=lambda item: (not misfits[item[0]], len(item[1])))
+        if misfits[name]:
+            raise UserError(f"{name} {misfits[name]}")
+        settings = anatomy_of(subject, deepest, partial(references.network, name))
+        if not channels_of(settings):
+            raise UserError(f'{title} taps no channel: pass one through tap(layer, "variance", value)')
+        asked = injections if channels is None else [Injection(channels, layers), *injections]
+        plans = [injection.checked(settings, len(deepest) - 1) for injection in asked]
 
-    def needs_at(depth: int) -> Needs:
-        return reduce(operator.or_, (plan.needs(depth) for plan in plans), Needs(cumulants=not plans))
+        def needs_at(depth: int) -> Needs:
+            return reduce(operator.or_, (plan.needs(depth) for plan in plans), Needs(cumulants=not plans))
 
-    last_layer = max((plan.layers[-1] for plan in plans if plan.layers), default=0)
-    selection = select(references, sizes, needs_at, last_layer, selector.first, runnable)
-    pairs = selection.pairs
-    depth = min(len(pair.sizes) for pair in pairs) - 1
-    plans = plans or [
-        injection.checked(settings, depth) for injection in standard_injections(settings, depth)
-    ]
+        last_layer = max((plan.layers[-1] for plan in plans if plan.layers), default=0)
+        selection = select(references, sizes, needs_at, last_layer, selector.first, misfits, independent)
+        pairs = selection.pairs
+        depth = min(len(pair.sizes) for pair in pairs) - 1
+        plans = plans or _standard_plans(settings, depth, pairs)
 
-    def slice_layers(pair: Pair) -> frozenset[int]:
-        return pair.common_pair_layers if compare else pair.needs.pair_layers
+        def slice_layers(pair: Pair) -> frozenset[int]:
+            return pair.common_pair_layers if compare else needs_at(len(pair.sizes) - 1).pair_layers
 
-    def trial(pair: Pair) -> Trial:
-        oracles = [Oracle.read(dataset, slice_layers(pair), "float32") for dataset in pair.datasets]
-        return Trial(references.network(pair.name), oracles, runnable, plans, compare)
+        def trial(pair: Pair) -> Trial:
+            oracles = [Oracle.read(dataset, slice_layers(pair), "float32") for dataset in pair.datasets]
+            return Trial(references.network(pair.name), oracles, subject, settings, plans, compare)
 
-    worker_bytes = max(_bytes(pair.sizes, len(slice_layers(pair))) for pair in pairs)
-    conclude = partial(_conclude, references, name_of(preset), selection, plans)
-    return concluded(executor.map(run_trial, map(trial, pairs), len(pairs), "inject", worker_bytes), conclude)
+        worker_bytes = max(_bytes(pair.sizes, len(slice_layers(pair))) for pair in pairs)
+        conclude = partial(_conclude, references, title, selection, plans)
+        return concluded(
+            executor.map(run_trial, map(trial, pairs), len(pairs), "inject", worker_bytes), conclude
+        )
+
+
+def _standard_plans(settings: Anatomy, depth: int, pairs: Sequence[Pair]) -> list[CheckedInjection]:
+    """A user's engine also gets a row for each slice that it taps, at the layers that all oracles hold."""
+    rows = standard_injections(settings, depth)
+    if isinstance(settings, Tapping):
+        held = frozenset(range(depth - 1)).intersection(*(pair.common_pair_layers for pair in pairs))
+        layers = None if len(held) == depth - 1 else sorted(held)
+        rows += [Injection(name, layers) for name in SLICES if not untapped(settings, [name], held)]
+        if not rows:
+            names = ",".join(channels_of(settings))
+            raise UserError(
+                f"the standard table has no row for what {settings.name} taps: add --channels {names}"
+            )
+    return [injection.checked(settings, depth) for injection in rows]
 
 
 def _conclude(

@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
+from analytic.experiments.branching import Alteration
 from analytic.experiments.channels import SLICES
 from analytic.frames import to_frame
-from analytic.portable.engine import Hooks
 from analytic.portable.readouts import Legs, Readout
 from analytic.portable.state import Pre
+from analytic.tapping import Changes, Place
 from sampling.portable.namespace import Array
 
 FROM_SOURCES = ("k3", "k21")
@@ -19,7 +21,7 @@ SYMMETRIC = ("cov", "k22")
 
 
 @dataclass(frozen=True)
-class Noise(Hooks):
+class Noise(Alteration):
     """Independent N(0, sigma^2) on every entry, in the network's units.
 
     k3 and k21 are sums over sources, and each source of at least `age` brings its own noise. The draws
@@ -45,14 +47,27 @@ class Noise(Hooks):
             else mean
         )
 
-    def _noisy(self, channel: str, pre: Pre, own: Array) -> Array:
-        layer, width = pre.frame.layer, len(pre.mean)
+    def changes(self, tapped: Iterable[Place]) -> Changes:
+        places = (it for it in tapped if it[0] in self.channels and it[1] in self.layers)
+        return {place: partial(self._at_tap, *place) for place in places}
+
+    def _at_tap(self, channel: str, layer: int, own: np.ndarray) -> np.ndarray:
+        """A user's engine has no sources, so every channel gets one draw."""
+        noisy = own + self._draws(channel, layer, len(own)) * self.sigma
+        return np.maximum(noisy, 0) if channel == "variance" else noisy
+
+    def _draws(self, channel: str, layer: int, width: int) -> np.ndarray:
         rng = np.random.default_rng([self.seed, layer, *channel.encode()])
         draws = rng.standard_normal((width, width) if channel in SLICES else width, dtype=np.float32)
         if channel in SYMMETRIC:
-            draws = (draws + draws.T) / np.sqrt(2)
+            draws = (draws + draws.T) * 0.5**0.5
         if channel in SLICES:
             np.fill_diagonal(draws, 0)
+        return draws
+
+    def _noisy(self, channel: str, pre: Pre, own: Array) -> Array:
+        layer = pre.frame.layer
+        draws = self._draws(channel, layer, len(pre.mean))
         copies = max(layer - self.age + 1, 0) if channel in FROM_SOURCES else 1
         noise = to_frame(pre.frame, channel, draws) * (self.sigma * copies**0.5)
         noisy = (noise if own is None else own + noise).astype(pre.mean.dtype)
@@ -60,7 +75,7 @@ class Noise(Hooks):
 
 
 @dataclass(frozen=True)
-class Truncation(Hooks):
+class Truncation(Alteration):
     """Sources of at least `age` are read through the top `rank` left singular vectors of their propagator."""
 
     rank: int
@@ -81,7 +96,7 @@ class Truncation(Hooks):
         )
 
 
-class Closure(Hooks):
+class Closure(Alteration):
     """Sources older than `age` are known only by their summed (2,1) slice u, whose diagonal is their k3.
 
     It moves on as if the rest of their tensor were zero, with W2 and W3 the elementwise powers of W:

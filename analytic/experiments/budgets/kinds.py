@@ -17,8 +17,16 @@ import numpy as np
 from analytic.experiments.branching import Branch
 from analytic.experiments.budgets.disturbances import FROM_SOURCES, Closure, Noise, Truncation
 from analytic.experiments.budgets.results import Conclusions, Line
-from analytic.experiments.channels import channels_of, checked_channels, checked_layers, layers_text
+from analytic.experiments.channels import (
+    Anatomy,
+    channels_of,
+    check_tapped,
+    checked_channels,
+    checked_layers,
+    layers_text,
+)
 from analytic.portable.settings import Settings
+from analytic.tapping import Tapping
 from sampling import UserError
 from truth.intervals import mean_interval, paired_ratio
 
@@ -30,7 +38,7 @@ Number = TypeVar("Number", int, float)
 class Experiment:
     name: ClassVar[str]
 
-    def checked(self, settings: Settings, width: int, depth: int) -> Self:
+    def checked(self, settings: Anatomy, width: int, depth: int) -> Self:
         """With its defaults filled in, or refused."""
         raise NotImplementedError
 
@@ -60,11 +68,10 @@ class NoiseBudget(Experiment):
     sigmas: Sequence[float] = (1e-5, 1e-4, 3e-4, 1e-3, 3e-3)
     age: int = 2
 
-    def checked(self, settings: Settings, width: int, depth: int) -> Self:
+    def checked(self, settings: Anatomy, width: int, depth: int) -> Self:
         sigmas = _checked_values("--sigma", self.sigmas, 1e-15, 1e15)
-        return replace(
-            self, channels=_noisy_channels(self.channels, settings, self.age, depth), sigmas=sigmas
-        )
+        channels, age = _noisy_channels(self.channels, settings, self.age, depth)
+        return replace(self, channels=channels, sigmas=sigmas, age=age)
 
     def describe(self) -> str:
         return f"noise at every layer{_per_source(self.channels, self.age)}"
@@ -106,7 +113,7 @@ class WindowBudget(Experiment):
     windows: Sequence[Sequence[int]] = ()
     age: int = 2
 
-    def checked(self, settings: Settings, width: int, depth: int) -> Self:
+    def checked(self, settings: Anatomy, width: int, depth: int) -> Self:
         _checked_values("--sigma", [self.sigma], 1e-15, 1e15)
         edges = sorted(
             {0, *(min(depth - 1, math.ceil(depth * edge / 16)) for edge in (6, 10, 13, 15)), depth}
@@ -115,9 +122,10 @@ class WindowBudget(Experiment):
             checked_layers(window, depth)
             for window in list(self.windows) or [range(*it) for it in pairwise(edges)]
         ]
-        return replace(
-            self, channels=_noisy_channels(self.channels, settings, self.age, depth), windows=windows
-        )
+        channels, age = _noisy_channels(self.channels, settings, self.age, depth)
+        for window in self.windows:
+            check_tapped(settings, channels, window)
+        return replace(self, channels=channels, windows=windows, age=age)
 
     def describe(self) -> str:
         channels = ",".join(self.channels)
@@ -158,7 +166,7 @@ class TruncationBudget(Experiment):
     layers: Sequence[int] = ()
     age: int = 2
 
-    def checked(self, settings: Settings, width: int, depth: int) -> Self:
+    def checked(self, settings: Anatomy, width: int, depth: int) -> Self:
         _check_sources(settings, [self.age], "--age", depth - 1)
         ranks = list(self.ranks) or [max(1, width * eighths // 8) for eighths in (1, 2, 3)]
         layers = checked_layers(list(self.layers) or range(depth // 2), depth)
@@ -196,9 +204,10 @@ class ClosureBudget(Experiment):
     name: ClassVar[str] = "closure"
     ages: Sequence[int] = ()
 
-    def checked(self, settings: Settings, width: int, depth: int) -> Self:
+    def checked(self, settings: Anatomy, width: int, depth: int) -> Self:
         # Sources that are compressed together cannot be folded one by one.
-        oldest = min(depth - 2, math.ceil(min(settings.compression.age)) if settings.compression else depth)
+        compression = isinstance(settings, Settings) and settings.compression
+        oldest = min(depth - 2, math.ceil(min(compression.age)) if compression else depth)
         ages = list(self.ages) or [age for age in (1, 2, 4) if age <= oldest]
         return replace(self, ages=_check_sources(settings, ages, "--age", oldest))
 
@@ -214,18 +223,27 @@ class ClosureBudget(Experiment):
 
 def _per_source(channels: Sequence[str], age: int) -> str:
     summed = [name for name in channels if name in FROM_SOURCES]
-    return f", drawn anew for each source of age {age} and over" if summed else ""
+    return f", drawn anew for each source of age {age} and over" if summed and age else ""
 
 
-def _noisy_channels(channels: Sequence[str], settings: Settings, age: int, depth: int) -> list[str]:
+def _noisy_channels(
+    channels: Sequence[str], settings: Anatomy, age: int, depth: int
+) -> tuple[list[str], int]:
+    """With the age, which is 0 for a user's engine, since that has no sources."""
+    if isinstance(settings, Tapping):
+        if age not in (0, NoiseBudget.age):
+            raise UserError(f"--age counts a preset's sources, which {settings.name} lacks: leave it out")
+        return list(checked_channels(channels or channels_of(settings) or ["variance"], settings)), 0
     default = ("k3", "k21") if settings.third_order else ("variance", "cov")
     names = checked_channels(channels or default, settings)
     if set(names) & set(FROM_SOURCES):
         _check_sources(settings, [age], "--age", depth - 1)
-    return [name for name in names if name in channels_of(settings)]
+    return [name for name in names if name in channels_of(settings)], age
 
 
-def _check_sources(settings: Settings, ages: Sequence[int], option: str, oldest: int) -> list[int]:
+def _check_sources(settings: Anatomy, ages: Sequence[int], option: str, oldest: int) -> list[int]:
+    if isinstance(settings, Tapping):
+        raise UserError(f"this experiment cuts a preset's sources: use noise or window on {settings.name}")
     if not settings.third_order:
         raise UserError(
             "this preset carries no third cumulant, so it has no sources: use another, such as k3-simple"

@@ -4,20 +4,30 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import combinations
 from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from analytic.experiments.channels import SLICES, channels_of, checked_channels, checked_layers, layers_text
+from analytic.experiments.branching import Alteration
+from analytic.experiments.channels import (
+    SLICES,
+    Anatomy,
+    channels_of,
+    check_tapped,
+    checked_channels,
+    checked_layers,
+    layers_text,
+    untapped,
+)
 from analytic.experiments.oracles.oracle import Oracle
 from analytic.experiments.oracles.replicates import Needs, check_holds
-from analytic.portable.engine import Hooks
 from analytic.portable.readouts import Legs
-from analytic.portable.settings import Settings
 from analytic.portable.state import Pre
 from analytic.propagation import Propagation, propagate
+from analytic.tapping import Changes, Place, replaced
 from analytic.weights_file import Preset, engine_on
 from sampling import Network
 from sampling.portable.namespace import Array
@@ -33,6 +43,7 @@ Layers = int | Iterable[int] | None
 class Injection:
     """A row of `cluster.inject`: the `channels` to replace by the truth, at `layers` (default: all).
 
+    >>> from analytic import Settings
     >>> print(Injection("k4,k3", range(8, 16)).checked(Settings(), depth=16))
     k3,k4 (layers: 8-15)
     """
@@ -40,9 +51,11 @@ class Injection:
     channels: Channels
     layers: Layers = None
 
-    def checked(self, settings: Settings, depth: int) -> CheckedInjection:
+    def checked(self, settings: Anatomy, depth: int) -> CheckedInjection:
         layers = None if self.layers is None else checked_layers(self.layers, depth)
-        return CheckedInjection(checked_channels(self.channels, settings), layers)
+        channels = checked_channels(self.channels, settings)
+        check_tapped(settings, channels, layers or range(depth))
+        return CheckedInjection(channels, layers)
 
 
 @dataclass(frozen=True)
@@ -62,34 +75,38 @@ class CheckedInjection:
         return Needs(self.channels != ("mean",), frozenset(pair_layers if sliced else ()))
 
 
-def standard_injections(settings: Settings, depth: int) -> list[Injection]:
+def standard_injections(settings: Anatomy, depth: int) -> list[Injection]:
     """The experiments of Yoo's write-up, with every pair of cumulants, and its layers scaled to `depth`."""
     own = tuple(name for name in ("variance", "k3", "k4") if name in channels_of(settings))
     sets = [names for count in range(len(own), 0, -1) for names in combinations(own, count)]
-    halves = [half for half in (range(1, depth // 2), range(depth // 2, depth)) if half]
+    halves = [half for half in (range(1, depth // 2), range(depth // 2, depth)) if half and own]
     means = sorted({depth * layer // 16 for layer in (4, 8, 12, 14)} - {0, depth - 1})
     return [
         *map(Injection, sets),
-        *(Injection(own, half) for half in halves),
-        *(Injection("mean", layer) for layer in means),
+        *(Injection(own, half) for half in halves if not untapped(settings, own, half)),
+        *(Injection("mean", layer) for layer in means if not untapped(settings, ["mean"], [layer])),
     ]
 
 
-class Injector(Hooks):
+class Injector(Alteration):
     """`oracle` is already `for_engine`."""
 
-    def __init__(self, plan: CheckedInjection, oracle: Oracle, settings: Settings) -> None:
+    def __init__(self, plan: CheckedInjection, oracle: Oracle, settings: Anatomy) -> None:
         self.plan, self.oracle, self.settings = plan, oracle, settings
 
     def before(self, pre: Pre, legs: Callable[[], Sequence[Legs]]) -> Pre:
         # The variance comes first, since the fold's r depends on it.
-        for channel in self._channels(pre):
+        for channel in self._channels(pre.frame.layer):
             if channel != "mean":
                 pre = replace(pre, **{channel: self._true(channel, pre)})
         return pre
 
     def mean(self, pre: Pre, mean: Array) -> Array:
-        return self._true("mean", pre) if "mean" in self._channels(pre) else mean
+        return self._true("mean", pre) if "mean" in self._channels(pre.frame.layer) else mean
+
+    def changes(self, tapped: Iterable[Place]) -> Changes:
+        places = (place for place in tapped if place[0] in self._channels(place[1]))
+        return {place: partial(replaced, self.oracle.at_tap(*place)) for place in places}
 
     def reported(self, means: np.ndarray, trust: np.ndarray) -> np.ndarray:
         """A run's means. A damped layer mixes covariance propagation into them, but not into a true one."""
@@ -103,8 +120,7 @@ class Injector(Hooks):
         layers = range(depth) if self.plan.layers is None else self.plan.layers
         return np.isin(range(depth), layers) & ("mean" in self.plan.channels)
 
-    def _channels(self, pre: Pre) -> list[str]:
-        layer = pre.frame.layer
+    def _channels(self, layer: int) -> list[str]:
         if self.plan.layers is not None and layer not in self.plan.layers:
             return []
         held = self.oracle.layers[layer].keys() & channels_of(self.settings)

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 import scipy.special
 
-from analytic.experiments.channels import SLICES
+from analytic.experiments.channels import SLICES, Anatomy
 from analytic.frames import to_frame
 from analytic.portable.engine import mean_radius, tilt
 from analytic.portable.settings import Settings
@@ -102,7 +102,7 @@ class Oracle:
                 layers[layer][name] = dataset[name].sel(pair_layer=layer).values[square].astype(precision)
         return cls(dataset.attrs["name"], dataset.attrs["weights_sha256"], sizes[0], means, layers)
 
-    def for_engine(self, network: Network, settings: Settings) -> Oracle:
+    def for_engine(self, network: Network, settings: Anatomy) -> Oracle:
         """For the input that the engine carries its state for. The network must be the one that was baked."""
         if network.sha256 != self.weights_sha256:
             raise UserError(
@@ -114,13 +114,17 @@ class Oracle:
         factors = 1 / radius_moments(self.inputs)
         return replace(self, layers=[rescaled(values, factors) for values in self.layers])
 
-    def in_frame(self, channel: str, pre: Pre, settings: Settings) -> np.ndarray:
+    def at_tap(self, channel: str, layer: int) -> np.ndarray:
+        true = self.layers[layer][channel]
+        return np.maximum(true, 0) if channel == "variance" else true
+
+    def in_frame(self, channel: str, pre: Pre, settings: Anatomy) -> np.ndarray:
         """What the engine's own array would be if it were right: sorted, cut, scaled and folded like it."""
         values = self.layers[pre.frame.layer]
         true = to_frame(pre.frame, channel, values[channel])
         if channel == "variance":
             return np.maximum(true, 0)
-        if channel == "k21" and settings.folds:
+        if channel == "k21" and isinstance(settings, Settings) and settings.folds:
             # The part of k31 that the engine does not fold still reaches the rectifier by itself.
             folded = to_frame(pre.frame, "k31", values["k31"]) - (0 if pre.k31 is None else pre.k31)
             xp, kept = NumpyNamespace(np, scipy.special, pre.mean.dtype.name), len(true)

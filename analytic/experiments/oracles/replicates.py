@@ -1,7 +1,7 @@
 """Two independent oracles of a network from a store, or the commands that bake what is missing.
 
 Replicates with different numbers share no random stream. An import may be a copy of any of them, so it
-never counts as one.
+counts as one only where the user says that it is independent.
 """
 
 from __future__ import annotations
@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     import xarray
 
 DEFAULT_SAMPLES = 10**7
+COPY_SHARE = 0.02
 NAMED_SEEDS = 8
 """A command names up to this many networks: an error budget needs no more."""
 
@@ -64,9 +65,16 @@ class Needs:
 
 
 def replicates(
-    references: References, name: str, *, cumulants: bool = True, pair_layers: Iterable[int] = ()
+    references: References,
+    name: str,
+    *,
+    cumulants: bool = True,
+    pair_layers: Iterable[int] = (),
+    independent: bool = False,
 ) -> list[xarray.Dataset]:
     """The two most precise replicates of `name` in `references` with `cumulants` and `pair_layers`' slices.
+
+    Imports count only if you say that they are `independent` of each other and of the bakes.
 
     >>> import cluster, sampling, truth
     >>> network = sampling.Network.from_seed(0, 32, 3)
@@ -77,29 +85,60 @@ def replicates(
     depth = references[name].attrs["depth"]
     wanted = list(pair_layers)
     needs = Needs(cumulants, frozenset(wanted and checked_layers(wanted, depth)))
-    if len(found := best_replicates(references, name, needs)) < 2:
-        raise UserError(shortfall(references, [name], needs))
+    if len(found := best_replicates(references, name, needs, independent)) < 2:
+        raise UserError(shortfall(references, [name], needs, independent))
     return found
 
 
-def best_replicates(references: References, name: str, needs: Needs) -> list[xarray.Dataset]:
+def best_replicates(
+    references: References, name: str, needs: Needs, independent: bool
+) -> list[xarray.Dataset]:
     """Up to two, in the order of `References.snapshots`: luck would move an estimated noise floor."""
-    specs = (it.attributes.get("spec") for it in references.snapshots(name) if needs.variable in it.arrays)
-    numbers = dict.fromkeys(spec["replicate"] for spec in specs if spec)
-    return list(islice(filter(needs.are_in, (references.pick(replicate=it)[name] for it in numbers)), 2))
+    picks = dict.fromkeys(
+        ("replicate", it.attributes["spec"]["replicate"]) if "spec" in it.attributes else ("key", it.key)
+        for it in references.snapshots(name)
+        if needs.variable in it.arrays and (independent or "spec" in it.attributes)
+    )
+    datasets = (references.pick(**{kind: it})[name].assign_attrs(replicate=it) for kind, it in picks)
+    found = list(islice((it for it in datasets if needs.are_in(it) and _has_every_layer(it)), 2))
+    if len(found) == 2 and any(map(is_import, found)):
+        _check_apart(name, *found)
+    return found
 
 
-def shortfall(references: References, names: Sequence[str], needs: Needs) -> str:
+def is_import(oracle: xarray.Dataset) -> bool:
+    """An import has its key in place of a replicate's number."""
+    return isinstance(oracle.attrs["replicate"], str)
+
+
+def _has_every_layer(dataset: xarray.Dataset) -> bool:
+    return not dataset["means"][:, 0].isnull().any()
+
+
+def _check_apart(name: str, first: xarray.Dataset, second: xarray.Dataset) -> None:
+    """Independent oracles differ by at least the smaller one's noise, so a copy shows."""
+    noise = min(float((it["means_se"] ** 2).mean()) for it in (first, second))
+    if float(((first["means"] - second["means"]) ** 2).mean()) <= COPY_SHARE * noise:
+        raise UserError(
+            f"two oracles of {name} agree far better than their errors allow, so one is a copy of the other: "
+            "leave out --independent, or use a store without the copy"
+        )
+
+
+def shortfall(references: References, names: Sequence[str], needs: Needs, independent: bool) -> str:
     """Why the first of `names` has no two oracles, and the commands that bake them for it and its like."""
     held = _all_replicates(references, names[0])
     ready = [dataset[needs.variable] for dataset in held.values() if needs.are_in(dataset)]
     partial = [number for number, dataset in held.items() if not needs.are_in(dataset)]
     unused = islice((number for number in count() if number not in held), 2)
     samples = next((int(like.attrs["n_samples"]) for like in (*ready, *held.values())), DEFAULT_SAMPLES)
-    wanted = dict.fromkeys([*partial, *unused][: 2 - len(ready)], samples)
+    usable = len(best_replicates(references, names[0], needs, independent))
+    wanted = dict.fromkeys([*partial, *unused][: 2 - usable], samples)
+    imports = not independent and any("spec" not in it.attributes for it in references.snapshots(names[0]))
+    advice = "If its imports are independent, say so with --independent. " * imports
     return (
-        f"{names[0]} has {'only one' if ready else 'no'} replicate with {needs}, and an oracle must be "
-        f"independent of the reference that scores it. Bake {'another' if ready else 'two'} with: "
+        f"{names[0]} has {'only one' if usable else 'no'} replicate with {needs}, and an oracle must be "
+        f"independent of the reference that scores it. {advice}Bake {'another' if usable else 'two'} with: "
         f"{bake_commands(references, names, needs, wanted)}"
     )
 
@@ -126,7 +165,7 @@ def bake_commands(
 def check_holds(dataset: xarray.Dataset, needs: Needs) -> None:
     """For a dataset that the caller chose, whose store is not known."""
     facts = dataset.attrs
-    if not needs.are_in(dataset) or dataset["means"][:, 0].isnull().any():
+    if not needs.are_in(dataset) or not _has_every_layer(dataset):
         raise UserError(
             f"the oracle {facts['name']} lacks some of the {needs}: bake them with mlptruth bake STORE "
             f"{needs.options} --replicate {facts.get('replicate', 0)} --samples {facts['n_samples']}"

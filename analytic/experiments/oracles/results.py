@@ -57,8 +57,8 @@ class InjectionResult:
 class Injections:
     store: str
     preset: str
-    replicates: Mapping[str, Sequence[int]]
-    """The two that were used, for each network."""
+    replicates: Mapping[str, Sequence[int | str]]
+    """The two that were used, for each network. An import goes by its key."""
     baseline: InjectionResult
     rows: list[InjectionResult]
     reference_noise: float

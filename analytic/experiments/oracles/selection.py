@@ -7,8 +7,14 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from analytic.experiments.oracles.replicates import Needs, bake_commands, best_replicates, shortfall
-from analytic.weights_file import Preset, obstacle_to
+from analytic.experiments.oracles.replicates import (
+    Needs,
+    bake_commands,
+    best_replicates,
+    is_import,
+    shortfall,
+)
+from analytic.tapping import Subject, misfit
 from sampling import UserError
 from truth import References
 from truth.selector import Selector
@@ -42,23 +48,34 @@ def sizes_in(references: References, shape: str | None) -> dict[str, list[int]]:
     return {name: references.store.record(name)["sizes"] for name in names}
 
 
+def misfits_in(
+    references: References, sizes: Mapping[str, Sequence[int]], subject: Subject
+) -> dict[str, str | None]:
+    store = references.store
+    return {
+        name: misfit(subject, own, store.record(name).get("activations", ["relu"]), store.has_biases(name))
+        for name, own in sizes.items()
+    }
+
+
 def select(
     references: References,
     sizes: Mapping[str, Sequence[int]],
     needs_at: Callable[[int], Needs],
     last_layer: int,
     limit: int | None,
-    preset: Preset,
+    misfits: Mapping[str, str | None],
+    independent: bool,
 ) -> Selection:
     """The first `limit` networks that reach `last_layer` and have two oracles with ``needs_at(depth)``."""
     pairs, lacking, unfit = [], [], defaultdict(list)
     for name, own in sizes.items():
         needs = needs_at(len(own) - 1)
-        if why := obstacle_to(preset, references.store.record(name).get("activations", ["relu"])):
-            unfit[f"does not suit the preset, which {why}"].append(name)
+        if why := misfits[name]:
+            unfit[why].append(name)
         elif last_layer >= len(own) - 1:
             unfit[f"has no layer {last_layer}: inject earlier"].append(name)
-        elif len(datasets := best_replicates(references, name, needs)) < 2:
+        elif len(datasets := best_replicates(references, name, needs, independent)) < 2:
             lacking.append(name)
         else:
             pairs.append(Pair(name, own, datasets, needs))
@@ -67,7 +84,7 @@ def select(
     reasons = {f"{names[0]} {reason}": len(names) for reason, names in unfit.items()}
     if lacking:
         needs = needs_at(len(sizes[lacking[0]]) - 1)
-        reasons = {shortfall(references, lacking[:limit], needs): len(lacking)} | reasons
+        reasons = {shortfall(references, lacking[:limit], needs, independent): len(lacking)} | reasons
     if not pairs:
         raise UserError(next(iter(reasons)))
     return Selection(pairs, [f"{count} network(s) are left out. {why}" for why, count in reasons.items()])
@@ -76,11 +93,12 @@ def select(
 def noise_note(references: References, pairs: Sequence[Pair], noise: float, error: float) -> str:
     """Asks for enough samples to bring the noise to a quarter of the error, or a hundredfold at most."""
     first, factor = pairs[0], min(4 * noise / error, 100) if error > 0 else 100
+    rough = f"The replicates' noise ({noise:.1e}) is larger than the engine's error, so the ratios are rough."
+    if any(map(is_import, first.datasets)):
+        return rough
     samples = {
         dataset.attrs["replicate"]: int(dataset[first.needs.variable].attrs["n_samples"] * factor)
         for dataset in first.datasets
     }
-    return (
-        f"The replicates' noise ({noise:.1e}) is larger than the preset's error, so the ratios are rough. "
-        f"Bake more with: {bake_commands(references, [pair.name for pair in pairs], first.needs, samples)}"
-    )
+    commands = bake_commands(references, [pair.name for pair in pairs], first.needs, samples)
+    return f"{rough} Bake more with: {commands}"

@@ -8,20 +8,23 @@ from dataclasses import dataclass
 import numpy as np
 
 from analytic.experiments.branching import Branch, grow
+from analytic.experiments.channels import Anatomy
 from analytic.experiments.oracles.comparison import Observer, Overlaps
 from analytic.experiments.oracles.cross_error import CrossError, cross_error, net_squares
 from analytic.experiments.oracles.injection import CheckedInjection, Injector
 from analytic.experiments.oracles.oracle import Oracle
-from analytic.weights_file import Preset, engine_on
+from analytic.tapping import Subject, Tapped
+from analytic.weights_file import engine_on
 from sampling import Network
-from truth.neuron_states import saturation, split_by_state
+from truth.neuron_states import split_by_state
 
 
 @dataclass(frozen=True)
 class Trial:
     network: Network
     oracles: Sequence[Oracle]
-    preset: Preset
+    subject: Subject
+    anatomy: Anatomy
     plans: Sequence[CheckedInjection]
     compare: bool
 
@@ -47,16 +50,16 @@ class Findings:
 
 
 def run_trial(trial: Trial) -> Findings:
-    network = trial.network
-    engine = engine_on(trial.preset, network.model())
-    oracles = [oracle.for_engine(network, engine.settings) for oracle in trial.oracles]
-    injectors = [Injector(plan, oracle, engine.settings) for plan in trial.plans for oracle in oracles]
+    network, subject = trial.network, trial.subject
+    settings = trial.anatomy if isinstance(subject, Tapped) else engine_on(subject, network.model()).settings
+    oracles = [oracle.for_engine(network, settings) for oracle in trial.oracles]
+    injectors = [Injector(plan, oracle, settings) for plan in trial.plans for oracle in oracles]
     branches = [Branch(min(injector.plan.layers or [0]), injector) for injector in injectors]
-    observer = Observer(oracles, engine.settings)
-    tree = grow(network, engine, branches, observer if trial.compare else None)
+    observer = Observer(oracles, settings)
+    tree = grow(network, subject, branches, observer if trial.compare else None)
     injected = [it.reported(run.means, run.trust) for it, run in zip(injectors, tree.branches, strict=True)]
     kept_out = [it.is_kept_out(run.trust) for it, run in zip(injectors, tree.branches, strict=True)]
-    references, saturations = [it.means for it in oracles], saturation(tree.final_mean, tree.final_variance)
+    references, saturations = [it.means for it in oracles], tree.saturation
 
     def outcome(*estimates: np.ndarray, damped: bool = False) -> Outcome:
         final = net_squares(estimates, references)[-1, : len(saturations)]
