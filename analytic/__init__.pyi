@@ -14,6 +14,7 @@ from .propagation import DampedWarning as DampedWarning
 from .propagation import LayerState as LayerState
 from .propagation import Propagation as Propagation
 from .propagation import propagate as propagate
+from .training.corrector.own import corrected as corrected
 from .training.corrector.sweep import Gate as Gate
 from .training.recipe import Recipe as Recipe
 from .weights_file import read_fit as read_fit

@@ -4,15 +4,17 @@ from __future__ import annotations
 
 import json
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import astuple
 from pathlib import Path
 
 import numpy as np
 
 from analytic.migration import migrated
-from analytic.portable import presets
+from analytic.portable import correction, presets
 from analytic.portable.constants import FittedConstants
+from analytic.portable.correction import Correction
 from analytic.portable.corrector import Corrector, cell_shapes
 from analytic.portable.engine import Engine, run
 from analytic.portable.features import INPUTS
@@ -23,6 +25,9 @@ from sampling.portable.model import Model
 from sampling.portable.namespace import NumpyNamespace
 
 FILE = "corrector.json"
+SUBMISSION, CORRECTION = "submission", "_mlptruth_corrector.json"
+"""In the folder of a corrector for a user's estimator: the submission of both, and its copy of `FILE`."""
+_FAULTS = (ValueError, TypeError, LookupError, AttributeError, ArithmeticError, RecursionError)
 MAX_BYTES = 50 * 2**20
 
 Location = str | os.PathLike[str]
@@ -33,6 +38,15 @@ Preset = Location | Learned | Engine
 def names_learned(text: Location) -> bool:
     path = Path(text).expanduser()
     return path.suffix.lower() == ".json" or (path / FILE).is_file()
+
+
+def corrected_entry(text: Location) -> Path | None:
+    """The submission's entry, if `text` names a corrector for a user's estimator."""
+    path = Path(text).expanduser()
+    folder = (path.parent if path.name == FILE else path) / SUBMISSION
+    return (
+        folder.resolve() / "estimator.py" if (folder / CORRECTION).is_file() and names_learned(text) else None
+    )
 
 
 def preset_of(text: Location) -> str | Learned:
@@ -92,18 +106,48 @@ def _read(location: Location, kind: str, command: str, any_engine: bool = False)
     """A preset's name stands for its shipped file."""
     if isinstance(location, str) and location in presets.PRESETS:
         return presets.load(location)
+    with _opened(location, kind, command) as data:
+        document = json.loads(data)
+        if isinstance(document, dict) and document.get("format") == correction.FORMAT:
+            raise UserError(
+                f"{location} corrects your own engine {document['engine']}, and no preset: use it with that "
+                "engine, as in analytic.corrected(engine, OUT)"
+            )
+        learned = Learned.of(migrated(document, any_engine))
+        _require(isinstance(learned.seen, list) and isinstance(learned.preset, str))
+        _check(learned.engine)
+    return learned
+
+
+def read_correction(location: Location) -> Correction:
+    """What `mlptruth train` wrote for a user's own engine."""
+    with _opened(location, "corrector", "train") as data:
+        found = Correction.parse(data)
+        _check_corrector(found.corrector, 1 + len(found.features))
+    return found
+
+
+def read_start(location: Location) -> Learned | Correction:
+    """A corrector of either kind, to be trained further."""
+    with suppress(UserError):
+        return read_correction(location)
+    return read_corrector(location, any_engine=True)
+
+
+@contextmanager
+def _opened(location: Location, kind: str, command: str) -> Iterator[bytes]:
+    """The file's bytes. Whatever goes wrong with them in the block is one line."""
     path = Path(location).expanduser()
     path = path / FILE if path.is_dir() else path
     if not path.is_file() or path.stat().st_size > MAX_BYTES:
         raise UserError(f"{location} is not a trained {kind}: give the OUT of a finished mlptruth {command}")
     try:
-        learned = Learned.of(migrated(json.loads(path.read_bytes()), any_engine))
-        _require(isinstance(learned.seen, list) and isinstance(learned.preset, str))
-        _check(learned.engine)
-    except (ValueError, TypeError, LookupError, AttributeError, ArithmeticError, RecursionError) as error:
+        yield path.read_bytes()
+    except UserError:
+        raise
+    except _FAULTS as error:
         cause = error if type(error) in (ValueError, json.JSONDecodeError) else "it is damaged"
         raise UserError(f"cannot use {path} ({cause}): make a new one with mlptruth {command}") from None
-    return learned
 
 
 def _require(condition: object) -> None:
@@ -132,10 +176,10 @@ def _check(engine: Engine) -> None:
         list(run(xp, weights, Engine(engine.settings, tables[0], engine.head)))
 
 
-def _check_corrector(corrector: Corrector) -> None:
-    column = (len(INPUTS), 1)
+def _check_corrector(corrector: Corrector, extra: int = 0) -> None:
+    column = (len(INPUTS) + extra, 1)
     shapes = {"center": column, "inverse_spread": column, "scale": (), "limit": ()}
-    shapes |= cell_shapes(corrector.hidden)
+    shapes |= cell_shapes(corrector.hidden, extra)
     tables = vars(corrector.scaling) | vars(corrector.cell)
     arrays = {name: np.array(values, np.float32) for name, values in tables.items()}
     _require({name: array.shape for name, array in arrays.items() if np.isfinite(array).all()} == shapes)

@@ -24,7 +24,8 @@ from .layer import Layer
 
 MESSAGES, SQUARED = 2, 4
 CLIP = 6.0
-_BASIS = slice(INPUTS.index(BASIS[0]), INPUTS.index(BASIS[-1]) + 1)
+_BASIS = slice(INPUTS.index(BASIS[0]) - len(INPUTS), INPUTS.index(BASIS[-1]) + 1 - len(INPUTS))
+"""From the end, since a user's engine has extra inputs after the taps."""
 
 
 @dataclass(frozen=True)
@@ -55,10 +56,10 @@ class Cell:
     """The factors on the last H and on D (e V). They are never trained, and an ablation makes one zero."""
 
 
-def cell_shapes(hidden: int) -> dict[str, tuple[int, int]]:
+def cell_shapes(hidden: int, extra: int = 0) -> dict[str, tuple[int, int]]:
     gates = 3 * hidden
     return {
-        "from_inputs": (gates, len(INPUTS) + MESSAGES + SQUARED),
+        "from_inputs": (gates, len(INPUTS) + extra + MESSAGES + SQUARED),
         "input_bias": (gates, 1),
         "from_state": (gates, hidden),
         "state_bias": (gates, 1),

@@ -20,12 +20,12 @@ def require_torch() -> None:
         raise UserError('training and fitting need torch: install the extra, as in pip install ".[train]"')
 
 
-def require_memory(labels: Labels, device: str) -> None:
+def require_memory(labels: Labels, device: str, extra: int = 0) -> None:
     """For a corrector, which keeps every network's links and features on the `device`."""
     import torch
 
     count, width = len(labels.targets), labels.sizes[-1]
-    needed = count * (len(labels.sizes) - 2) * width * (2 * width + 8 * (len(INPUTS) + 4))
+    needed = count * (len(labels.sizes) - 2) * width * (2 * width + 8 * (len(INPUTS) + extra + 4))
     free = torch.cuda.mem_get_info()[0] if device == "cuda" else free_memory()
     if needed > 0.9 * free:
         raise UserError(

@@ -12,7 +12,10 @@ if TYPE_CHECKING:
     from analytic.training.recipe import Recipe
 
 Labels = Annotated[str, Argument(metavar="STORE", help="A store, or an .npz of truth.")]
-Preset = Annotated[str, Option(metavar="NAME", help="The engine preset to correct.")]
+Preset = Annotated[
+    str,
+    Option("--engine", "--preset", metavar="ENGINE", help="A preset, or your estimator's file or folder."),
+]
 Hidden = Annotated[str, Option(metavar="N", help="The size of the GRU's state.")]
 Epochs = Annotated[str, Option(metavar="N", help="The most passes over the training networks.")]
 LearningRate = Annotated[str, Option(metavar="X", help="Adam's step size.")]

@@ -40,7 +40,7 @@ def command(
     scheduler: Scheduler = None,
     json: Json = False,
 ) -> None:
-    """Train a corrector for the engine on a store's networks. OUT is then a method for score and package.
+    """Train a corrector for an engine on a store's networks. OUT is then a method for score and package.
 
     The same command again goes on from the last epoch that was finished.
     """
@@ -54,4 +54,4 @@ def command(
         return
     print(training_document(result))
     print(f"\nWrote {result.weights}, with curves in report.html. Score it on other networks with:")
-    print(f"  mlptruth score STORE {preset} {shlex.quote(str(result.weights))}")
+    print(f"  mlptruth score STORE {shlex.quote(preset)} {shlex.quote(str(result.weights))}")

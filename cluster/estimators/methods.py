@@ -39,9 +39,11 @@ class Submission:
 
     def portable(self) -> Submission:
         """With the files that ``whest package`` would ship: one, or a folder's."""
-        from whestbench.packaging import collect_submission_files
+        paths = [self.entry]
+        if self.folder:
+            from whestbench.packaging import collect_submission_files
 
-        paths = collect_submission_files(self.entry.parent) if self.folder else [self.entry]
+            paths = collect_submission_files(self.entry.parent)
         if len(paths) > MAX_FILES or sum(path.stat().st_size for path in paths) > MAX_BYTES:
             raise UserError(f"{self.entry.parent} is past a submission's limits: keep to 50 files and 50 MiB")
         files = tuple((path.relative_to(self.entry.parent).as_posix(), path.read_bytes()) for path in paths)
@@ -64,10 +66,12 @@ def method_of(text: str, flops: int | None = None) -> Method:
         return Baseline(name, parse_count(spend, f"the spend of {name}") if at else flops)
 
     from analytic.portable.presets import PRESETS
-    from analytic.weights_file import names_learned, read_learned
+    from analytic.weights_file import corrected_entry, names_learned, read_learned
 
     if text in PRESETS:
         return Preset(text)
+    if text and (entry := corrected_entry(text)):
+        return _submission(entry, folder=True)
     if text and names_learned(text):
         learned = read_learned(text)
         return Preset(learned.preset, learned.text())

@@ -2,27 +2,21 @@
 
 from __future__ import annotations
 
-import ast
 import json
 import os
-import re
 import subprocess
 import sys
+import warnings
 from importlib.metadata import version
 from importlib.util import find_spec
-from pathlib import Path
 
-from cluster.estimators.methods import Baseline, Preset, method_of
+from cluster.estimators.methods import Baseline, Preset, Submission, method_of
+from cluster.estimators.modules import with_modules
 from sampling.errors import UserError
 from sampling.network import MAX_WIDTH
 from sampling.portable.clock import CALLS, OUTSIDE_SECONDS
 from sampling.sobol_table import sobol_directions
 from truth.store.storage import appearing
-
-ROOT = Path(__file__).parents[2]
-PORTABLE = re.compile(r"\b(sampling|analytic)\.portable\b")
-PRIVATE = r"_mlptruth_\1"
-"""An installed `analytic` or `sampling` would shadow a copy of the same name."""
 
 ARCHIVE = """import sys, pathlib, whestbench.packaging as whest
 whest.package_submission(pathlib.Path(sys.argv[1]), output_path=pathlib.Path(sys.argv[2]))"""
@@ -95,11 +89,16 @@ def package(method: str, out: str | os.PathLike[str], *, flops: int | None = Non
     >>> "estimator.py" in package("kerdock", "submission")
     True
     """
-    chosen = method_of(method, flops)
-    if not isinstance(chosen, Baseline | Preset):
+    from cluster.estimators.corrected import corrected_cautions, is_corrected
+
+    chosen = method_of(str(method), flops)
+    if isinstance(chosen, Submission) and is_corrected(chosen):
+        for caution in corrected_cautions(method, chosen):
+            warnings.warn(caution, stacklevel=2)
+    elif not isinstance(chosen, Baseline | Preset):
         raise UserError(f"{method} is not a baseline or a preset: use whest package for your own estimator")
-    if flops and isinstance(chosen, Preset):
-        raise UserError(f"the preset {method} chooses its own spend: leave out --flops")
+    if flops and not isinstance(chosen, Baseline):
+        raise UserError(f"{method} chooses its own spend: leave out --flops")
     archive = str(out).endswith(".tar.gz")
     if archive and find_spec("whestbench") is None:
         raise UserError(
@@ -117,12 +116,12 @@ def package(method: str, out: str | os.PathLike[str], *, flops: int | None = Non
     return sorted(files)
 
 
-def _files(method: Baseline | Preset) -> dict[str, bytes]:
+def _files(method: Baseline | Preset | Submission) -> dict[str, bytes]:
+    if isinstance(method, Submission):
+        return dict(method.portable().files)
     template = BASELINE if isinstance(method, Baseline) else ENGINE
     entry = template.format(version=version("mlptruth"), calls=CALLS, seconds=OUTSIDE_SECONDS, **vars(method))
-    files = {"estimator.py": entry.encode()}
-    for path in _needed(files["estimator.py"].decode()):
-        files[f"_mlptruth_{path.parents[1].name}/{path.name}"] = path.read_bytes()
+    files = with_modules(entry)
     if isinstance(method, Preset):
         from analytic.portable.presets import load
 
@@ -132,23 +131,4 @@ def _files(method: Baseline | Preset) -> dict[str, bytes]:
         files["sobol.json"] = json.dumps(
             {"credit": credit, "directions": sobol_directions(MAX_WIDTH)}
         ).encode()
-    return {
-        name: PORTABLE.sub(PRIVATE, data.decode()).encode() if name.endswith(".py") else data
-        for name, data in files.items()
-    }
-
-
-def _needed(source: str) -> set[Path]:
-    """The portable modules that `source` reaches, and no others: a submission holds 50 files."""
-    found: set[Path] = set()
-    waiting = [(source, ROOT)]
-    while waiting:
-        text, home = waiting.pop()
-        for node in ast.walk(ast.parse(text)):
-            if isinstance(node, ast.ImportFrom) and (node.level or PORTABLE.match(node.module or "")):
-                module = (home if node.level else ROOT).joinpath(*(node.module or "").split("."))
-                paths = [module / f"{alias.name}.py" for alias in node.names] + [module.with_suffix(".py")]
-                for path in {path for path in paths if path.is_file()} - found:
-                    found.add(path)
-                    waiting.append((path.read_text(encoding="utf-8"), path.parent))
-    return found | {path.with_name("__init__.py") for path in found}
+    return files

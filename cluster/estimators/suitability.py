@@ -24,6 +24,10 @@ if TYPE_CHECKING:
 
 
 def cautions(name: str, method: Method, targets: Sequence[Target], score: MethodScore) -> Iterator[str]:
+    if isinstance(method, Submission):
+        from cluster.estimators.corrected import corrected_cautions
+
+        yield from corrected_cautions(name, method, [it.name for it in targets], [it.sizes for it in targets])
     if isinstance(method, Preset):
         yield from _learning_cautions(name, method, targets)
     elif (

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import TypeVar
 
 import numpy as np
 
@@ -23,6 +24,7 @@ from truth.scoring.rules import Rules, estimator_seeds
 
 AnyEngine = Preset | EngineFunction
 """A preset, the path of an estimator's file or folder, or a function."""
+Started = TypeVar("Started")
 
 
 @dataclass(frozen=True)
@@ -68,7 +70,7 @@ def engine_named(preset: AnyEngine, engine: AnyEngine | None = None) -> str | Le
 
 
 @contextmanager
-def started(engine: str | Learned | Engine | Tapped, local: bool) -> Iterator[Preset | Tapped]:
+def started(engine: Started, local: bool) -> Iterator[Started]:
     """Ready to go to a worker. An estimator's processes here end with the block."""
     if not isinstance(engine, TappedEstimator):
         yield engine

@@ -6,18 +6,23 @@ import json
 import sys
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Unpack
 
 from analytic.migration import released_preset
 from analytic.portable import presets
+from analytic.portable.learned import Learned
+from analytic.tapping import Tapped, misfit
 from analytic.training.corrector.examples import Example, cached_at, make_example
+from analytic.training.corrector.own import OwnBase
 from analytic.training.labels import Labels, split, usable
 from analytic.training.machine import one_thread, require_memory, require_torch
 from analytic.training.records import load_checkpoint, save_checkpoint
-from analytic.weights_file import Location, obstacle_to
+from analytic.weights_file import Location
+from cluster.estimators.corrected import digest_of, joined
+from cluster.estimators.tapped import AnyEngine, TappedEstimator, engine_named, started
 from cluster.runtime.executor import Executor, Where
 from cluster.runtime.progress import progress_bar
 from sampling.devices import resolve
@@ -34,7 +39,8 @@ PLAN, RESULT = "plan.json", "result.json"
 class Options(Where, total=False):
     """The keywords that `train` and `sweep` share. `RunFolder` has their defaults."""
 
-    preset: str
+    preset: AnyEngine
+    engine: AnyEngine | None
     test_on: Location | None
     shape: str | None
     networks: int | None
@@ -53,7 +59,8 @@ class RunFolder:
         option: str,
         seen: Collection[str] = (),
         *,
-        preset: str = "default",
+        preset: AnyEngine = "default",
+        engine: AnyEngine | None = None,
         test_on: Location | None = None,
         shape: str | None = None,
         networks: int | None = None,
@@ -65,8 +72,12 @@ class RunFolder:
         require_torch()
         if not str(out) or "://" in f"{out} {cache}":
             raise UserError(f"{option} and --cache are folders on this machine: give a local path")
-        if preset not in presets.PRESETS:
-            raise UserError(f"there is no preset {preset!r}: use one of {', '.join(presets.PRESETS)}")
+        chosen = engine_named(preset, engine)
+        if not isinstance(chosen, Tapped) and not (isinstance(chosen, str) and chosen in presets.PRESETS):
+            raise UserError(
+                f"there is no preset {str(engine or preset)!r}: use one of {', '.join(presets.PRESETS)}, "
+                "or your estimator's file or folder"
+            )
         self.executor, self.device = Executor(progress=progress, **where), device
         self.path, self.option = Path(out).expanduser(), option
         self.cache = self.path / "features" if cache is None else Path(cache).expanduser()
@@ -75,25 +86,41 @@ class RunFolder:
         LocalStorage(self.cache).check_writable()
 
         def obstacle(target: Target) -> str | None:
-            why = obstacle_to(preset, target.activations)
-            return why and f"does not suit the preset, which {why}"
+            if target.form and isinstance(chosen, Tapped):
+                return "has biases or other activations than ReLU, so only a preset is corrected on it"
+            return misfit(chosen, target.sizes, target.activations, target.biased)
 
         targets = usable(load_targets(store, networks, shape), obstacle)
         tests = [] if test_on is None else usable(load_targets(test_on, shape=targets[0].shape), obstacle)
         parts = split([target.name for target in targets], [target.name for target in tests], seen)
         self.labels = Labels([*targets, *tests], parts, "pick one with --shape")
-        require_memory(self.labels, resolve(device))
 
         self.earlier = _settings(self.storage.get(PLAN) or b"{}")
-        released = released_preset(preset, self.earlier.get("engine"))
-        self.base = released or presets.load(preset)
-        engine = self.earlier["engine"] if released else presets.fingerprint(preset)
-        self.plan = {
-            "preset": preset,
-            "engine": engine,
-            "split": asdict(parts),
-            "labels": self.labels.digest(),
-        }
+        self.base: Learned | OwnBase
+        if isinstance(chosen, Tapped):
+            self.base = self._own(chosen)
+            self.plan: dict[str, Any] = {"estimator": self.base.digest}
+        else:
+            released = released_preset(chosen, self.earlier.get("engine"))
+            self.base = released or presets.load(chosen)
+            digest = self.earlier["engine"] if released else presets.fingerprint(chosen)
+            self.plan = {"preset": chosen, "engine": digest}
+        self.plan |= {"split": asdict(parts), "labels": self.labels.digest()}
+        require_memory(self.labels, resolve(device), len(getattr(self.base, "features", ())))
+
+    def _own(self, engine: Tapped) -> OwnBase:
+        """An estimator's files are read once, so editing them meanwhile changes nothing."""
+        if not isinstance(engine, TappedEstimator):
+            return OwnBase.of(engine, self.labels.sizes)
+        submission, home = engine.submission, engine.submission.entry.parent
+        if submission.folder and any(it.resolve().is_relative_to(home) for it in (self.path, self.cache)):
+            raise UserError(f"{self.option} and --cache would become part of {engine.name}: put them outside")
+        engine = replace(engine, submission=submission.portable())
+        joined(engine.submission)
+        with started(engine, True) as running:
+            return replace(
+                OwnBase.of(running, self.labels.sizes, digest_of(engine.submission)), engine=engine
+            )
 
     def write(self, name: str, text: str) -> None:
         self.storage.put({name: text.encode(errors="replace")})
@@ -126,6 +153,10 @@ class RunFolder:
                 raise UserError(f"{self.path} holds other files: give a new or empty folder as {self.option}")
             self.write(PLAN, text)
         elif changed := [key for key, value in _settings(text).items() if self.earlier.get(key) != value]:
+            if "estimator" in changed and "estimator" in self.earlier:
+                raise UserError(
+                    f"{self.base.preset} has changed since the run in {self.path}: give another {self.option}"
+                )
             raise UserError(
                 f"{self.path} holds a run that differs in its {changed[0].replace('_', ' ')}: "
                 f"give another {self.option}, and --cache {self.cache} to keep its features"
@@ -137,13 +168,14 @@ class RunFolder:
         paths = cached_at(self.cache, self.base, (target.network() for target in targets))
         found = list(map(load_checkpoint, paths))
         if missing := [place for place, example in enumerate(found) if not example]:
-            make = partial(make_example, base=self.base, device=self.device)
-            made = self.executor.map(
-                make, (targets[at].network() for at in missing), len(missing), "features"
-            )
-            for example, place in zip(made, missing, strict=True):
-                save_checkpoint(paths[place], example)
-                found[place] = example
+            with started(self.base.engine, self.executor.local) as engine:
+                make = partial(make_example, base=replace(self.base, engine=engine), device=self.device)
+                made = self.executor.map(
+                    make, (targets[at].network() for at in missing), len(missing), "features"
+                )
+                for example, place in zip(made, missing, strict=True):
+                    save_checkpoint(paths[place], example)
+                    found[place] = example
         return found
 
 

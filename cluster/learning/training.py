@@ -10,11 +10,16 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Unpack
 
+from analytic.portable.correction import Correction
+from analytic.portable.learned import Learned
+from analytic.training.corrector.own import OwnBase
 from analytic.training.corrector.sweep import Gate, Sweep, VariantResult, judge, plan_runs
 from analytic.training.recipe import Recipe
 from analytic.training.records import command_line, learned_from
 from analytic.training.results import Training
-from analytic.weights_file import FILE, Location, read_corrector
+from analytic.weights_file import FILE, Location, read_start
+from cluster.estimators.corrected import run_files
+from cluster.estimators.tapped import TappedEstimator
 from cluster.learning.folder import RESULT, Options, RunFolder
 from sampling.devices import resolve
 from sampling.errors import UserError
@@ -37,6 +42,8 @@ def train(
     reported on `test_on`, by default an eighth of those. `start_from` is an earlier corrector to tune. The
     engine runs on `client`, `scheduler` or `workers`, and its features are kept in `cache`. `progress` shows
     a bar. The same call again goes on from the last epoch that was finished.
+    `engine` is another name for `preset`, which can also be an estimator's file or folder, with or without
+    taps, or a function ``engine(weights, tap)``: see `analytic.corrected`.
 
     >>> import analytic, cluster, sampling
     >>> _ = cluster.bake("truth.zarr", [sampling.Network.from_seed(s, 16, 3) for s in range(6)], samples=1e3)
@@ -46,12 +53,14 @@ def train(
     recipe = recipe or Recipe()
     if not 1 <= ensemble <= MAX_ENSEMBLE:
         raise UserError(f"--ensemble {ensemble} is out of range: use 1 to {MAX_ENSEMBLE}")
-    start = None if start_from is None else read_corrector(start_from, any_engine=True)
-    earlier = start.engine.corrector if start else None
+    start = None if start_from is None else read_start(start_from)
+    earlier = start and (start.corrector if isinstance(start, Correction) else start.engine.corrector)
     if earlier and (hidden := earlier.hidden) != recipe.hidden:
         raise UserError(f"{start_from} has the hidden size {hidden}: add --hidden {hidden}")
     folder = RunFolder(store, out, "OUT", start.seen if start else (), **options)
     labels, base, parts = folder.labels, folder.base, folder.labels.split
+    if start and _features(start) != _features(base):
+        raise UserError(f"{start_from} reads other inputs than {base.preset} gives: leave out --start-from")
     plan = {"job": "train", **asdict(recipe), "ensemble": ensemble}
     plan["start"] = earlier and hashlib.sha256(json.dumps(vars(earlier.cell)).encode()).hexdigest()
 
@@ -69,7 +78,12 @@ def train(
             teachers=tuple(teacher.curve for teacher in teachers),
             student=student.curve if ensemble > 1 else None,
         )
-    typed = asdict(recipe) | {"without": ",".join(recipe.without) or None, "preset": base.preset}
+    typed = asdict(recipe) | {"without": ",".join(recipe.without) or None}
+    typed |= (
+        {"engine": base.title}
+        if isinstance(base, OwnBase)
+        else {"preset": base.preset}
+    )
     typed |= {name: options.get(name) for name in ("shape", "networks", "test_on")}
     provenance = {
         "command": command_line("train", [store, "OUT"], **typed, ensemble=ensemble, start_from=start_from),
@@ -79,18 +93,24 @@ def train(
         "held_out": result.held_out.as_json(),
         "started_from": start and start.provenance,
     }
-    under, corrector = (
-        base.engine.for_sizes(labels.sizes, labels.form),
-        listed_corrector(trainer.scaling, student),
-    )
-    engine = replace(
-        under, corrector=corrector, sizes=list(labels.sizes), elsewhere=base.engine, form=labels.form
-    )
-    folder.write(
-        FILE, learned_from(base, start, engine, parts.training + parts.validation, provenance).text()
-    )
+    corrector, sizes = listed_corrector(trainer.scaling, student), list(labels.sizes)
+    seen = list(dict.fromkeys([*parts.training, *parts.validation, *(start.seen if start else ())]))
+    if isinstance(base, OwnBase):
+        provenance["signature"] = base.signature
+        text = Correction(base.title, base.digest, base.features, sizes, corrector, seen, provenance).text()
+        if isinstance(base.engine, TappedEstimator):
+            folder.storage.put(run_files(base.engine.submission, folder.path, text))
+    else:
+        under = base.engine.for_sizes(sizes, labels.form)
+        engine = replace(under, corrector=corrector, sizes=sizes, elsewhere=base.engine, form=labels.form)
+        text = learned_from(base, None, engine, seen, provenance).text()
+    folder.write(FILE, text)
     folder.write(RESULT, json.dumps(result.as_json(), indent=1))
     return result
+
+
+def _features(engine: Learned | Correction | OwnBase) -> list[str] | None:
+    return None if isinstance(engine, Learned) else list(engine.features)
 
 
 def sweep(
@@ -106,8 +126,8 @@ def sweep(
     """Retrain `baseline` with one change at a time, and judge the runs by a `gate` that is fixed first.
 
     `vary` gives the values to try on an axis, and `ablate` also retrains without each part. `out` is by
-    default ``NAME.sweep`` here, after `store`. `preset`, `test_on`, `shape`, `networks`, `cache`, `device`,
-    `progress`, `client`, `scheduler` and `workers` are as for `train`. The same call again resumes.
+    default ``NAME.sweep`` here, after `store`. `preset`, `engine`, `test_on`, `shape`, `networks`, `cache`,
+    `device`, `progress`, `client`, `scheduler` and `workers` are as for `train`. The same call resumes.
 
     >>> import analytic, cluster, sampling
     >>> _ = cluster.bake("truth.zarr", [sampling.Network.from_seed(s, 16, 3) for s in range(6)], samples=1e3)

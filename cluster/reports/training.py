@@ -60,7 +60,7 @@ def _summary(result: Result) -> str:
     parts = result.labels.split
     return (
         f"{len(parts.training)} training, {len(parts.validation)} validation and {len(parts.held_out)} "
-        f"held-out networks of {result.labels.shape}, on the preset {result.preset}. Figures are "
+        f"held-out networks of {result.labels.shape}, on the engine {result.preset}. Figures are "
         "final-layer MSEs without the labels' noise floor. Intervals are 95%, over networks."
     )
 

@@ -46,6 +46,11 @@ class Corpus:
     floor: Tensor
     """(layers, 1, 1, 1): the least that a corrected mean may be."""
 
+    @property
+    def extra(self) -> int:
+        """How many more inputs a user's engine gives than a preset."""
+        return self.inputs.shape[-2] - len(INPUTS)
+
     def layers(self, networks: Tensor) -> Iterator[Features]:
         for tables in zip(self.inputs, self.slope, self.links, strict=True):
             inputs, slope, links = (pick(table, networks, 0) for table in tables)
@@ -99,7 +104,7 @@ def measure_scaling(corpus: Corpus, count: int) -> Scaling:
 
 def whitening(corpus: Corpus, scaling: Scaling, count: int) -> Tensor:
     """The inverse root of the standardised inputs' second moments over the first `count` networks."""
-    moments = _RIDGE * torch.eye(len(INPUTS), dtype=torch.float64)
+    moments = _RIDGE * torch.eye(corpus.inputs.shape[-2], dtype=torch.float64)
     for layer in corpus.inputs[:, :count]:
         inputs = standardise(scaling, layer).clamp(-CLIP, CLIP)
         moments += (inputs @ inputs.mT).mean(0).cpu() / (len(corpus.inputs) * inputs.shape[-1])

@@ -92,7 +92,9 @@ class Trainer:
         xp = self.corpus.xp
         if saved := load_checkpoint(path):
             return Adam(**{name: xp.array(array) for name, array in saved.items()})
-        rows = xp.array(torch.stack([stack.first_row(recipe, start) for recipe in recipes]))
+        rows = xp.array(
+            torch.stack([stack.first_row(recipe, start, self.corpus.extra) for recipe in recipes])
+        )
         losses = xp.zeros(len(rows), 1 + recipes[0].epochs, 2) + torch.nan
         anchor, steps = rows * (start is not None), xp.zeros(len(rows), 1)
         return Adam(rows, anchor, rows * 0, rows * 0, rows.clone(), rows.clone(), steps, losses)
@@ -100,7 +102,7 @@ class Trainer:
     def _train(self, recipes: Sequence[Recipe], adam: Adam, epoch: int, means: Tensor | None) -> Tensor:
         """One epoch, and each run's mean loss over its steps."""
         corpus, hidden, losses = self.corpus, recipes[0].hidden, []
-        mask = corpus.xp.array(torch.stack(list(map(stack.trainable, recipes))))
+        mask = corpus.xp.array(torch.stack([stack.trainable(recipe, corpus.extra) for recipe in recipes]))
         rates = corpus.xp.array([[recipe.learning_rate] for recipe in recipes])
 
         def whiten(rows: Tensor) -> Tensor:

@@ -12,6 +12,7 @@ from torch import Tensor
 
 from analytic.portable.corrector import MESSAGES, Cell, Scaling, advance, apply, cell_shapes, strangeness
 from analytic.portable.features import GROUPS, INPUTS, Features
+from analytic.portable.taps import TAPS
 from analytic.training.corrector.corpus import Corpus, pick
 from analytic.training.recipe import Recipe
 from analytic.training.results import Curve
@@ -25,16 +26,20 @@ _LINKS_AT_ONCE = {"cpu": 2**21, "cuda": 2**26}
 """Of one layer. Past this a stack saves no time, and only takes memory."""
 
 
+def _parameters(hidden: int, extra: int = 0) -> int:
+    return sum(map(math.prod, cell_shapes(hidden, extra).values()))
+
+
 def as_cell(rows: Tensor, hidden: int) -> Cell:
     """Views of (..., parameters), with the same axes in front."""
-    shapes = cell_shapes(hidden)
+    shapes = cell_shapes(hidden, (rows.shape[-1] - _parameters(hidden)) // (3 * hidden))
     parts = rows.split([math.prod(shape) for shape in shapes.values()], -1)
     return Cell(*(part.unflatten(-1, shape) for part, shape in zip(parts, shapes.values(), strict=True)))
 
 
-def first_row(recipe: Recipe, start: Tensor | None = None) -> Tensor:
+def first_row(recipe: Recipe, start: Tensor | None = None, extra: int = 0) -> Tensor:
     """Unless it has a `start`, a new corrector has a zero head: it begins by changing nothing."""
-    mask = trainable(recipe)
+    mask = trainable(recipe, extra)
     if start is None:
         rng, bound = np.random.default_rng([recipe.seed, 0]), recipe.hidden**-0.5
         start = torch.as_tensor(rng.uniform(-bound, bound, len(mask)), dtype=torch.float32)
@@ -46,16 +51,17 @@ def first_row(recipe: Recipe, start: Tensor | None = None) -> Tensor:
     return row
 
 
-def trainable(recipe: Recipe) -> Tensor:
+def trainable(recipe: Recipe, extra: int = 0) -> Tensor:
     """1 or 0 for each parameter. An input whose weights stay zero is as if held at its training mean."""
-    mask = torch.ones(sum(map(math.prod, cell_shapes(recipe.hidden).values())))
+    mask = torch.ones(_parameters(recipe.hidden, extra))
     cell = as_cell(mask, recipe.hidden)
     cell.memory.zero_()
     cell.carry.zero_()
+    names = (*TAPS, *TAPS[-1:] * extra, *INPUTS[len(TAPS) :])  # extra inputs go with the last taps
     for part in recipe.without:
-        cell.from_inputs[:, [INPUTS.index(name) for name in GROUPS.get(part, ())]] = 0
+        cell.from_inputs[:, [at for at, name in enumerate(names) if name in GROUPS.get(part, ())]] = 0
     if "messages" in recipe.without:
-        cell.from_inputs[:, len(INPUTS) : len(INPUTS) + MESSAGES] = 0
+        cell.from_inputs[:, len(names) : len(names) + MESSAGES] = 0
     return mask
 
 
