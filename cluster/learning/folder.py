@@ -168,8 +168,9 @@ class RunFolder:
         paths = cached_at(self.cache, self.base, (target.network() for target in targets))
         found = list(map(load_checkpoint, paths))
         if missing := [place for place, example in enumerate(found) if not example]:
-            with started(self.base.engine, self.executor.local) as engine:
-                make = partial(make_example, base=replace(self.base, engine=engine), device=self.device)
+            base: Any = self.base
+            with started(base.engine, self.executor.local) as engine:
+                make = partial(make_example, base=replace(base, engine=engine), device=self.device)
                 made = self.executor.map(
                     make, (targets[at].network() for at in missing), len(missing), "features"
                 )

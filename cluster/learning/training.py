@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import asdict, replace
 from importlib.metadata import version
 from pathlib import Path
-from typing import Unpack
+from typing import Any, Unpack
 
 from analytic.portable.correction import Correction
 from analytic.portable.learned import Learned
@@ -54,7 +54,7 @@ def train(
     if not 1 <= ensemble <= MAX_ENSEMBLE:
         raise UserError(f"--ensemble {ensemble} is out of range: use 1 to {MAX_ENSEMBLE}")
     start = None if start_from is None else read_start(start_from)
-    earlier = start and (start.corrector if isinstance(start, Correction) else start.engine.corrector)
+    earlier = start.engine.corrector if isinstance(start, Learned) else start.corrector if start else None
     if earlier and (hidden := earlier.hidden) != recipe.hidden:
         raise UserError(f"{start_from} has the hidden size {hidden}: add --hidden {hidden}")
     folder = RunFolder(store, out, "OUT", start.seen if start else (), **options)
@@ -79,13 +79,9 @@ def train(
             student=student.curve if ensemble > 1 else None,
         )
     typed = asdict(recipe) | {"without": ",".join(recipe.without) or None}
-    typed |= (
-        {"engine": base.title}
-        if isinstance(base, OwnBase)
-        else {"preset": base.preset}
-    )
+    typed |= {"engine": base.title} if isinstance(base, OwnBase) else {"preset": base.preset}
     typed |= {name: options.get(name) for name in ("shape", "networks", "test_on")}
-    provenance = {
+    provenance: dict[str, Any] = {
         "command": command_line("train", [store, "OUT"], **typed, ensemble=ensemble, start_from=start_from),
         "plan": folder.plan,
         "device": resolve(folder.device),
