@@ -36,7 +36,7 @@ class Arrangement:
         origin, post_origin = (0 * centre, 0 * level) if radial else (centre, level)
         exact = all(layer.activation == "relu" for layer in pilot)
         error = FLOAT64_ERROR if exact else FORMULA_ERROR
-        rounding = FLOAT32_ERROR * found("fluctuation") + error * found("magnitude")
+        rounding = FLOAT32_ERROR * (found("fluctuation") + present / 64) + error * found("magnitude")
         self.scales = Scales(
             origin=origin * unit,
             post_origin=post_origin * post_unit,

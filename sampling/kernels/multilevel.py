@@ -20,6 +20,7 @@ from sampling.kernels.pilot import PilotLayer
 from sampling.kernels.quantised import make_copy
 from sampling.kernels.tally import Pairs
 from sampling.layout import PAIR_WORK, PASS_WORK
+from sampling.portable.activations import ACTIVATIONS
 from sampling.portable.designs import Design
 from sampling.portable.library import Array
 from sampling.spec import Spec
@@ -68,6 +69,12 @@ def choose_levels(
     precisions = list(device.costs) if spec.precision == "mixed" else ["float32"]
     if any(layer.neurons.event_ratio() > HEAVY_TAIL for layer in pilot):
         precisions = [precision for precision in precisions if precision != "int8"]
+    if any(
+        layer.neurons.crowded.any()
+        for layer in pilot
+        if spec.stats != "means" or ACTIVATIONS[layer.activation].jumps
+    ):
+        precisions = ["float32"]
     candidates = []
     for precision in precisions:
         copy = make_copy(device, pilot, precision, spec.stats != "means", spec.pair_layers)

@@ -65,6 +65,8 @@ class Neurons:
     """How far beyond the ordinary one rare event may move z, and h."""
     firing: np.ndarray
     """For a neuron that hardly ever fires, how far it may."""
+    crowded: np.ndarray
+    """Whether z is so often at or near zero that any rounding would change how often it fires."""
     fluctuation: np.ndarray
     magnitude: np.ndarray
     """The root sum of squares of the terms that add up to d, and of those that add up to the centre."""
@@ -208,6 +210,10 @@ def _activate(
     )
 
     fired = device.fetch(xp.sum(d[:PLAIN] > device.array(zero / unit - gap), axis=0))
+    distance = xp.abs(d[:PLAIN] + device.array(gap))
+    at, near = (
+        device.fetch(xp.sum(distance < device.array(it), axis=0)) for it in (zero / unit / 4, deviation / 50)
+    )
     event *= np.minimum(fired, PLAIN - fired) <= RARE
     chosen = np.arange(PROBES)[:, None] % (PROBES // 2) == rng.integers(PROBES // 2, size=len(centre))
     e[PLAIN:] += device.array(chosen * (event * (np.abs(centre) < OUT_OF_REACH * scale)).astype(np.float32))
@@ -222,6 +228,7 @@ def _activate(
         "extreme": device.fetch(centred[xp.argmax(xp.einsum("ij,ij->i", centred, centred))]),
         "pre_event": _beyond_ordinary(ends, deviation),
         "post_event": _beyond_ordinary(post_ends, post_deviation),
+        "crowded": ((at >= 3) | (near > PLAIN / 16)) & (deviation > 0),
         "firing": np.abs(event) * (np.abs(event) > TAIL * post_deviation),
     }
 

@@ -8,7 +8,6 @@ weights, so rounding touches only the fluctuations.
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import replace
 
 import numpy as np
 
@@ -36,8 +35,6 @@ What is clipped shows only in the correction's few points, so a heavy tail would
 """
 WIDE_REACH = 4
 """The int16 copy's codes and sums cover this many of the pilot's units: 13 standard deviations or more."""
-COARSER = 2**8
-"""How much more of its z than of float32's is rounding, where it should be exactly zero."""
 DEAD = -2.5
 """The int8 copy leaves out neurons whose mean is this many standard deviations below zero."""
 FELT = 2
@@ -52,8 +49,6 @@ def make_copy(
     step = code_mean = code_extreme = np.empty(0)
     for index, layer in enumerate(pilot):
         neurons, live = layer.neurons, layer.columns
-        if precision == "int16":
-            neurons = replace(neurons, zero=COARSER * neurons.zero)
         felt = any(later.neurons.event_ratio() > FELT for later in pilot[index + 1 : index + 2])
         if precision == "int8" and layer.activation == "relu" and index not in unsorted and not felt:
             live = max(1, int(np.sum(neurons.centre > DEAD * neurons.deviation)))

@@ -51,8 +51,7 @@ def check_launch(device: Device, launch: Launch) -> None:
 
     orders = np.maximum(NEURON_ORDERS[: len(terms)], 1)[:, None, None]
     slopes = orders * np.array([np.mean((1 + z * z + h * h) ** ((p - 1) / 2), axis=1) for p in orders.flat])
-    own = ACTIVATIONS[launch.activation]
-    jumps = own.kinked and not own.homogeneous  # then rounding flips a few neurons in any precision
+    jumps = ACTIVATIONS[launch.activation].jumps  # then rounding flips a few neurons in any precision
     allowed = slopes * (TOLERANCES["int8"] * 2 if jumps else TOLERANCES[launch.precision])
     allowed *= max(1, np.abs(h).max() / np.abs(z).max()) ** 2  # a steep activation magnifies rounding
     allowed[ACTIVE:] += 5 / POINTS

@@ -23,6 +23,11 @@ class Activation:
     """Whether f(r z) = r f(z) for r > 0."""
 
     @property
+    def jumps(self) -> bool:
+        """Whether its value may jump at zero."""
+        return self.kinked and not self.homogeneous
+
+    @property
     def name(self) -> str:
         return self.function.__name__.rstrip("_")
 

@@ -9,7 +9,6 @@ import cluster
 import truth
 from sampling import Network, Spec, UserError
 from sampling.gaussian import activate, first_layer_cumulants
-from sampling.kernels.cpu.device import CpuDevice
 from sampling.portable.activations import ACTIVATIONS
 from sampling.portable.designs import DESIGNS
 from sampling.sampler import Sampler
@@ -77,12 +76,10 @@ def test_a_pre_activation_of_exactly_zero_does_not_fire(last):
     """Two ReLUs are both silent at a quarter of the points."""
     rng = np.random.default_rng(2)
     network = Network.from_weights([np.eye(2), rng.uniform(0.1, 3, (2, 16))], activations=["relu", last])
-    values, errors = (
-        table["neuron"][:, 1] for table in estimates(total_of(network, Spec(), 1e6, CpuDevice()))
-    )
+    values, errors = (table["neuron"][:, 1] for table in estimates(total_of(network, Spec(), 1e6)))
     for row in (8, 0) if last == "heaviside" else (8,):
         assert np.all(np.abs(values[row] - 0.75) < 5 * errors[row])
-        assert errors[row].max() < 0.02
+        assert errors[row].max() < 0.001
 
 
 @pytest.mark.parametrize("activation", ["sigmoid", "gelu"])

@@ -16,8 +16,8 @@ from truth.estimates.total import Total
 def example(biased):
     """A network with layers of different widths, and its plain Monte Carlo."""
     rng = np.random.default_rng(1)
-    weights = [rng.standard_normal(shape) * (2 / shape[0]) ** 0.5 for shape in [(7, 18), (18, 9), (9, 12)]]
-    network = Network.from_weights(weights, [rng.normal(0, 0.5, n) for n in (18, 9, 12)] if biased else None)
+    weights = [rng.standard_normal(shape) * (2 / shape[0]) ** 0.5 for shape in [(7, 18), (18, 21), (21, 12)]]
+    network = Network.from_weights(weights, [rng.normal(0, 0.5, n) for n in (18, 21, 12)] if biased else None)
     return network, *plain_monte_carlo(network, [1, 2])
 
 

@@ -58,6 +58,11 @@ def positive(rng):
     return [rng.standard_normal((20, 30)), *(rng.uniform(0, 0.1, (30, 30)) for _ in range(2))], None
 
 
+def sparse(rng):
+    """Many neurons are exactly zero at many points, and some at all."""
+    return [3 * w * (rng.random(w.shape) < 0.15) for w in he(rng, (16,) * 5)], None
+
+
 @cache
 def drawn(kind, seed):
     network = Network.from_weights(*kind(np.random.default_rng(seed)))
@@ -66,7 +71,7 @@ def drawn(kind, seed):
 
 @PRECISIONS
 @pytest.mark.parametrize("seed", range(2))
-@pytest.mark.parametrize("kind", [outliers, extreme_scale, torch_default, positive])
+@pytest.mark.parametrize("kind", [outliers, extreme_scale, torch_default, positive, sparse])
 def test_every_statistic_agrees_with_a_float64_monte_carlo(kind, seed, precision, processor):
     network, expected, expected_errors = drawn(kind, seed)
     spec = Spec(precision=precision, stats="pairs", pair_layers=(network.depth - 1,))
