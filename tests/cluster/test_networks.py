@@ -198,4 +198,6 @@ def test_a_trained_classifier_has_one_reference_from_torch_and_from_either_expor
 
     methods = ("iid", "kerdock", "k3-simple")
     scores = command(capsys, "score", tmp_path / "onnx", *methods, "--workers", 1, "--json").json["methods"]
-    assert all(scores[name]["final_mse"] < 1e-3 * logits.var(axis=0).mean() for name in methods)
+    plain = logits.var(axis=0).mean() / 6000  # the squared standard error of the points that iid can afford
+    assert scores["iid"]["final_mse"] < 5**2 * plain < np.mean(logits.mean(axis=0) ** 2)
+    assert max(scores[name]["final_mse"] for name in methods[1:]) < plain
