@@ -61,10 +61,8 @@ def bill(preset="default"):
         flops[record.op_name] += record.flop_cost
     for name, cost in flops.most_common(8):
         print(f"{name:12}{cost / PRODUCT:8.1f} products in {calls[name]:5} calls")
-    print(
-        f"{budget.flops_used / BUDGET:.4f} B in {predictor.pace.made} requests and {budget.wall_time_s:.1f} s;"
-    )
-    print(f"with plain products it would make {sum(predictor.pace.plain)}")
+    print(f"{budget.flops_used / BUDGET:.4f} B in {budget.wall_time_s:.1f} s")
+    print(f"{predictor.pace.made} requests, where plain products would make {sum(predictor.pace.plain)}")
 
 
 def worth(truth, every="1"):
