@@ -6,6 +6,7 @@ import numpy as np
 from analytic.portable.engine import sizes_of
 from analytic.portable.predictor import Predictor
 from analytic.portable.presets import resolve
+from sampling.portable.model import Model
 from sampling.portable.namespace import FlopscopeNamespace
 
 
@@ -14,7 +15,8 @@ def billed(weights, preset, allowance=None, sizes=None):
     xp = FlopscopeNamespace(flopscope)
     with flopscope.BudgetContext(10**15, quiet=True):
         predictor = Predictor(xp, resolve(preset), sizes or sizes_of(weights), allowance)
-        weights = list(map(xp.array, weights))
+        model = Model.of(weights)
+        weights = Model(map(xp.array, model), map(xp.array, model.biases * model.biased), model.activations)
     with flopscope.BudgetContext(10**15, quiet=True) as meter:
         means = predictor(weights)
     return np.array(means), meter

@@ -11,6 +11,7 @@ from scipy.stats import qmc
 
 from sampling import Network
 from sampling.portable import baselines, best, pruning
+from sampling.portable.activations import ACTIVATIONS
 from sampling.portable.baselines import BASELINES, BEST
 from sampling.portable.library import Library
 from sampling.portable.schedule import Schedule
@@ -27,7 +28,8 @@ def weights_for(sizes, seed=0):
 
 def run(name, weights, flops, seed=0, budget=None):
     """The meter raises if the bill passes what is allowed."""
-    arrays, directions = [fnp.asarray(matrix) for matrix in weights], sobol_directions(len(weights[0]))
+    arrays = weights.model(fnp.asarray) if isinstance(weights, Network) else list(map(fnp.asarray, weights))
+    directions = sobol_directions(len(arrays[0]))
     with flopscope.BudgetContext(flops or budget, quiet=True) as meter:
         means = baselines.estimate(flopscope, arrays, name, seed, budget or flops, flops, directions)
     return np.asarray(means, np.float64), meter.flops_used
@@ -152,3 +154,29 @@ def test_best_sampler_keeps_its_accuracy_through_hundreds_of_layers():
     expected, variances = (rows[-1] for rows in plain_means(weights, 4000))
     means, _ = run(BEST, weights, 10**10)
     assert np.sum((means[-1] - expected) ** 2) < 5**2 * 2 * variances.sum()
+
+
+def model_for(sizes, activations, bias):
+    biases = [bias * np.cos(np.arange(size)) for size in sizes[1:]]
+    return Network.from_weights(weights_for(sizes), biases, activations=activations)
+
+
+@pytest.mark.parametrize("activation", ACTIVATIONS)
+@pytest.mark.parametrize("bias", [0, 1])
+def test_the_bill_holds_for_every_activation(activation, bias):
+    network = model_for([9, 14, 1, 7], activation, bias)
+    for name in BASELINES:
+        assert 0.7 * 10**6 < run(name, network, 10**6)[1] <= 10**6
+
+
+@pytest.mark.parametrize("name", BASELINES)
+@pytest.mark.parametrize(("activations", "bias"), [("square,tanh,linear", 0.5), ("abs,leaky_relu,linear", 0)])
+def test_baselines_are_unbiased_with_and_without_homogeneity(name, activations, bias):
+    """Within 5.5 standard errors over 40 seeds. In three dimensions a wrong radius is far outside that."""
+    network = model_for([3, 6, 6, 6], activations, bias)
+    layers = np.array(
+        [h for _, h in network.forward(np.random.default_rng(1).standard_normal((4 * 10**5, 3)))]
+    )
+    runs = np.array([run(name, network, 5 * 10**5, seed)[0] for seed in range(40)])
+    variance = runs.var(axis=0, ddof=1) / len(runs) + layers.var(axis=1) / layers.shape[1]
+    assert np.max(np.abs(runs.mean(axis=0) - layers.mean(axis=1)) / np.sqrt(variance)) < 5.5

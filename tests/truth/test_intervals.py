@@ -4,7 +4,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from sampling import Network
-from truth.intervals import mean_interval, paired_ratio
+from truth.intervals import fitted_exponent, mean_interval, paired_ratio
 from truth.neuron_states import sampled_saturation, saturation, shares, split_by_state
 
 TRIALS = 600
@@ -100,3 +100,11 @@ def test_a_few_very_different_networks_still_show_a_large_gain():
     baseline = np.array([1, 30, 4, 0.5])
     assert paired_ratio(baseline * [0.01, 0.02, 0.015, 0.03], baseline).significant
     assert paired_ratio([1e-4, -2e-4, 3e-4, -3e-4], baseline).significant
+
+
+@pytest.mark.parametrize("networks", [1, 2, 8, 32])
+def test_an_exponents_interval_holds_the_true_one(networks):
+    """Of 1,000 sweeps, 95% should; 92% is four standard errors fewer."""
+    rng, widths = np.random.default_rng(0), np.array([16, 32, 64, 128])
+    errors = rng.chisquare(6, (1000, len(widths), networks)) / widths[:, None] ** 3
+    assert 0.92 < np.mean([not fitted_exponent(widths, own).excludes(-3) for own in errors]) < 0.995

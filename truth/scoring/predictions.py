@@ -20,7 +20,7 @@ FORMS = "save one array under each network's name, or `means` with `mlp_seed` or
 def load_predictions(
     path: Path, targets: Sequence[Target], rules: Mapping[tuple[int, ...], Rules]
 ) -> list[Attempt]:
-    """One run for each target. An array is (depth, width), or (width,) for the last layer alone."""
+    """One run for each target. An array is (depth, width), or a vector for the last layer alone."""
     loaded = load_numpy(path)
     file = loaded if isinstance(loaded, dict) else {"means": loaded}
     try:
@@ -35,12 +35,14 @@ def _run(file: dict[str, np.ndarray], target: Target, row: int | None, rows: int
     if given.dtype.kind not in "fiu":
         raise UserError(f"the means of {target.name} have dtype {given.dtype}: give real numbers")
     depth, width = target.means.shape
+    if given.squeeze().ndim < 2 and given.size == target.sizes[-1] < width:
+        given = np.append(given, np.full(width - given.size, np.nan))
     layers = np.ravel(file.get("layer", range(depth) if given.size == depth * width else -1))
     if layers.dtype.kind not in "iu" or depth - 1 not in layers % depth or layers.max() >= depth:
         raise UserError(f"layer is {layers.tolist()}: name layers from 0 to {depth - 1}, the last among them")
     if given.squeeze().shape != tuple(size for size in (len(layers), width) if size != 1):
         raise UserError(
-            f"the means of {target.name} have shape {given.shape}: give {(depth, width)}, or {(width,)} "
+            f"the means of {target.name} have shape {given.shape}: give {(depth, width)}, or {target.sizes[-1:]} "
             "for the last layer"
         )
     means = np.full((depth, width), np.nan)
