@@ -13,7 +13,8 @@ BLOCK = re.compile(
 )
 WIDTH, DEPTH, DEEPEST, NETWORKS = 32, 6, 10, 6
 SMALLER = {
-    r"\b(width[ =])\d+": rf"\g<1>{WIDTH}",
+    r"(--width )\d+(,\d+)+": r"\g<1>8,16",
+    r"\b(width[ =])\d+\b(?!,\d)": rf"\g<1>{WIDTH}",
     r"\b(depth[ =])(\d+)": lambda found: f"{found[1]}{min(int(found[2]), DEEPEST)}",
     r'"\d+x(\d+)-': lambda found: f'"{WIDTH}x{min(int(found[1]), DEEPEST)}-',
     r"(--networks )(\d+)": lambda found: f"{found[1]}{min(int(found[2]), NETWORKS)}",

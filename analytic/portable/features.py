@@ -59,6 +59,8 @@ def describe(xp: Namespace, layers: Iterable[Layer]) -> Iterator[tuple[Layer, Ar
         taps: Array = layer.taps
         inverse = inverse_root(xp, layer.pre.variance)
         own, features = _own(xp, layer.post, taps, inverse, nodes, masses), None
+        if layer.activation == "linear":  # its mean answers to no other cumulant
+            own |= dict.fromkeys(BASIS, xp.zeros(len(inverse)))
         if before is not None:
             links = power = link(layer.weights, sigma_before, inverse)
             rows = [taps.T, xp.stack([own[name] for name in DERIVED])]

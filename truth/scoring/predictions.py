@@ -42,8 +42,8 @@ def _run(file: dict[str, np.ndarray], target: Target, row: int | None, rows: int
         raise UserError(f"layer is {layers.tolist()}: name layers from 0 to {depth - 1}, the last among them")
     if given.squeeze().shape != tuple(size for size in (len(layers), width) if size != 1):
         raise UserError(
-            f"the means of {target.name} have shape {given.shape}: give {(depth, width)}, or {target.sizes[-1:]} "
-            "for the last layer"
+            f"the means of {target.name} have shape {given.shape}: give {(depth, width)}, "
+            f"or {target.sizes[-1:]} for the last layer"
         )
     means = np.full((depth, width), np.nan)
     means[layers] = given.reshape(-1, width)

@@ -127,4 +127,4 @@ def _families(targets: Sequence[Target]) -> dict[tuple[int, str], dict[int, list
     families: dict[tuple[int, str], dict[int, list[Target]]] = defaultdict(dict)
     for target in sorted(targets, key=lambda target: max(target.sizes[1:])):
         families[len(target.sizes) - 1, target.form].setdefault(max(target.sizes[1:]), []).append(target)
-    return families
+    return dict(sorted(families.items()))

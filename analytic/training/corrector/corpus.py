@@ -45,6 +45,8 @@ class Corpus:
     """True where the engine has given up its expansion, so that nothing is corrected."""
     floor: Tensor
     """(layers, 1, 1, 1): the least that a corrected mean may be."""
+    bends: Tensor
+    """(layers, 1): zero for a linear layer, which adds no error of its own."""
 
     @property
     def extra(self) -> int:
@@ -86,7 +88,10 @@ def load_corpus(targets: Sequence[Target], examples: Sequence[Example], device: 
     labelled, noise = ~truth[..., 0].isnan(), noise.mean(-1).nan_to_num(0.0)
     truth = torch.where(labelled[..., None], truth, means)
     floor = xp.array([[[[floor_of(name)]]] for name in targets[0].activations[1:]])
-    return Corpus(xp, inputs, slope, links, sigma[1:], means, truth, noise, labelled, trust == 0, floor)
+    bends = xp.array([[name != "linear"] for name in targets[0].activations[1:]])
+    return Corpus(
+        xp, inputs, slope, links, sigma[1:], means, truth, noise, labelled, trust == 0, floor, bends
+    )
 
 
 def measure_scaling(corpus: Corpus, count: int) -> Scaling:

@@ -42,7 +42,7 @@ class Loss:
         errors, shares = corpus.truth - corpus.means, (corpus.labelled & ~corpus.diverged).float()
         each = torch.arange(errors.shape[1], device=errors.device)[:, None]
         added = torch.cat([self._new(pick(errors, one), one, corpus.layers(one)) for one in each], 1)
-        self._added = _Yardstick.of(added, torch.cat([shares[:1], shares[1:] * shares[:-1]]))
+        self._added = _Yardstick.of(added, torch.cat([shares[:1], shares[1:] * shares[:-1]]) * corpus.bends)
         shares[-1] *= LAST_LAYER_WEIGHT
         self._total = _Yardstick.of(errors, shares)
 
