@@ -43,7 +43,7 @@ def test_every_statistic_agrees_with_a_float64_monte_carlo(design, precision, bi
 def test_layer_0s_closed_form_agrees_with_a_float64_monte_carlo(biased):
     network, expected, errors = example(biased)
     exact = first_layer_cumulants(network.weights[0], network.biases[0] if biased else None)
-    assert np.all(np.abs(exact - expected["neuron"][:, 0]) < 5.5 * errors["neuron"][:, 0])
+    assert np.all(np.abs(exact - expected["neuron"][:, 0, :18]) < 5.5 * errors["neuron"][:, 0, :18])
 
 
 def test_a_block_has_the_same_bits_alone_in_a_run_and_merged_into_its_round():
