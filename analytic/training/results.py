@@ -114,6 +114,10 @@ class Fitting:
     ratio: Ratio
     """Of the final MSE on the held-out networks, to that of the preset as it is shipped."""
     held_out: Sequence[str]
+    file: Path
+    """Holds the fit, or while there are `steps_left`, the fit so far."""
+    steps_left: int
 
     def as_json(self) -> dict[str, Any]:
-        return {"ratio": self.ratio.interval and asdict(self.ratio.interval), "held_out": list(self.held_out)}
+        ratio, rest = self.ratio.interval, {"file": str(self.file), "steps_left": self.steps_left}
+        return {"ratio": ratio and asdict(ratio), "held_out": list(self.held_out), **rest}

@@ -151,9 +151,25 @@ class Executor:
             if left < count - 1 or took > START_SECONDS:  # a first call may have been compiling
                 size, seconds = self._size(left, room), left * took
         with self._dask_queue("cpu", size) as queue:
-            while True:
-                for item in islice(items, queue.room(RUNNING, HELD)):
-                    queue.push(None, partial(function, item))
-                if not queue:
-                    return
-                yield from (result for _, result in queue.pop())
+            yield from _through(queue, function, items)
+
+    @contextmanager
+    def mapper(self) -> Iterator[Callable[..., Iterator[Any]]]:
+        """A `map` for many short calls, whose workers stay between them. By default it is this process."""
+        if self.local and (self.workers or 1) == 1:
+            yield map
+            return
+        with self._dask_queue("cpu", self.workers) as queue:
+            yield partial(_through, queue)
+
+
+def _through(
+    queue: TaskQueue[Any], function: Callable[[Item], Result], items: Iterable[Item]
+) -> Iterator[Result]:
+    items = iter(items)
+    while True:
+        for item in islice(items, queue.room(RUNNING, HELD)):
+            queue.push(None, partial(function, item))
+        if not queue:
+            return
+        yield from (result for _, result in queue.pop())

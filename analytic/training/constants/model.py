@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import fields, replace
 from typing import Any, cast
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -25,6 +26,8 @@ _HIDDEN = 48
 _FADING = 0.85
 """The share of a mean's squared error that survives a layer."""
 _FINAL_SHARE = 0.15
+_PRIOR = 1e-3
+"""The share of the loss that a constant must save to move by one."""
 
 Parameters = Mapping[str, Tensor]
 
@@ -119,3 +122,20 @@ def loss(xp: TorchNamespace, engine: Engine, weights: Sequence[Tensor], truth: T
         added = _FADING * added + fresh.square().mean()
     final = error.square().mean()  # type: ignore[union-attr]
     return (1 - _FINAL_SHARE) * added + _FINAL_SHARE * final
+
+
+def gradients(
+    start: Engine,
+    parameters: Mapping[str, np.ndarray],
+    weights: Sequence[np.ndarray],
+    means: np.ndarray,
+    device: str,
+) -> list[np.ndarray]:
+    """One for each parameter, on one network. Only this function's own tensors are on the `device`."""
+    xp = TorchNamespace(torch, device=device)
+    leaves = {name: xp.array(value.copy()).requires_grad_() for name, value in parameters.items()}
+    total = loss(xp, engine_of(xp, start, leaves), [xp.array(matrix) for matrix in weights], xp.array(means))
+    # The logarithm makes the prior a share of the loss.
+    objective = total.log() + _PRIOR * leaves["constants"].square().sum()
+    found = torch.autograd.grad(objective, list(leaves.values()), materialize_grads=True)
+    return [gradient.cpu().numpy() for gradient in found]

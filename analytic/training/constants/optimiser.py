@@ -6,55 +6,50 @@ the eigenbasis of the gradients' covariance.
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from analytic.portable.engine import Engine
-from analytic.training.constants.model import (
-    Parameters,
-    engine_of,
-    loss,
-)
-from sampling.portable.namespace import TorchNamespace
-from truth.scoring.targets import Target
+from analytic.training.constants.model import Parameters
 
 _RATES = {"constants": 0.025, "biases": 0.02, "out": 0.004}
 _RATE = 0.006
 _WARMING = 15
-_PRIOR = 1e-3
-"""The share of the loss that a constant must save to move by one."""
 _MOMENTUM, _MEMORY = 0.85, 0.98
 _REFRESH = 4
+_RECENCY = 6
+"""In the average, a step counts as its number to about this power."""
 
 
 class Descent:
-    """One network a step, at a rate that rises and then falls to zero. It changes `parameters` in place."""
+    """At a rate that rises and then falls to zero. It changes `parameters` in place, on the CPU.
 
-    def __init__(self, start: Engine, parameters: Parameters, steps: int, device: str) -> None:
-        self.start, self.parameters, self.steps, self.done = start, parameters, steps, 0
-        self.xp = TorchNamespace(torch, device=device)
+    If it is `averaged`, its `result` is a running mean of them, which is of use before the rate has fallen.
+    """
+
+    def __init__(self, parameters: Parameters, steps: int, averaged: bool = False) -> None:
+        self.parameters, self.steps, self.done = parameters, steps, 0
         self.states = {name: Soap(value) for name, value in parameters.items()}
+        self.average = {name: value.clone() for name, value in parameters.items() if averaged}
+        self.result = self.average or parameters
 
-    def step(self, target: Target) -> None:
-        xp = self.xp
-        leaves = {name: xp.array(value).clone().requires_grad_() for name, value in self.parameters.items()}
-        weights = [xp.array(matrix) for matrix in target.network().unloaded().weights]
-        total = loss(xp, engine_of(xp, self.start, leaves), weights, xp.array(target.means))
-        # The logarithm makes the prior a share of the loss.
-        objective = total.log() + _PRIOR * leaves["constants"].square().sum()
-        gradients = torch.autograd.grad(objective, list(leaves.values()))
+    def step(self, batch: Sequence[Sequence[np.ndarray]]) -> None:
+        """From each network's gradients. A network on which one is not finite is left out."""
         rate = min((self.done + 1) / _WARMING, 1.0, 1.5 * (1 - self.done / self.steps))
-        if all(gradient.isfinite().all() for gradient in gradients):
-            for (name, value), gradient in zip(self.parameters.items(), gradients, strict=True):
-                value -= rate * _RATES.get(name, _RATE) * self.states[name].direction(gradient.cpu())
+        if finite := [gradients for gradients in batch if all(np.isfinite(it).all() for it in gradients)]:
+            for (name, value), *parts in zip(self.parameters.items(), *finite, strict=True):
+                direction = self.states[name].direction(torch.from_numpy(np.mean(parts, axis=0)))
+                value -= rate * _RATES.get(name, _RATE) * direction
         self.done += 1
+        for name, mean in self.average.items():
+            mean.lerp_(self.parameters[name], (_RECENCY + 1) / (_RECENCY + self.done))
 
     def arrays(self) -> dict[str, np.ndarray]:
         """All that it holds. But for `counts`, they share their memory with its tensors."""
         held = [*self.parameters.values(), *(it for state in self.states.values() for it in state.tensors())]
+        held += self.average.values()
         counts = np.array([self.done, self.states["constants"].steps])
         return {str(index): tensor.numpy() for index, tensor in enumerate(held)} | {"counts": counts}
 
