@@ -350,14 +350,7 @@ class TorchNamespace(Namespace):
         return array
 
     def orthonormal(self, matrix: Array) -> Array:
-        if matrix.device.type == "cpu":
-            return self.lib.linalg.qr(matrix.detach())[0]
-        # Householder's QR is slow on a GPU; Cholesky's, in float64, is a few products.
-        tall = matrix.detach().double()
-        gram = tall.T @ tall
-        gram.diagonal().mul_(1 + 1e-12).add_(1e-200)
-        factor = self.lib.linalg.cholesky_ex(gram)[0]
-        return self.lib.linalg.solve_triangular(factor, tall.T, upper=False).T.to(self.dtype)
+        return super().orthonormal(matrix.detach())
 
     def left_singular_vectors(self, matrix: Array) -> Array:
         return super().left_singular_vectors(matrix.detach())
