@@ -20,6 +20,7 @@ SMALLER = {
     r"(--networks )(\d+)": lambda found: f"{found[1]}{min(int(found[2]), NETWORKS)}",
     r"(--seeds (\d+)-)\d+": lambda found: f"{found[1]}{int(found[2]) + NETWORKS - 1}",
     r"(samples[ =])[\d.e*]+": r"\g<1>1",
+    r"(--fresh )\S+": rf"\g<1>{WIDTH}x{DEPTH}",
     r"(--mse )\S+": r"\g<1>1e-5",
 }
 ADDED = {

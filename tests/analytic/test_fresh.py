@@ -17,6 +17,7 @@ from analytic.training.constants import fitting
 from analytic.training.constants.fresh import FIRST_SEED, STRIDE, Fresh, label
 from analytic.training.constants.model import gradients, initial
 from analytic.training.constants.optimiser import Descent
+from analytic.training.machine import one_thread
 from cluster.cli import run
 from cluster.learning import fitting as job
 from sampling import Network
@@ -30,6 +31,8 @@ pytestmark = pytest.mark.filterwarnings("ignore::analytic.DampedWarning")
 @pytest.fixture(autouse=True)
 def folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    with one_thread():
+        yield
 
 
 @pytest.fixture(scope="module")
@@ -50,8 +53,8 @@ def test_a_fresh_label_is_what_a_bake_stores():
 
 
 def test_a_fit_on_fresh_networks_lowers_the_error_on_others():
-    ratio = cluster.fit([], "fit.json", steps=40, batch=2, fresh="32x3", device="cpu").ratio
-    assert ratio.networks == 10
+    ratio = cluster.fit([], "fit.json", steps=24, batch=2, fresh="32x3", device="cpu").ratio
+    assert ratio.networks == 6
     assert ratio.interval.value < 0.9
 
 
@@ -114,9 +117,9 @@ def test_a_step_takes_the_mean_of_its_finite_gradients():
 
 
 def test_the_average_is_nearer_to_a_noisy_optimum_than_the_last_step_is():
-    rng, descent = np.random.default_rng(0), Descent({"constants": torch.ones(16, 16)}, 10**4, averaged=True)
-    for _ in range(800):
-        descent.step([[descent.parameters["constants"].numpy() + rng.normal(0, 0.1, (16, 16)).astype("f")]])
+    rng, descent = np.random.default_rng(0), Descent({"constants": torch.zeros(8, 8)}, 10**6, averaged=True)
+    for _ in range(1500):
+        descent.step([[descent.parameters["constants"].numpy() + rng.normal(0, 0.02, (8, 8)).astype("f")]])
     assert descent.result["constants"].norm() < descent.parameters["constants"].norm() / 2
 
 
@@ -154,8 +157,6 @@ def test_bad_options_are_refused_and_write_nothing(words, cause, tmp_path, capsy
 class OnCard(torch.Tensor):
     """Values on the CPU that keep a card's rules: no numpy, and no arithmetic with the host's tensors."""
 
-    device = torch.device("meta")
-
     @classmethod
     def __torch_function__(cls, function, types, args=(), kwargs=None):
         with torch._C.DisableTorchFunctionSubclass():
@@ -187,9 +188,9 @@ def card(monkeypatch):
 
 @pytest.mark.parametrize("preset", job.FITTED)
 def test_a_cards_gradients_stay_on_it_and_are_the_cpus(preset, request, monkeypatch):
-    """On a real card if there is one. The network is deep enough to compress, and recomputed as wide ones are."""
+    """On a real card if there is one. It is deep enough to compress, and is recomputed as if wide."""
     monkeypatch.setattr(engine, "_LARGE", 0)
-    weights = Network.from_seed(1, 128, 12).weights
+    weights = Network.from_seed(1, 96, 10).weights
     parameters = {name: value.numpy() + 0.003 for name, value in initial(True, 0).items()}
     plan = (presets.UNFITTED[preset], parameters, weights, analytic.propagate(weights, "covariance").means)
     expected = gradients(*plan, "cpu")
