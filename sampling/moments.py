@@ -58,6 +58,17 @@ def cumulants(xp: Any, raw: Table, pair_layers: Sequence[int]) -> Table:
     return table
 
 
+def mixture(parts: Sequence[np.ndarray], shares: Sequence[float] | np.ndarray) -> np.ndarray:
+    """Orders 1 to 4 of the cumulants of pooled samples, from those of the `parts`."""
+    first = parts[0]
+    moments = [
+        np.array(_shift([0 * k1, k2, k3, k4 + 3 * k2 * k2], k1 - first[0])) for k1, k2, k3, k4 in parts
+    ]
+    whole = np.array(_cumulants(list(np.tensordot(shares, moments, 1))))
+    whole[0] += first[0]
+    return np.where(np.equal(parts, first).all((0, 1)), first, whole)  # what is exact stays so
+
+
 def broadcast_pairs(joint: Array, margins: Array) -> tuple[Values, Values, Values]:
     """The pair family and then its order (1, 2); `margins` down the rows; and across the columns."""
     moments, rows = _unstack(joint, -4), _unstack(margins, -3)

@@ -10,10 +10,9 @@ from typing import TYPE_CHECKING, Any
 
 from sampling.errors import UserError
 from sampling.network import Network
-from sampling.portable.designs import DESIGNS
 from sampling.spec import Spec
 from truth.estimates.imported import far_from_its_own
-from truth.reference import Reference
+from truth.reference import Reference, imprecision, is_doubtful
 from truth.store.snapshot import Snapshot
 from truth.store.tree import Store
 
@@ -59,7 +58,7 @@ class References(Mapping[str, "xarray.Dataset"]):
                 settings = {**snapshot.attributes.get("spec", {}), "key": key}
                 if all(settings.get(pick) == value for pick, value in self.picks.items()):
                     found.append(snapshot)
-        return sorted(found, key=_imprecision)
+        return sorted(found, key=lambda snapshot: imprecision([snapshot]))
 
     def _held(self, name: object) -> list[Snapshot]:
         """None for what cannot be a network's name."""
@@ -72,9 +71,13 @@ class References(Mapping[str, "xarray.Dataset"]):
         """What ``self[name]`` holds, without xarray."""
         if not (snapshots := self._held(name)):
             return None
-        if _doubtful(snapshots[0]):
+        if is_doubtful(snapshots[0]):
             warnings.warn(f"{far_from_its_own(name)}, or bake it", stacklevel=3)
-        return Reference.of(name, self.store.record(name), snapshots)
+        try:
+            record = self.store.record(name)
+        except KeyError:  # it has just been removed
+            return None
+        return Reference.of(name, record, snapshots, pool=not self.picks.keys() & {"replicate", "key"})
 
     def __getitem__(self, name: str) -> xarray.Dataset:
         from truth.dataset import dataset_of
@@ -100,24 +103,12 @@ class References(Mapping[str, "xarray.Dataset"]):
         return f"<truth at {self.store.storage.location}: {len(self.store.names())} networks>"
 
 
-def _doubtful(snapshot: Snapshot) -> bool:
-    """An import whose means were far from the network's own, whatever precision it claims."""
-    return not snapshot.attributes.get("plausible", True)
-
-
-def _imprecision(snapshot: Snapshot) -> tuple[bool, bool, float]:
-    """By samples and design, since an estimated error is smallest where a rare event was missed."""
-    stored = snapshot.attributes
-    partial = stored["layers"][-1] + 1 < stored["arrays"]["means"]["shape"][0]
-    gain = DESIGNS[stored["spec"]["design"]].gain if "spec" in stored else 1
-    return _doubtful(snapshot), partial, -gain * stored["n_samples"]
-
-
 def open(location: str | os.PathLike[str], **picks: Any) -> References:
     """Open the store at `location` (a folder, or an ``s3://`` or ``http://`` address) for reading.
 
-    Where a network was baked under several specs, each layer of each variable comes from the most
-    precise one that has it. The `picks` narrow that: `design`, `precision`, `stats`, `replicate` or `key`.
+    A network's bakes under different specs are pooled, and each layer of each variable comes from that pool
+    or from an import, whichever is more precise. The `picks` `design`, `precision` and `stats` narrow the
+    pool. With `replicate` or `key` nothing is pooled, and the most precise spec that is left is read.
 
     >>> import cluster, sampling, truth
     >>> _ = cluster.bake("run.zarr", [sampling.Network.from_seed(7, 16, 3)], samples=1e4, workers=1)

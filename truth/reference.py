@@ -1,14 +1,20 @@
-"""A network's snapshots as one set of variables, each layer from the most precise snapshot that has it."""
+"""A network's snapshots as one set of variables, each layer from the most precise source that has it.
+
+A source is an import, a bake, or a pool of bakes.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cache
 from itertools import groupby
 from typing import Any
 
 import numpy as np
 
+from truth.estimates.pooled import Run, pooled
+from truth.store.pools import figures, poolable, weight
 from truth.store.snapshot import Snapshot
 from truth.variables import DIMENSIONS, PAIR, chunk_axis
 
@@ -20,17 +26,19 @@ COPIED = (
     "calibrated",
     "weights_sha256",
     "hardware",
+    "versions",
 )
 
 
 @dataclass(frozen=True)
 class Variable:
     name: str
-    sources: Sequence[tuple[Snapshot, int] | None]
-    """For each layer, the snapshot that supplies it and its chunk there."""
+    sources: Sequence[tuple[int, Sequence[Snapshot]]]
+    """Each layer, and the snapshots that supply it together."""
     width: int
+    activations: Sequence[str]
     attrs: dict[str, Any]
-    """They describe the most precise snapshot that has the variable."""
+    """They describe the most precise source that has the variable."""
 
     @property
     def axis(self) -> int:
@@ -46,11 +54,22 @@ class Variable:
         """Layers that no snapshot has are NaN."""
         sources, axis = self.sources[layers], self.axis
         values = np.full((*self.shape[:axis], len(sources), *self.shape[axis + 1 :]), np.nan)
-        present = [(place, *source) for place, source in enumerate(sources) if source]
-        for _, items in groupby(present, lambda item: (item[1].path, item[2] - item[0])):  # runs of chunks
-            (place, snapshot, chunk), *rest = items
-            run = (slice(None),) * axis + (slice(place, place + len(rest) + 1),)
-            values[run] = snapshot.read(self.name, slice(chunk, chunk + len(rest) + 1))
+
+        def offsets(place: int) -> list[tuple[Snapshot, int]]:
+            """The same throughout a run of chunks."""
+            layer, pool = sources[place]
+            pairs = DIMENSIONS[self.name] == PAIR
+            return [
+                (it, (it.attributes["pair_layers"].index(layer) if pairs else layer) - place) for it in pool
+            ]
+
+        for pool, group in groupby(range(len(sources)), offsets):
+            places = list(group)
+            start, stop, held = places[0], places[-1] + 1, [sources[place][0] for place in places]
+            if runs := [Run(it, slice(start + offset, stop + offset), held) for it, offset in pool]:
+                values[(slice(None),) * axis + (slice(start, stop),)] = pooled(
+                    self.name, runs, self.activations
+                )
         return values
 
 
@@ -64,36 +83,60 @@ class Reference:
     pair_layers: list[int]
 
     @classmethod
-    def of(cls, name: str, record: dict[str, Any], snapshots: Sequence[Snapshot]) -> Reference:
-        """`snapshots` come most precise first."""
+    def of(
+        cls, name: str, record: dict[str, Any], snapshots: Sequence[Snapshot], pool: bool = False
+    ) -> Reference:
+        """`snapshots` come most precise first. With `pool`, the bakes among them count together."""
         depth, width = len(record["sizes"]) - 1, max(record["sizes"][1:])
+        activations = record.get("activations", ["relu"] * depth)
         pair_layers = sorted({layer for it in snapshots for layer in it.attributes["pair_layers"]})
+
+        @cache
+        def best(places: tuple[int, ...]) -> list[Snapshot]:
+            holders = [snapshots[place] for place in places]
+            sources = [[it] for it in holders if not (pool and "spec" in it.attributes)]
+            return min(filter(None, [poolable(holders) * pool, *sources]), key=imprecision, default=[])
+
         variables = {}
         for variable, dimensions in DIMENSIONS.items():
-            if holders := [snapshot for snapshot in snapshots if variable in snapshot.arrays]:
-                pairs = dimensions == PAIR
-                sources = {
-                    layer: (snapshot, chunk if pairs else layer)
-                    for snapshot in reversed(holders)
-                    for chunk, layer in enumerate(snapshot.attributes["pair_layers" if pairs else "layers"])
-                }
-                wanted = [sources.get(layer) for layer in (pair_layers if pairs else range(depth))]
-                variables[variable] = Variable(variable, wanted, width, _attributes(holders[0]))
+            if places := [place for place, it in enumerate(snapshots) if variable in it.arrays]:
+                held, layers = (
+                    ("pair_layers", pair_layers) if dimensions == PAIR else ("layers", range(depth))
+                )
+                sources = [
+                    (layer, best(tuple(it for it in places if layer in snapshots[it].attributes[held])))
+                    for layer in layers
+                ]
+                distinct = {id(source): source for _, source in sources if source}.values()
+                attributes = _attributes(min(distinct, key=imprecision, default=best(tuple(places))))
+                variables[variable] = Variable(variable, sources, width, activations, attributes)
         attributes = {"name": name, "width": width, "depth": depth, "sizes": record["sizes"]}
-        attributes["activations"] = ",".join(record.get("activations", ["relu"] * depth))
+        attributes["activations"] = ",".join(activations)
         if record["mlp_seed"] is not None:  # WhestBench's name for it stands for its own network of that seed
             attributes["seed" if "activations" in record else "mlp_seed"] = record["mlp_seed"]
-        return cls(name, attributes | _attributes(snapshots[0]), variables, pair_layers)
+        attributes |= _attributes(best(tuple(range(len(snapshots)))))
+        return cls(name, attributes, variables, pair_layers)
 
     def read(self, variable: str, layers: slice = slice(None)) -> np.ndarray:
         return self.variables[variable].read(layers)
 
 
-def _attributes(snapshot: Snapshot) -> dict[str, Any]:
-    stored = snapshot.attributes
-    attributes = {name: stored[name] for name in (*COPIED, "versions") if name in stored}
+def is_doubtful(snapshot: Snapshot) -> bool:
+    """An import whose means were far from the network's own, whatever precision it claims."""
+    return not snapshot.attributes.get("plausible", True)
+
+
+def imprecision(source: Sequence[Snapshot]) -> tuple[bool, bool, float]:
+    stored = source[0].attributes
+    partial = stored["layers"][-1] + 1 < stored["arrays"]["means"]["shape"][0]
+    return is_doubtful(source[0]), partial, -sum(weight(it.attributes) for it in source)
+
+
+def _attributes(source: Sequence[Snapshot]) -> dict[str, Any]:
+    stored = figures([it.attributes for it in source])
+    attributes = {name: stored[name] for name in COPIED if name in stored}
     attributes |= {
         name: value for name, value in stored.get("origin", {}).items() if name in ("mlp_name", "split")
     }
     spec = stored.get("spec", {})
-    return attributes | spec | {"spec": spec, "key": snapshot.key}
+    return attributes | spec | {"spec": spec, "key": source[0].key, "pooled": [it.key for it in source]}

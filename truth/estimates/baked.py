@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import asdict
 from typing import Any
 
@@ -12,12 +13,17 @@ from sampling.moments import ACTIVE, POST, PRE, Table
 from sampling.network import Network
 from sampling.spec import FORMAT, Spec
 from sampling.sums import Scales, Sums
-from truth.estimates.standard_errors import final_mse, is_calibrated, standard_errors
+from truth.estimates.standard_errors import final_mse_parts, is_calibrated, rounding_errors, standard_errors
 from truth.estimates.total import Total
 from truth.store.snapshot import Contents, Snapshot
 from truth.variables import SLICES
 
 COUNTS = ("blocks", "batches", "exact_points", "degrees")
+OVERSHOOT, ROUNDING_SHARE = "overshoot", "rounding_share"
+"""Arrays for pooling, as (layer, row, neuron): what `bounded` took off, and rounding over the whole error."""
+NOTABLE_SHARE = 0.03
+STEADY = 30
+"""Up to this |mean| / sd, float32 about zero errs by less than 10^10 samples do."""
 
 
 def contents_of(total: Total, network: Network, provenance: dict[str, Any]) -> Contents:
@@ -34,10 +40,15 @@ def contents_of(total: Total, network: Network, provenance: dict[str, Any]) -> C
     errors["neuron"][:, 0] = 0
     if 0 in spec.pair_layers:
         values["pair"][:, 0, :width, :width], errors["pair"][:, 0] = first_layer_slices(first), 0
-    # A correction can push a rare neuron just outside what is possible; the nearest possible value is closer.
-    least = np.where([is_nonnegative(name) for name in network.activations], 0, -np.inf)[:, None]
-    values["neuron"][:2] = np.maximum(values["neuron"][:2], [least, np.zeros_like(least)])
-    np.clip(values["neuron"][ACTIVE:], 0, 1, out=values["neuron"][ACTIVE:])
+    neuron = values["neuron"]
+    sampled, limited = neuron.copy(), [0, 1, ACTIVE][: len(neuron)]
+    neuron[POST] = bounded("post_cumulants", neuron[POST], network.activations)
+    neuron[ACTIVE:] = bounded("p_active", neuron[ACTIVE:], network.activations)
+    if (overshoot := (sampled - neuron)[limited]).any():
+        arrays[OVERSHOOT] = overshoot.swapaxes(0, 1)
+    share = rounding_errors(total) / np.where(errors["neuron"] > 0, errors["neuron"], np.inf)
+    if share.max() > NOTABLE_SHARE:
+        arrays[ROUNDING_SHARE] = share.swapaxes(0, 1).astype(np.float32)
     arrays |= _variables(values, total, "") | _variables(errors, total, "_se")
 
     for name, part in total.parts.items():
@@ -47,13 +58,15 @@ def contents_of(total: Total, network: Network, provenance: dict[str, Any]) -> C
     if total.scales:
         arrays["scales"] = np.array(list(vars(total.scales).values()))
 
-    noise, variance = final_mse(total), float(values["neuron"][1, -1, : total.sizes[-1]].mean())
+    floors = final_mse_parts(total)
+    noise, variance = sum(floors), float(neuron[1, -1, : total.sizes[-1]].mean())
     attributes = {
         "spec": asdict(spec),
         "sampling_format": FORMAT,
         "n_samples": total.samples,
         "effective_samples": variance / noise if noise else float(total.samples),
         "noise_floor": noise,
+        "rounding_floor": floors[-1],
         "avg_variance": variance,
         "calibrated": bool(is_calibrated(total)),
         "rounds": total.rounds,
@@ -63,7 +76,27 @@ def contents_of(total: Total, network: Network, provenance: dict[str, Any]) -> C
             name: {count: getattr(part, count) for count in COUNTS} for name, part in total.parts.items()
         },
     }
-    return Contents(total.blocks, arrays, attributes | provenance)
+    return Contents(total.blocks, arrays, attributes | _centring(total, network, neuron) | provenance)
+
+
+def bounded(name: str, values: np.ndarray, activations: Sequence[str]) -> np.ndarray:
+    """A correction can push a rare neuron just out of its range; the nearest possible value is closer."""
+    least = np.where([is_nonnegative(it) for it in activations], 0, -np.inf)[:, None]
+    if name == "post_cumulants":
+        return np.array([np.maximum(values[0], least), np.maximum(values[1], 0), *values[2:]])
+    return (
+        np.maximum(values, least) if name == "means" else values.clip(0, 1) if name == "p_active" else values
+    )
+
+
+def _centring(total: Total, network: Network, neuron: np.ndarray) -> dict[str, bool]:
+    """What tells a pool whether sums from sampling format 1 may join it. Only biases make a neuron steady."""
+    if not network.biases:
+        return {}
+    if total.scales is None or not total.scales.origin.any():
+        return {"uncentred": True}
+    means, variances = neuron[0:ACTIVE:4], neuron[1:ACTIVE:4]
+    return {"steady": bool((np.abs(means) > STEADY * np.sqrt(np.abs(variances))).any())}
 
 
 def total_of(snapshot: Snapshot, sizes: tuple[int, ...]) -> Total:

@@ -10,6 +10,8 @@ size that the pilot's probes found. And the arithmetic's rounding does not avera
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from sampling.kernels.pilot import ZERO
@@ -33,14 +35,19 @@ def is_calibrated(total: Total) -> bool:
 
 def standard_errors(total: Total) -> Table:
     """In the places of a table of cumulants."""
-    spread, unseen, rounding = _spread(total), _unseen(total), _rounding(total)
+    spread, unseen, rounding = _spread(total), _unseen(total), rounding_errors(total)
     errors = {"neuron": np.hypot(spread["neuron"], np.hypot(unseen, rounding))}
     if layers := list(total.spec.pair_layers):
-        floor = np.hypot(unseen, rounding)[PRE, layers]
-        down = np.array([floor[a + b - 1] ** (a / (a + b)) for a, b in PAIR_ORDERS])
-        across = np.array([floor[a + b - 1] ** (b / (a + b)) for a, b in PAIR_ORDERS])
-        errors["pair"] = np.hypot(spread["pair"], down[..., :, None] * across[..., None, :])
+        errors["pair"] = np.hypot(spread["pair"], pair_floors(np.hypot(unseen, rounding)[PRE, layers]))
     return errors
+
+
+def pair_floors(floor: np.ndarray, slices: Sequence[int] = range(len(PAIR_ORDERS))) -> np.ndarray:
+    """What a `floor` under the errors of z's four cumulants puts under those of these `slices`."""
+    orders = [PAIR_ORDERS[index] for index in slices]
+    down = np.array([floor[a + b - 1] ** (a / (a + b)) for a, b in orders])
+    across = np.array([floor[a + b - 1] ** (b / (a + b)) for a, b in orders])
+    return down[..., :, None] * across[..., None, :]
 
 
 def final_mse(total: Total) -> float:
@@ -53,7 +60,7 @@ def final_mse_parts(total: Total) -> tuple[float, float, float]:
     if len(total.sizes) == 2:
         return 0.0, 0.0, 0.0
     last = total.last_layer_means()
-    parts = (_spread(last)["neuron"], _unseen(last), _rounding(last))
+    parts = (_spread(last)["neuron"], _unseen(last), rounding_errors(last))
     spread, unseen, rounding = (float(np.mean(part[0, 0, : total.sizes[-1]] ** 2)) for part in parts)
     return spread, unseen, rounding
 
@@ -100,7 +107,7 @@ def _unseen(total: Total) -> np.ndarray:
     return np.array(events[: len(moments)])
 
 
-def _rounding(total: Total) -> np.ndarray:
+def rounding_errors(total: Total) -> np.ndarray:
     """For the neuron family."""
     pooled = total.pooled()
     moments = pooled.moments["neuron"] / pooled.batches
