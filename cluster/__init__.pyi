@@ -3,7 +3,9 @@ from .estimators.packaging import package as package
 from .learning.fitting import fit as fit
 from .reports.training import sweep as sweep
 from .reports.training import train as train
+from .stores.copying import copy as copy
 from .stores.importing import import_truth as import_truth
+from .stores.removing import remove as remove
 from .studies.budget import budget as budget
 from .studies.inject import inject as inject
 from .studies.score import score as score

@@ -18,7 +18,7 @@ from cluster.commands.networks import spread_weights
 from sampling.errors import UserError
 
 COMMANDS = (
-    *("bake", "info", "verify", "import", "export", "serve"),
+    *("bake", "info", "verify", "copy", "remove", "import", "export", "serve"),
     *("score", "inject", "budget", "package", "train", "sweep", "fit"),
 )
 """Each has a module that defines the function ``command``. That of a keyword ends in an underscore."""

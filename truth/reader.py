@@ -53,11 +53,10 @@ class References(Mapping[str, "xarray.Dataset"]):
     def snapshots(self, name: str) -> list[Snapshot]:
         """The current snapshot of each of a network's picked specs, the most precise first."""
         found = []
-        for key in self.store.keys(name):
-            if snapshot := self.store.latest(name, key):
-                settings = {**snapshot.attributes.get("spec", {}), "key": key}
-                if all(settings.get(pick) == value for pick, value in self.picks.items()):
-                    found.append(snapshot)
+        for snapshot in self.store.snapshots(name):
+            settings = {**snapshot.attributes.get("spec", {}), "key": snapshot.key}
+            if all(settings.get(pick) == value for pick, value in self.picks.items()):
+                found.append(snapshot)
         return sorted(found, key=lambda snapshot: imprecision([snapshot]))
 
     def _held(self, name: object) -> list[Snapshot]:

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from fnmatch import fnmatchcase
 from itertools import islice
 from typing import TypeVar
 
 from sampling.errors import UserError
 from truth.reader import References
+from truth.store.patterns import matches, patterns
 
 Found = TypeVar("Found")
 
@@ -31,14 +31,12 @@ class Selector:
     only: Sequence[str] = ()
 
     def __post_init__(self) -> None:
+        object.__setattr__(self, "only", patterns(self.only))
         if self.first is not None and not 0 < self.first <= 10**18:
             raise UserError(f"--networks {self.first:g} is out of range: use a positive number up to 1e+18")
 
     def admits(self, name: str, sizes: Sequence[int]) -> bool:
-        return self._named(name) and self.shape in (None, shape_name(sizes))
-
-    def _named(self, name: str) -> bool:
-        return not self.only or any(fnmatchcase(name, pattern) for pattern in self.only)
+        return matches(name, self.only) and self.shape in (None, shape_name(sizes))
 
     def take(self, admitted: Iterable[Found], location: object) -> list[Found]:
         """The first of those that it admits. With none, it refuses `location`."""
@@ -50,9 +48,9 @@ class Selector:
     def read(self, references: References, read: Callable[[str], Found | None]) -> list[Found]:
         """``read(name)`` of each chosen network, in the store's order. Without truth, it gives None."""
         store = references.store
-        names = list(filter(self._named, store.names()))
+        names = [name for name in store.names() if matches(name, self.only)]
         for pattern in self.only:
-            if not any(fnmatchcase(name, pattern) and name in references for name in names):
+            if not any(matches(name, [pattern]) and name in references for name in names):
                 raise UserError(f"no network with truth is named like {pattern!r}: see mlptruth info")
 
         def admitted(name: str) -> Found | None:

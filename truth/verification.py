@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 
@@ -42,17 +42,20 @@ class _Case:
     """For each current snapshot, the sampled means of layer 0 and their errors."""
 
 
-def verify(location: str | os.PathLike[str], mapper: Map = serially) -> list[Verdict]:
-    """A verdict for each network of the store at `location`. It changes nothing.
+def verify(
+    location: str | os.PathLike[str], mapper: Map = serially, *, only: str | Sequence[str] = ()
+) -> list[Verdict]:
+    """A verdict for each network of the store at `location`, or `only` those named like these patterns.
 
-    Files are read here. Rebuilding the weights, which is the dear part, goes through `mapper`.
+    It changes nothing, and reads the files here. Rebuilding the weights, which is the dear part,
+    goes through `mapper`.
 
     >>> import cluster, sampling, truth
     >>> _ = cluster.bake("run.zarr", [sampling.Network.from_seed(7, 16, 3)], samples=1e4, workers=1)
     >>> [(verdict.name, verdict.problems) for verdict in truth.verify("run.zarr")]
     [('16x3-7', [])]
     """
-    store, root = Store.open(location), Verdict("")
+    store, root = Store.open(location).narrowed(only), Verdict("")
     with _noting(root):
         store.node("")
     names = [name for name in store.names() if store.storage.children(name)]

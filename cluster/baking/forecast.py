@@ -28,7 +28,7 @@ def forecast(queue: TaskQueue[None], jobs: Sequence[Job]) -> dict[Job, float]:
             trials[shape] = _trial(queue, job)
         total, pace = trials[shape]
         if job.goal.mse is not None and job.blocks < job.layout.min_blocks:
-            job.target = job.layout.blocks_for(total.layout.samples(job.goal.blocks(total)))
+            job.target = job.layout.blocks_for(total.layout.samples(job.goal.blocks(total, job.others)))
         speed = sum(1 if pool.kinds.get(worker) == "cuda" else n for worker, n in pool.threads.items())
         blocks = job.target - job.blocks
         seconds[job] = blocks * job.layout.block_work * pace / max(1, min(speed, blocks * len(jobs)))

@@ -5,10 +5,13 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass
 from numbers import Real
+from typing import Any
 
 from sampling.errors import UserError
 from truth.estimates.standard_errors import calibration_rounds, final_mse_parts
 from truth.estimates.total import Total
+from truth.store.pools import Noise
+from truth.store.requests import Request
 
 MAX_SAMPLES = 10**13
 CALIBRATION_DROP = 0.7
@@ -21,6 +24,8 @@ class Goal:
 
     samples: int | None = None
     mse: float | None = None
+    pool: dict[str, Any] | None = None
+    """With `mse`: the settings that a network's other bakes need to count toward it. With None, none do."""
 
     def __post_init__(self) -> None:
         if (self.samples is None) == (self.mse is None):
@@ -34,11 +39,17 @@ class Goal:
             raise UserError(f"--samples {float(value):.3g} is past the limit: use at most 1e13")
         object.__setattr__(self, option, math.ceil(value) if option == "samples" else float(value))
 
-    def blocks(self, total: Total) -> int:
+    @property
+    def request(self) -> Request:
+        """As a store remembers it."""
+        return {"samples": self.samples, "mse": self.mse} | ({} if self.pool is None else {"pool": self.pool})
+
+    def blocks(self, total: Total, others: Noise | None = None) -> int:
         """How many blocks to aim for, as far as `total` can tell. No more than it has means finished.
 
         An error goal is tested after each block of the first round and after each later round, so where
-        a bake stops does not depend on how its work was shared out.
+        a bake stops does not depend on how its work was shared out. The `others` are pooled with `total`,
+        as they were when the bake began.
         """
         layout = total.layout
         if self.mse is None:
@@ -46,11 +57,11 @@ class Goal:
         if total.blocks < layout.min_blocks:
             return layout.min_blocks
         spread, unseen, rounding = final_mse_parts(total)
-        if (allowed := self.mse - rounding) <= 0:
+        if self.mse <= rounding:
             raise UserError(
                 f"--mse {self.mse:g} is below the {rounding:.0e} that rounding leaves: ask for a larger error"
             )
-        shortfall = (spread + math.sqrt(spread**2 + 4 * unseen * allowed)) / (2 * allowed)
+        shortfall = _shortfall(self.mse, spread, unseen, rounding, total, others or Noise())
         if total.scales is None:  # its errors do not allow for rare events until it has one more block
             shortfall = max(shortfall, 1 + 0.5 / total.blocks)
         if total.samples * shortfall > MAX_SAMPLES:
@@ -63,3 +74,17 @@ class Goal:
         if total.blocks < calibrated_at < blocks:
             blocks = max(calibrated_at, CALIBRATION_DROP * blocks)
         return layout.whole_rounds(math.ceil(blocks))
+
+
+def _shortfall(
+    mse: float, spread: float, unseen: float, rounding: float, total: Total, others: Noise
+) -> float:
+    """The factor on `total`'s samples that brings the pool's `Noise.floor` to `mse`: a quadratic's root."""
+    own = total.samples * total.layout.design.gain
+    share, shared = others.weight / own, others.rounding / own
+    square = mse - rounding
+    linear = spread + 2 * shared * rounding**0.5 - 2 * mse * share
+    constant = unseen + others.independent / own**2 + shared**2 - mse * share**2
+    if linear + constant <= square:
+        return 1.0
+    return (linear + math.sqrt(linear**2 + 4 * constant * square)) / (2 * square)

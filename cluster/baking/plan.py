@@ -7,6 +7,7 @@ from dataclasses import asdict, replace
 from itertools import pairwise
 from typing import Any
 
+from cluster.baking.goal import Goal
 from cluster.baking.job import Job
 from sampling.errors import UserError
 from sampling.layout import PAIR_WORK, layout_of
@@ -14,6 +15,8 @@ from sampling.machine import memory_limit
 from sampling.moments import neuron_rows
 from sampling.network import Network
 from sampling.spec import Spec
+from truth.store.pools import poolable
+from truth.store.requests import remembered
 from truth.store.tree import Store
 
 GB = 2**30
@@ -45,6 +48,21 @@ def requests_for(
     return requests
 
 
+def remembered_requests(store: Store, local: bool) -> list[tuple[Network, Spec, Goal]]:
+    """What was last asked of each of the store's references."""
+    requests = []
+    for name in store.names():
+        snapshots = store.snapshots(name)
+        asked = {key: remembered(store, name, key, snapshots) for key in store.keys(name)}
+        specs = [(spec, Goal(**it)) for key, it in asked.items() if it and (spec := store.spec(name, key))]
+        if specs:
+            network = store.network(name)
+            requests += [(network, spec, goal) for spec, goal in specs]
+    for network, spec, _ in requests:
+        workers_that_fit(network, spec, local)
+    return requests
+
+
 def _distinct(networks: Iterable[Network]) -> list[Network]:
     named: dict[str, Network] = {}
     for network in [networks] if isinstance(networks, Network) else networks:
@@ -63,12 +81,12 @@ def _continued(store: Store, name: str, default: Spec, settings: Collection[str]
 
     A new replicate repeats the spec that would have gone on without `replicate`.
     """
-    agreeing = {}
+    agreeing, snapshots = {}, store.snapshots(name)
+    samples = {it.key: it.attributes["n_samples"] for it in poolable(snapshots)}
     for key in store.keys(name):
         spec = store.spec(name, key)
         if spec and all(asdict(spec)[field] == asdict(default)[field] for field in settings):
-            snapshot = store.latest(name, key)
-            agreeing[spec] = snapshot.attributes["n_samples"] if snapshot else 0
+            agreeing[spec] = samples.get(key, 0)
     if not agreeing and "replicate" in settings:
         others = [field for field in settings if field != "replicate"]
         return replace(_continued(store, name, default, others), replicate=default.replicate)

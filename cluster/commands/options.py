@@ -21,6 +21,12 @@ Scheduler = Annotated[
 ]
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON object and nothing else.")]
 Networks = Annotated[str | None, typer.Option(metavar="N", help="Only the first N networks.")]
+Only = Annotated[
+    list[str] | None, typer.Option(metavar="PATTERN", help="Networks named like '1024x16-*'.  [default: all]")
+]
+SpecKey = Annotated[
+    str | None, typer.Option("--spec", metavar="KEY", help="Only this reference, as info lists it.")
+]
 Shape = Annotated[str | None, typer.Option(metavar="WIDTHxDEPTH", help="Only networks of this shape.")]
 Engine = Annotated[
     str,

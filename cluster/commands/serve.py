@@ -8,7 +8,7 @@ from typing import Annotated
 
 from typer import Option
 
-from cluster.commands.options import Json, StorePath, print_json
+from cluster.commands.options import Json, Only, StorePath, print_json
 
 
 def command(
@@ -17,6 +17,7 @@ def command(
         str, Option(metavar="ADDRESS", help="0.0.0.0 lets anyone who can reach this machine read the store.")
     ] = "127.0.0.1",
     port: Annotated[int, Option(metavar="N", help="0 takes any that is free.")] = 8765,
+    only: Only = None,
     json: Json = False,
 ) -> None:
     """Serve a store over read-only HTTP, for truth.open("http://...") and for a browser."""
@@ -31,4 +32,4 @@ def command(
         sys.stdout.flush()
 
     with suppress(KeyboardInterrupt):
-        serve(Store.open(store), host, port, announce)
+        serve(Store.open(store).narrowed(only or ()), host, port, announce)

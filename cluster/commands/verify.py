@@ -7,11 +7,15 @@ from functools import partial
 
 from typer import Exit
 
-from cluster.commands.options import Json, Scheduler, StorePath, Workers, print_json
+from cluster.commands.options import Json, Only, Scheduler, StorePath, Workers, print_json
 
 
 def command(
-    store: StorePath, workers: Workers = None, scheduler: Scheduler = None, json: Json = False
+    store: StorePath,
+    only: Only = None,
+    workers: Workers = None,
+    scheduler: Scheduler = None,
+    json: Json = False,
 ) -> None:
     """Check every file's digest, the weights, and layer 0 against its closed form.
 
@@ -21,7 +25,7 @@ def command(
     from cluster.runtime.executor import Executor
 
     verdicts = truth.verify(
-        store, partial(Executor(None, scheduler, workers, progress=True).map, title="verify")
+        store, partial(Executor(None, scheduler, workers, progress=True).map, title="verify"), only=only or ()
     )
     problems = [problem for verdict in verdicts for problem in verdict.problems]
     networks = [verdict for verdict in verdicts if verdict.name]

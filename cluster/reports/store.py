@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
+from collections import Counter, defaultdict
+from collections.abc import Sequence
 from dataclasses import replace
 from datetime import UTC, datetime
 from itertools import groupby
@@ -10,8 +11,10 @@ from typing import Any
 
 from cluster.reports import charts
 from cluster.reports.document import Chart, Document, Section, Table
+from cluster.runtime.progress import duration
+from truth.store.removal import Removed
 
-HEADER = ["network", "samples", "effective", "final MSE", "error bar", "progress"]
+HEADER = ["network", "samples", "effective", "final MSE", "error bar"]
 BOUND_NOTE = "< marks an upper bound: there are too few rounds to calibrate the error bars."
 MAX_SERIES = 8
 """Beyond this many shapes, the plot does not tell them apart."""
@@ -25,15 +28,45 @@ def document_of(rows: list[Summary], provenance: bool = False) -> Document:
     groups, imports = defaultdict(list), []
     for row in rows:
         if row["key"].startswith("imported-"):
-            imports.append([row["name"], row["key"], *_figures(row)[:-1]])
+            imports.append([row["name"], row["key"], *_figures(row)])
         else:
-            groups[row["key"]].append([row["name"], *_figures(row)])
-    parts: list[str | Table] = [Table(HEADER, own, f"spec {key}") for key, own in sorted(groups.items())]
-    parts.append(Table(["network", "spec", *HEADER[1:-1]], imports, labels=2))
+            groups[row["key"]].append(
+                [row["name"], *_figures(row), f"{int(100 * row['progress'])}%", row["state"]]
+            )
+    parts: list[str | Table] = [
+        Table([*HEADER, "progress", "state"], own, f"spec {key}") for key, own in sorted(groups.items())
+    ]
+    pools = {row["name"]: row["pooled"] for row in rows if row["pooled"]}
+    pooled = [[name, *_figures(pool), str(len(pool["keys"]))] for name, pool in pools.items()]
+    parts.append(Table([*HEADER, "bakes"], pooled, "pooled, as readers get them"))
+    parts.append(Table(["network", "spec", *HEADER[1:]], imports, labels=2))
     parts += [BOUND_NOTE] * any(row["n_samples"] and not row["calibrated"] for row in rows)
     parts += [_activations(rows)] * provenance
     parts += ["\n".join(_provenance(rows))] * provenance
-    return Document("", "", [Section("Noise floors", _noise_floors(rows)), Section("Networks", parts)])
+    return Document(
+        "", "", [Section("Noise floors", _noise_floors(rows)), Section("Networks", parts)], _unfinished(rows)
+    )
+
+
+def _unfinished(rows: list[Summary]) -> list[str]:
+    """A line for each running bake, and one for all that is stopped."""
+    notes = []
+    bakes = Counter((row["rate"], row["seconds_left"]) for row in rows if row["state"] == "running")
+    for (rate, seconds), count in bakes.items():
+        pace = f"{rate:.3g} samples/s, {duration(seconds)} left" if rate else "just started"
+        notes.append(f"Running: {count:,} reference(s), {pace}.")
+    if stopped := sum(row["state"] == "stopped" and bool(row["goal"]) for row in rows):
+        notes.append(f"Stopped: {stopped:,} reference(s). To finish them: mlptruth bake STORE")
+    return notes
+
+
+def removal_document(items: Sequence[Removed]) -> Document:
+    rows = []
+    for item in items:
+        rows += [[item.name, key, f"{samples:,}"] for key, samples in item.samples.items()]
+        rows += [[item.name, "its stored weights", ""]] * item.weights
+        rows += [[item.name, "", ""]] * (not item.samples and not item.weights)
+    return Document("", "", [Section("Networks", [Table(["network", "spec", "samples"], rows, labels=2)])])
 
 
 def front_page(location: str, rows: list[Summary]) -> Document:
@@ -53,7 +86,7 @@ def _figures(row: Summary) -> list[str]:
     if row["n_samples"]:
         bound, noise = "" if row["calibrated"] else "<", row["noise_floor"]
         figures = [f"{row['effective_samples']:.3g}", f"{bound}{noise:.2e}", f"{bound}{noise**0.5:.1e}"]
-    return [f"{row['n_samples']:,}", *figures, f"{int(100 * row['progress'])}%"]
+    return [f"{row['n_samples']:,}", *figures]
 
 
 def _activations(rows: list[Summary]) -> Table:

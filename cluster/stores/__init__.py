@@ -1,1 +1,1 @@
-"""Jobs on whole stores: importing into one, and serving one."""
+"""Jobs on whole stores: copying, importing, removing and serving."""

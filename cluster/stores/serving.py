@@ -10,6 +10,7 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import Any
 
 from tornado.httpserver import HTTPServer
@@ -21,7 +22,9 @@ from cluster.reports.page import html_of
 from cluster.reports.store import front_page
 from sampling.errors import UserError
 from truth.store.history import OPEN, SNAPSHOT_NAME
-from truth.store.storage import INDEX, ConfinedStorage, LocalStorage
+from truth.store.patterns import matches
+from truth.store.pulses import PULSE, read_pulse
+from truth.store.storage import INDEX, MARKER, ConfinedStorage, LocalStorage
 from truth.store.summary import summarise
 from truth.store.tree import KEY, NAME, WEIGHTS, Store
 
@@ -44,6 +47,9 @@ class _Handler(RequestHandler):
     @property
     def store(self) -> Store:
         return self.settings["store"]
+
+    def admits(self, path: str) -> bool:
+        return path == MARKER or matches(path.partition("/")[0], self.store.only)
 
     def set_default_headers(self) -> None:
         self.set_header("Cache-Control", "no-store")
@@ -73,23 +79,35 @@ class _Info(_Handler):
 
 class _Index(_Handler):
     async def get(self, prefix: str) -> None:
-        if prefix and not FOLDER.fullmatch(prefix[:-1]):
+        if prefix and not (FOLDER.fullmatch(prefix[:-1]) and self.admits(prefix)):
             raise HTTPError(404)
         self.write({"children": await asyncio.to_thread(self._children, prefix)})
 
     def _children(self, prefix: str) -> list[str]:
         paths = {name: prefix + name for name in self.store.storage.children(prefix[:-1])}
         if not prefix:
-            paths = {
-                name: path for name, path in paths.items() if FILE.fullmatch(path) or self.store.keys(name)
-            }
+            held = (name for name in paths if self.admits(name) and (name == MARKER or self.store.keys(name)))
+            return sorted([*filter(FOLDER.fullmatch, held), *filter(PULSE.fullmatch, paths)])
         return sorted(name for name, path in paths.items() if FOLDER.fullmatch(path) or FILE.fullmatch(path))
+
+
+class _Pulse(_Handler):
+    async def get(self, path: str) -> None:
+        if (pulse := await asyncio.to_thread(read_pulse, self.store.storage, path)) is None:
+            raise HTTPError(404)
+        places = {key: list(filter(self.admits, names)) for key, names in pulse.places.items()}
+        self.set_header("Content-Type", "application/json")
+        self.write(replace(pulse, places=places, machine="", process=0).encoded())
 
 
 class _File(_Handler):
     async def get(self, path: str) -> None:
         storage = self.store.storage
-        size = await asyncio.to_thread(storage.size, path) if FILE.fullmatch(path) else None
+        size = (
+            await asyncio.to_thread(storage.size, path)
+            if FILE.fullmatch(path) and self.admits(path)
+            else None
+        )
         if size is None:
             raise HTTPError(404)
         span = self._span(size)
@@ -162,12 +180,13 @@ def _listening(host: str, port: int) -> Iterator[list[socket.socket]]:
 def serve(store: Store, host: str, port: int, announce: Callable[[str], None]) -> None:
     """Serve until interrupted. `announce` gets the address once it answers."""
     if isinstance(store.storage, LocalStorage):
-        store = Store(ConfinedStorage(store.storage.root))
+        store = Store(ConfinedStorage(store.storage.root), store.only)
     with _listening(host, port) as sockets:
         routes: Any = [
             ("/", _Front),
             (r"/info\.json", _Info),
             (rf"/(.+/|){re.escape(INDEX)}", _Index),
+            (f"/({PULSE.pattern})", _Pulse),
             ("/(.+)", _File),
         ]
         loopback = all(_is_loopback(item.getsockname()[0]) for item in sockets)

@@ -194,10 +194,10 @@ def test_other_folders_newer_formats_and_taken_names_are_refused(tmp_path):
             store.check_name(Network.from_weights([np.eye(4)], name=name))
 
 
-def test_each_variable_comes_from_the_most_precise_spec_unless_one_is_picked(tmp_path):
+def test_each_variable_of_a_replicate_comes_from_its_most_precise_spec_unless_one_is_picked(tmp_path):
     fill(tmp_path, NETWORK, 1)
     fill(tmp_path, NETWORK, 600_000, stats="means")
-    references = truth.open(tmp_path)
+    references = truth.open(tmp_path, replicate=0)
     best, rough = references[NETWORK.name], references.pick(stats="cumulants")[NETWORK.name]
     assert best.means.n_samples > best.p_active.n_samples == rough.means.n_samples
     np.testing.assert_array_equal(best.means, references.pick(stats="means")[NETWORK.name].means)

@@ -10,7 +10,7 @@ import re
 import secrets
 import time
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 
@@ -51,7 +51,9 @@ class History:
             raise DamagedError.at(self.storage, marker_path(path), "missing")
         return snapshot
 
-    def current(self, check: bool = False) -> Snapshot | None:
+    def current(
+        self, check: bool = False, on_damage: Callable[[DamagedError], None] | None = None
+    ) -> Snapshot | None:
         """A damaged snapshot gives a warning and is passed over. With `check`, all of its files are read."""
         for path in (paths := self.paths()):
             try:
@@ -60,9 +62,11 @@ class History:
                         snapshot.check()
                     return snapshot
             except DamagedError as error:
-                warnings.warn(str(error), stacklevel=2)
+                on_damage(error) if on_damage else warnings.warn(str(error), stacklevel=2)
+            except SnapshotGoneError:
+                pass
             if not set(self.paths()) <= set(paths):  # a writer has moved on, and may have pruned these
-                return self.current(check)
+                return self.current(check, on_damage)
         return None
 
     def inspect(self) -> Iterator[tuple[str, Snapshot | list[DamagedError]]]:
@@ -78,15 +82,21 @@ class History:
 
     def repair(self) -> Snapshot | None:
         """Delete every damaged snapshot, prune, and return the current one."""
-        whole = []
-        for path, found in self.inspect():
-            if isinstance(found, Snapshot):
-                whole.append(found)
-            else:
-                warnings.warn(f"{found[0].fault}: discarding that snapshot", stacklevel=2)
-                self._delete(path)
+        whole = list(self._without_damage())
         self.prune()
         return whole[0] if whole else None
+
+    def sound(self) -> Snapshot | None:
+        """The largest snapshot whose files are whole. Damaged ones above it are deleted."""
+        return next(self._without_damage(), None)
+
+    def _without_damage(self) -> Iterator[Snapshot]:
+        for path, found in self.inspect():
+            if isinstance(found, Snapshot):
+                yield found
+            else:
+                warnings.warn(f"{found[0].fault}: discarding that snapshot", stacklevel=2)
+                self.delete(path)
 
     def commit(self, contents: Contents) -> Snapshot:
         """Write a snapshot durably, and only then prune."""
@@ -96,10 +106,10 @@ class History:
             snapshot = Snapshot.write(self.storage, path, contents)
         except OSError:
             with suppress(OSError):
-                self._delete(path)
+                self.delete(path)
             raise
         if self.storage.get(path + OPEN) is None:  # this writer stalled, and another took its work for litter
-            self._delete(path)
+            self.delete(path)
             return self.commit(contents)
         self.storage.delete(path + OPEN)
         self.prune()
@@ -116,9 +126,9 @@ class History:
                 else:
                     stale = int(path[-24:-8], 16) / 1e9 < now - LITTER_SECONDS
                 if stale:
-                    self._delete(path)
+                    self.delete(path)
 
-    def _delete(self, path: str) -> None:
+    def delete(self, path: str) -> None:
         if self.storage.get(path + OPEN) is None:
             self.storage.put({path + OPEN: b""})
         for part in (marker_path(path), path, path + OPEN):

@@ -46,17 +46,21 @@ def encode_node(attributes: dict[str, Any]) -> bytes:
     return json.dumps(node, separators=(",", ":"), allow_nan=False).encode()
 
 
+def decode_node(data: bytes) -> dict[str, Any] | None:
+    """None unless it is intact."""
+    try:
+        body = json.loads(data)["attributes"]["mlptruth"]
+        return body if data == encode_node(body) else None
+    except (ValueError, KeyError, TypeError):
+        return None
+
+
 def read_node(storage: Storage, group: str) -> dict[str, Any] | None:
     """A group's attributes, or None if it has not been committed."""
     data = storage.get(marker_path(group))
     if data is None:
         return None
-    try:
-        body = json.loads(data)["attributes"]["mlptruth"]
-        intact = data == encode_node(body)
-    except (ValueError, KeyError, TypeError):
-        intact = False
-    if not intact:
+    if (body := decode_node(data)) is None:
         raise DamagedError.at(storage, marker_path(group))
     if body["format"] > FORMAT:
         raise UserError(

@@ -158,7 +158,7 @@ class ObjectStorage:
         paths = [*listing["common_prefixes"], *(item["path"] for item in listing["objects"])]
         return [child.rpartition("/")[2] for child in paths if child != path]
 
-    def put(self, files: Mapping[str, bytes]) -> None:
+    def put(self, files: Mapping[str, bytes], atomic: bool = True) -> None:
         # obstore counts the time of an upload as the server's silence, and these share one link.
         size = sum(map(len, files.values()))
         with self._errors(), ThreadPoolExecutor(self.threads) as pool:

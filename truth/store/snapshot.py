@@ -8,8 +8,9 @@ from __future__ import annotations
 
 import hashlib
 import os
+import re
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
@@ -23,9 +24,12 @@ from truth.variables import DIMENSIONS, chunk_axis
 if TYPE_CHECKING:
     from zarr import Array
 
+ARRAY_FILE = re.compile(r"\w+/(zarr\.json|c(\.0)+)")
+"""A marker that names any other path, such as one outside the store, is not followed."""
+
 
 class SnapshotGoneError(UserError):
-    """A running bake pruned the snapshot that a reader had opened. Look the network up again.
+    """The snapshot that a reader had opened was removed, or pruned by a bake. Look the network up again.
 
     >>> import cluster, sampling, truth
     >>> _ = cluster.bake("run.zarr", [sampling.Network.from_seed(7, 16, 3)], samples=1e4, workers=1)
@@ -110,19 +114,31 @@ class Snapshot:
 
     def damage(self, names: Iterable[str] | None = None) -> list[DamagedError]:
         """The files that are missing or differ from their digests. A failure to read is not damage."""
-        found = []
+        return [found for _, found in self._checked(names) if isinstance(found, DamagedError)]
+
+    def files(self) -> dict[str, bytes]:
+        """Its arrays' files, checked, by their paths."""
+        files = {}
+        for path, found in self._checked(None):
+            if isinstance(found, DamagedError):
+                raise found
+            files[path] = found
+        return files
+
+    def _checked(self, names: Iterable[str] | None) -> Iterator[tuple[str, bytes | DamagedError]]:
         for name in self.arrays if names is None else names:
             for key, digest in self.arrays[name]["files"].items():
-                data = self.storage.get(path := f"{self.path}/{name}/{key}")
-                if data is None or _digest(data) != digest:
-                    found.append(
-                        DamagedError.at(self.storage, path, "missing" if data is None else "damaged")
+                path = f"{self.path}/{name}/{key}"
+                data = self.storage.get(path) if ARRAY_FILE.fullmatch(f"{name}/{key}") else None
+                if data is not None and _digest(data) == digest:
+                    yield path, data
+                elif self.storage.get(marker_path(self.path)) is None:
+                    raise SnapshotGoneError(
+                        f"{self.storage.location}/{self.path} has given way to a newer snapshot, "
+                        "or was removed: reopen the store"
                     )
-        if found and self.storage.get(marker_path(self.path)) is None:
-            raise SnapshotGoneError(
-                f"{self.storage.location}/{self.path} has given way to a newer snapshot: reopen the store"
-            )
-        return found
+                else:
+                    yield path, DamagedError.at(self.storage, path, "missing" if data is None else "damaged")
 
     def check(self, names: Iterable[str] | None = None) -> None:
         if found := self.damage(names):

@@ -1,12 +1,16 @@
 """Where a store's files live. Paths are relative to the store's root, with ``/`` between names."""
 
+# pathlib would double the time of `info` and `copy`.
+# ruff: noqa: PTH102, PTH105, PTH113, PTH123
 from __future__ import annotations
 
+import ctypes
 import errno
 import os
 import secrets
 import shutil
 import stat
+import sys
 from collections.abc import Collection, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
@@ -24,6 +28,10 @@ MARKER = "zarr.json"
 INDEX = "index.json"
 """Under this name a server lists a folder's children."""
 SYNC_THREADS = 32
+MANY_FILES = 200
+"""More than a commit has. So many are synced with their whole file system, which is quicker."""
+WRITING = os.O_WRONLY | os.O_CREAT | getattr(os, "O_BINARY", 0)
+"""Nothing is cut, so two copies can write the same file at once."""
 
 
 class Storage(Protocol):
@@ -40,8 +48,11 @@ class Storage(Protocol):
     def children(self, path: str) -> list[str]:
         """The names in a folder, in no order; none if it does not exist."""
 
-    def put(self, files: Mapping[str, bytes]) -> None:
-        """Write files. Each appears whole or not at all, and all survive a power cut once this returns."""
+    def put(self, files: Mapping[str, bytes], atomic: bool = True) -> None:
+        """Write files, which survive a power cut once this returns.
+
+        If `atomic`, each appears whole or not at all. If not, it must be new, or a part of the same bytes.
+        """
 
     def delete(self, path: str) -> None:
         """Remove a file or a folder, if it is there."""
@@ -61,7 +72,7 @@ class LocalStorage:
 
     def get(self, path: str, span: range | None = None) -> bytes | None:
         try:
-            with open(f"{self.root}/{path}", "rb") as file:  # noqa: PTH123 (pathlib would double `info`'s time)
+            with open(f"{self.root}/{path}", "rb") as file:
                 if span is None:
                     return file.read()
                 file.seek(span.start)
@@ -81,30 +92,32 @@ class LocalStorage:
         except (FileNotFoundError, NotADirectoryError):
             return []
 
-    def put(self, files: Mapping[str, bytes]) -> None:
+    def put(self, files: Mapping[str, bytes], atomic: bool = True) -> None:
         try:
-            self._put(files)
+            self._put(files, atomic)
         except OSError as error:
             raise OSError(f"cannot write to {self.location} ({error.strerror})") from error
 
-    def _put(self, files: Mapping[str, bytes]) -> None:
-        changed: set[Path] = set()
-        partials: dict[Path, Path] = {}
+    def _put(self, files: Mapping[str, bytes], atomic: bool) -> None:
+        changed: set[str] = set()
+        written: dict[str, str] = {}
         try:
             for path, data in files.items():
-                target = self.root / path
-                changed |= {target.parent, *(it.parent for it in target.parents if not it.exists())}
-                target.parent.mkdir(parents=True, exist_ok=True)
-                partials[target] = target.with_name(f".{secrets.token_hex(4)}.partial")
-                partials[target].write_bytes(data)
-            _sync(partials.values())
-            for target, partial in partials.items():
-                partial.replace(target)
+                folder = (target := f"{self.root}/{path}").rpartition("/")[0]
+                if folder not in changed:
+                    changed |= {folder, *_make_folder(folder)}
+                written[target] = f"{folder}/.{secrets.token_hex(4)}.partial" if atomic else target
+                with open(os.open(written[target], WRITING, 0o666), "wb") as file:
+                    file.write(data)
+            if atomic:
+                _sync(written.values())
+                for target, partial in written.items():
+                    os.replace(partial, target)
         except BaseException:
-            for partial in partials.values():
-                partial.unlink(missing_ok=True)
+            for partial in written.values() if atomic else ():
+                Path(partial).unlink(missing_ok=True)
             raise
-        _sync(changed if os.name == "posix" else ())
+        _sync([*(() if atomic else written), *(changed if os.name == "posix" else ())])
 
     def delete(self, path: str) -> None:
         target = self.root / path
@@ -134,22 +147,45 @@ class LocalStorage:
         return LocalStore(self.root, read_only=True)
 
 
-def _sync(paths: Collection[Path]) -> None:
-    """At once, since a disk takes little longer over many than over one."""
+def _make_folder(folder: str) -> list[str]:
+    """The folders that it changed."""
+    parent = folder.rpartition("/")[0] or "/"
+    try:
+        os.mkdir(folder)
+    except FileExistsError:
+        return []
+    except FileNotFoundError:
+        return [*_make_folder(parent), *_make_folder(folder), parent]
+    return [parent]
 
-    def sync(path: Path) -> None:
+
+def _sync(paths: Collection[str]) -> None:
+    """At once, since a disk takes little longer over many than over one."""
+    if len(paths) > MANY_FILES and sys.platform == "linux":
+        return _sync_file_system(next(iter(paths)))
+
+    def sync(path: str) -> None:
         with suppress(FileNotFoundError):  # a writer that is far ahead prunes a snapshot as it appears
             descriptor = os.open(path, os.O_RDONLY if os.name == "posix" else os.O_RDWR)
             try:
                 os.fsync(descriptor)
             except OSError as error:  # shared folders and some network file systems cannot sync a folder
-                if error.errno not in (errno.EINVAL, errno.ENOTSUP, errno.EBADF) or path.is_file():
+                if error.errno not in (errno.EINVAL, errno.ENOTSUP, errno.EBADF) or os.path.isfile(path):
                     raise
             finally:
                 os.close(descriptor)
 
     with ThreadPoolExecutor(SYNC_THREADS) as pool:
         list((pool.map if len(paths) > 1 else map)(sync, paths))
+
+
+def _sync_file_system(path: str) -> None:
+    descriptor = os.open(next(filter(Path.exists, Path(path).parents)), os.O_RDONLY)
+    try:
+        if ctypes.CDLL(None, use_errno=True).syncfs(descriptor):
+            raise OSError(code := ctypes.get_errno(), os.strerror(code))
+    finally:
+        os.close(descriptor)
 
 
 class ConfinedStorage(LocalStorage):

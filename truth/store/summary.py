@@ -3,19 +3,22 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from functools import partial
 from typing import Any
 
 from truth.store.nodes import DamagedError
+from truth.store.pools import figures, poolable, weight
+from truth.store.pulses import Pulse, running
+from truth.store.requests import progress, remembered
 from truth.store.tree import Store
 
-FIGURES = ("n_samples", "effective_samples", "noise_floor", "calibrated", "rounds", "pair_layers")
+POOLED = ("n_samples", "effective_samples", "noise_floor", "calibrated")
+FIGURES = (*POOLED, "rounds", "pair_layers")
 PROVENANCE = (
     "spec",
     "origin",
     "weights_sha256",
-    "goal",
     "seconds",
     "kernels",
     "hardware",
@@ -26,7 +29,9 @@ PROVENANCE = (
 
 def summarise(store: Store, names: Iterable[str] | None = None) -> list[dict[str, Any]]:
     """One row for each spec of each network. A spec that has not been begun has no samples."""
-    each = store.each(partial(_rows, store), store.names() if names is None else names)
+    each = store.each(
+        partial(_rows, store, running(store.storage)), store.names() if names is None else names
+    )
     return [row for rows in each for row in rows]
 
 
@@ -37,7 +42,7 @@ def summarise_some(location: str, places: list[tuple[str, str]]) -> list[dict[st
     return [row for row in rows if (row["name"], row["key"]) in wanted]
 
 
-def _rows(store: Store, name: str) -> list[dict[str, Any]]:
+def _rows(store: Store, baking: Mapping[tuple[str, str], Pulse], name: str) -> list[dict[str, Any]]:
     try:
         record = store.record(name)
     except KeyError:  # a stray file, or a writer is just creating it
@@ -49,20 +54,23 @@ def _rows(store: Store, name: str) -> list[dict[str, Any]]:
     network = {"name": name, "width": max(sizes[1:]), "depth": len(sizes) - 1}
     network["mlp_seed"] = None if "activations" in record else record["mlp_seed"]
     network["activations"] = record.get("activations", ["relu"] * network["depth"])
-    rows = []
-    for key in store.keys(name):
-        snapshot = store.latest(name, key)
-        stored = snapshot.attributes if snapshot else {"n_samples": 0}
+    keys, rows = store.keys(name), []
+    snapshots = list(filter(None, (store.latest(name, key) for key in keys)))
+    pool = sorted(poolable(snapshots), key=lambda it: -weight(it.attributes))
+    together = figures([it.attributes for it in pool]) if len(pool) > 1 else None
+    pooled = together and {field: together[field] for field in POOLED} | {"keys": [it.key for it in pool]}
+    for key in keys:
+        stored = next((it.attributes for it in snapshots if it.key == key), {"n_samples": 0})
         shown = {field: stored.get(field) for field in (*FIGURES, *PROVENANCE)}
-        rows.append({**network, "key": key, **shown, "progress": _progress(stored)})
+        request = remembered(store, name, key, snapshots)
+        share = progress(request, key, snapshots)
+        pulse = baking.get((name, key)) if share < 1 else None
+        standing = {
+            "goal": request,
+            "progress": share,
+            "state": "running" if pulse else "finished" if share == 1 else "stopped",
+            "rate": pulse and pulse.rate,
+            "seconds_left": pulse and pulse.seconds_left,
+        }
+        rows.append({**network, "key": key, **shown, **standing, "pooled": pooled})
     return rows
-
-
-def _progress(stored: dict[str, Any]) -> float:
-    """The share of the last goal that has been reached."""
-    goal = stored.get("goal", {})
-    if goal.get("samples"):
-        return min(1.0, stored["n_samples"] / goal["samples"])
-    if goal.get("mse") and stored["noise_floor"]:
-        return min(1.0, goal["mse"] / stored["noise_floor"])
-    return float(stored["n_samples"] > 0)

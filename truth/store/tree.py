@@ -19,6 +19,7 @@ from sampling.spec import Spec
 from truth.store.history import SNAPSHOT_NAME, History
 from truth.store.locations import is_importable, open_storage
 from truth.store.nodes import FORMAT, DamagedError, encode_node, marker_path, read_node
+from truth.store.patterns import check_patterns, matches, patterns
 from truth.store.snapshot import Contents, Snapshot
 from truth.store.storage import MARKER, LocalStorage, Storage
 
@@ -28,6 +29,8 @@ WEIGHTS = "weights"
 PART = re.compile(f"{WEIGHTS}|{KEY.pattern}|{SNAPSHOT_NAME.pattern}")
 """What the folders of a network and of a spec hold."""
 
+Requests = Mapping[str, dict[str, Any] | None]
+"""By ``NETWORK/SPEC``: see `truth.store.requests`."""
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 Map = Callable[[Callable[[Any], Any], Iterable[Any], int], Iterator[Any]]
@@ -56,6 +59,8 @@ def in_threads(threads: int, function: Callable[[Item], Result], items: Iterable
 @dataclass(frozen=True)
 class Store:
     storage: Storage
+    only: Sequence[str] = ()
+    """Patterns that narrow `names`."""
 
     @classmethod
     def open(cls, location: str | os.PathLike[str]) -> Store:
@@ -103,9 +108,16 @@ class Store:
     def is_name(name: str) -> bool:
         return bool(NAME.fullmatch(name)) and name != MARKER
 
+    def narrowed(self, only: str | Sequence[str]) -> Store:
+        """With the networks whose names match these patterns. Each must match one."""
+        store = Store(self.storage, patterns(only))
+        if store.only:
+            check_patterns(store.only, store.names())
+        return store
+
     def names(self) -> list[str]:
         """What may be networks, in order of shape and seed. A stray file has no `record`."""
-        names = filter(self.is_name, self.storage.children(""))
+        names = (it for it in self.storage.children("") if self.is_name(it) and matches(it, self.only))
         return sorted(names, key=lambda name: [part.zfill(20) for part in re.split(r"(\d+)", name)])
 
     def each(self, function: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
@@ -184,7 +196,7 @@ class Store:
         except KeyError:
             return
         except DamagedError:
-            known = [found.attributes for key in self.keys(name) if (found := self.latest(name, key))]
+            known = [found.attributes for found in self.snapshots(name)]
         sizes = list(network.sizes)
         if any(it["weights_sha256"] != network.sha256 or it.get("sizes", sizes) != sizes for it in known):
             raise UserError(
@@ -194,8 +206,13 @@ class Store:
     def register(self, network: Network, key: str, spec: Spec | None = None) -> None:
         self.register_all([(network, key, spec)])
 
-    def register_all(self, places: Sequence[tuple[Network, str, Spec | None]]) -> None:
-        """Write whatever is missing or damaged above specs' snapshots, a level at a time from the root."""
+    def register_all(
+        self, places: Sequence[tuple[Network, str, Spec | None]], requests: Requests | None = None
+    ) -> None:
+        """Write whatever is missing or damaged above specs' snapshots, a level at a time from the root.
+
+        The `requests` take the place of what was asked of those specs before.
+        """
         records = {}
         for network, _, _ in places:
             self.check_name(network)
@@ -206,26 +223,38 @@ class Store:
                 **digest,
                 **_activations(network),
             }
-        self._ensure({"": {}})
-        self._ensure(records)
+        self.ensure({"": {}})
+        self.ensure(records)
         for network, _, _ in places:
             if network.seed is None:
                 self._keep_weights(network)
-        self._ensure({f"{it.name}/{key}": {"spec": asdict(spec)} if spec else {} for it, key, spec in places})
+        specs = {f"{it.name}/{key}": {"spec": asdict(spec)} if spec else {} for it, key, spec in places}
+        asked = {
+            group: specs.pop(group) | {"request": request} for group, request in (requests or {}).items()
+        }
+        self.ensure(specs)
+        self.ensure(asked, known_wanting=True)
 
     @contextmanager
-    def registered(self, places: Sequence[tuple[Network, str, Spec | None]]) -> Iterator[None]:
-        """`register_all`. After a refusal, what it added is withdrawn unless it has been given samples."""
+    def registered(
+        self, places: Sequence[tuple[Network, str, Spec | None]], requests: Requests, before: Requests
+    ) -> Iterator[None]:
+        """`register_all`. After a refusal, what it added is withdrawn unless it has been given samples.
+
+        What stays then remembers the requests from `before`.
+        """
         existed, names = self._exists(), set(self.names())
         folder = self.storage.root if isinstance(self.storage, LocalStorage) else None
         root = "" if folder and not folder.exists() else MARKER
         new = [
             (it.name, key) for it, key, _ in places if it.name not in names or key not in self.keys(it.name)
         ]
-        self.register_all(places)
+        self.register_all(places, requests)
         try:
             yield
         except UserError:
+            markers = {group: self.whole(group) for group in requests}
+            self.ensure({group: it | {"request": before[group]} for group, it in markers.items() if it}, True)
             for name, key in new:
                 self.withdraw(name, key, keep_weights=name in names)
             if not existed and not self.names():
@@ -240,28 +269,34 @@ class Store:
             self.storage.delete(name)
 
     def _keep_weights(self, network: Network) -> None:
-        self._ensure({f"{network.name}/{WEIGHTS}": {}})
+        self.ensure({f"{network.name}/{WEIGHTS}": {}})
         if self.history(network.name, WEIGHTS).repair() is None:
             arrays = {f"weights{layer}": matrix[None] for layer, matrix in enumerate(network.weights)}
             arrays |= {f"bias{layer}": bias[None] for layer, bias in enumerate(network.biases or ())}
             self.commit(network.name, WEIGHTS, Contents(0, arrays, _activations(network)))
 
-    def _ensure(self, groups: Mapping[str, dict[str, Any]]) -> None:
-        if wanting := [group for group in groups if not self._is_whole(group)]:
+    def ensure(self, groups: Mapping[str, dict[str, Any]], known_wanting: bool = False) -> None:
+        """Write the markers that are missing or damaged, or all if they are `known_wanting`."""
+        if wanting := [group for group in groups if known_wanting or not self.whole(group)]:
             self.storage.put({marker_path(group): encode_node(groups[group]) for group in wanting})
 
-    def _is_whole(self, group: str) -> bool:
+    def whole(self, group: str) -> dict[str, Any] | None:
+        """A group's attributes, for a writer that replaces them if they are damaged."""
         try:
-            return self.node(group) is not None
+            return self.node(group)
         except DamagedError as error:
             warnings.warn(f"{error.fault}: writing it again", stacklevel=2)
-            return False
+            return None
 
     def history(self, name: str, key: str) -> History:
         return History(self.storage, f"{name}/{key}")
 
     def latest(self, name: str, key: str, check: bool = False) -> Snapshot | None:
         return self.history(name, key).current(check)
+
+    def snapshots(self, name: str) -> list[Snapshot]:
+        """The current one of each spec that has any."""
+        return list(filter(None, (self.latest(name, key) for key in self.keys(name))))
 
     def commit(self, name: str, key: str, contents: Contents) -> Snapshot:
         return self.history(name, key).commit(contents)
