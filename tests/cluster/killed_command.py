@@ -17,7 +17,7 @@ from tests.cluster.killed_writer import die_before
 
 
 def main(base, out, *words):
-    sys.dont_write_bytecode = True
+    sys.dont_write_bytecode, os.fsync = True, lambda _: None  # a kill loses nothing that is not synced
     for step in count():
         folder = shutil.copytree(base, Path(out, str(step)))
         if (child := os.fork()) == 0:

@@ -1,7 +1,6 @@
 """`copy` and `remove`."""
 
 import io
-
 import shutil
 import threading
 from dataclasses import replace
@@ -184,7 +183,8 @@ def test_a_running_bake_is_seen_copied_and_not_removed(lab, undisturbed, tmp_pat
 
 
 @pytest.mark.parametrize("job", ["copy", "remove"])
-def test_a_kill_at_any_step_leaves_a_sound_store_and_the_same_command_ends_it(job, source, tmp_path, lab):
+def test_a_kill_at_any_step_leaves_a_sound_store_and_the_same_command_ends_it(job, source, tmp_path, lab, monkeypatch):
+    monkeypatch.setattr("os.fsync", lambda _: None)
     base = shutil.copytree(source, tmp_path / "base")
     if job == "copy":  # a new network with its weights, and a longer bake of one that is there
         cluster.remove(base, "own")

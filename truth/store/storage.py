@@ -30,8 +30,6 @@ INDEX = "index.json"
 SYNC_THREADS = 32
 MANY_FILES = 200
 """More than a commit has. So many are synced with their whole file system, which is quicker."""
-WRITING = os.O_WRONLY | os.O_CREAT | getattr(os, "O_BINARY", 0)
-"""Nothing is cut, so two copies can write the same file at once."""
 
 
 class Storage(Protocol):
@@ -107,7 +105,7 @@ class LocalStorage:
                 if folder not in changed:
                     changed |= {folder, *_make_folder(folder)}
                 written[target] = f"{folder}/.{secrets.token_hex(4)}.partial" if atomic else target
-                with open(os.open(written[target], WRITING, 0o666), "wb") as file:
+                with open(written[target], "wb", opener=_without_cutting) as file:
                     file.write(data)
             if atomic:
                 _sync(written.values())
@@ -145,6 +143,11 @@ class LocalStorage:
         from zarr.storage import LocalStore
 
         return LocalStore(self.root, read_only=True)
+
+
+def _without_cutting(path: str, flags: int) -> int:
+    """So that two copies can write the same file at once."""
+    return os.open(path, flags & ~os.O_TRUNC, 0o666)
 
 
 def _make_folder(folder: str) -> list[str]:
