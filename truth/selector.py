@@ -28,10 +28,9 @@ class Selector:
 
     first: int | None = None
     shape: str | None = None
-    only: Sequence[str] = ()
+    only: str | Sequence[str] = ()
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "only", patterns(self.only))
         if self.first is not None and not 0 < self.first <= 10**18:
             raise UserError(f"--networks {self.first:g} is out of range: use a positive number up to 1e+18")
 
@@ -43,14 +42,17 @@ class Selector:
         if taken := list(islice(admitted, self.first)):
             return taken
         of_shape = f" of shape {self.shape}" if self.shape else ""
-        raise UserError(f"{location} has no truth for any network{of_shape}: see mlptruth info, or bake some")
+        named = f" named like {' or '.join(patterns(self.only))}" if self.only else ""
+        raise UserError(
+            f"{location} has no truth for any network{of_shape}{named}: see mlptruth info, or bake some"
+        )
 
     def read(self, references: References, read: Callable[[str], Found | None]) -> list[Found]:
         """``read(name)`` of each chosen network, in the store's order. Without truth, it gives None."""
         store = references.store
         names = [name for name in store.names() if matches(name, self.only)]
-        for pattern in self.only:
-            if not any(matches(name, [pattern]) and name in references for name in names):
+        for pattern in patterns(self.only):
+            if not any(matches(name, pattern) and name in references for name in names):
                 raise UserError(f"no network with truth is named like {pattern!r}: see mlptruth info")
 
         def admitted(name: str) -> Found | None:

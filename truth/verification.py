@@ -116,7 +116,8 @@ def _judge(case: _Case) -> Verdict:
     )
     size = np.sqrt(exact[4] ** 2 + exact[5] + exact[0] ** 2) + np.finfo(np.float32).tiny
     limit = 2 + 5 / min(network.sizes[:2]) ** 0.5  # a narrow layer's errors have few degrees of freedom
-    for where, (means, errors) in case.first_layers.items():
+    for where, first in case.first_layers.items():
+        means, errors = first[:, : network.sizes[1]]
         z = float(np.sqrt(np.mean(((means - exact[0]) / np.hypot(errors, ROUNDING * size)) ** 2)))
         verdict.layer0_z = max(z, verdict.layer0_z or 0)
         if not z < limit:

@@ -14,6 +14,7 @@ import numpy as np
 from analytic.portable.engine import Engine
 from analytic.portable.learned import Learned
 from analytic.weights_file import Location
+from truth.store.patterns import patterns
 from truth.store.storage import LocalStorage
 
 
@@ -34,7 +35,9 @@ def command_line(job: str, paths: Iterable[Location], **options: Any) -> str:
     """With the last part of each path only, since the file is made to be passed on."""
     words = ["mlptruth", job, *(Path(path).name for path in paths)]
     for name, value in options.items():
-        if value is not None and value is not False:
+        if name == "only":
+            words += [word for pattern in patterns(value or ()) for word in ("--only", pattern)]
+        elif value is not None and value is not False:
             text = Path(value).name if name in ("start_from", "test_on") else str(value)
             words += [f"--{name.replace('_', '-')}", *([] if value is True else [text])]
     return shlex.join(words)

@@ -22,6 +22,7 @@ from cluster.commands.networks import (
 )
 from cluster.commands.options import (
     Json,
+    Only,
     Scheduler,
     StorePath,
     Workers,
@@ -56,6 +57,7 @@ def command(
     output: Output = None,
     input_mean: InputMean = None,
     input_cov: InputCov = None,
+    only: Only = None,
     samples: Annotated[
         str | None, Option(metavar="N", help="The least total of input points: 1e9, 2^25.")
     ] = None,
@@ -82,6 +84,7 @@ def command(
 
     --samples and --mse are totals: the same command again does nothing, and a larger one pays only for
     the rest. With no network option, the networks in the store go on under their stored settings.
+    With no goal either, it finishes what was last asked of them.
     """
     from cluster.baking.run import bake
     from cluster.reports.store import document_of
@@ -115,6 +118,7 @@ def command(
             replicate=replicate,
             design=design,
             precision=precision,
+            only=only or (),
             device=device,
             workers=workers,
             scheduler=scheduler,

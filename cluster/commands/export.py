@@ -8,16 +8,14 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from cluster.commands.options import Json, Scheduler, StorePath, Workers, print_json
+from cluster.commands.options import Json, Only, Scheduler, StorePath, Workers, print_json
 
 
 def command(
     store: StorePath,
     out: Annotated[str, Argument(metavar="OUT", help="A new folder, or a new file for npz.")],
     format: Annotated[str, Option(metavar="whest|zarr|npz")],
-    only: Annotated[
-        list[str] | None, Option(metavar="PATTERN", help="Networks named like '1024x16-*'.  [default: all]")
-    ] = None,
+    only: Only = None,
     variables: Annotated[
         str, Option(metavar="A,B|all", help="Besides the means.  [default: all for zarr, none for npz]")
     ] = "",
@@ -25,7 +23,7 @@ def command(
         str | None, Option(metavar="NAME", help="For whest.  [default: as imported, or public]")
     ] = None,
     key: Annotated[
-        str | None, Option("--spec", metavar="KEY", help="As info lists it.  [default: the most precise]")
+        str | None, Option("--spec", metavar="KEY", help="As info lists it.  [default: all, pooled]")
     ] = None,
     replicate: Annotated[int | None, Option(metavar="K", help="Only this replicate.")] = None,
     with_weights: Annotated[

@@ -7,7 +7,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from cluster.commands.options import Json, optional_count, optional_number, parse_count, print_json
+from cluster.commands.options import Json, Only, optional_count, optional_number, parse_count, print_json
 
 
 def command(
@@ -16,6 +16,7 @@ def command(
         list[str] | None, Argument(metavar="[STORE...]", help="Stores, or .npz files of truth.")
     ] = None,
     out: Annotated[str, Argument(metavar="OUT", help="A new JSON file.")],
+    only: Only = None,
     fresh: Annotated[
         str | None, Option(metavar="WIDTHxDEPTH", help="In place of stores: draw and bake as it goes.")
     ] = None,
@@ -50,6 +51,7 @@ def command(
         seed,
         device,
         progress=True,
+        only=only or (),
         fresh=fresh,
         samples=optional_count(samples, "--samples"),
         batch=parse_count(batch, "--batch"),

@@ -10,14 +10,16 @@ from cluster.commands.options import Json, Scheduler, StorePath, Workers, print_
 
 
 def command(
-    source: Annotated[str, Argument(metavar="SOURCE", help="A WhestBench data set's folder, or an .npz.")],
+    source: Annotated[
+        str, Argument(metavar="SOURCE", help="A WhestBench data set, an .npz or a zarr export.")
+    ],
     store: StorePath,
     split: Annotated[str | None, Option(metavar="NAME", help="Of a data set.  [default: all]")] = None,
     workers: Workers = None,
     scheduler: Scheduler = None,
     json: Json = False,
 ) -> None:
-    """Add truth from a WhestBench data set or an .npz to a store.
+    """Add truth from a WhestBench data set, an .npz or a zarr export to a store.
 
     It keeps its own sample count. Where it has no error bars, it gets those of plain sampling.
     """

@@ -43,4 +43,5 @@ def parsed(typed: dict[str, Any]) -> tuple[Recipe, dict[str, Any]]:
     without = tuple(sorted(set(typed.get("without", "").replace(",", " ").split())))
     shared = {name: value for name, value in typed.items() if name in Options.__optional_keys__}
     shared |= {"networks": optional_count(typed["networks"], "--networks"), "progress": True}
+    shared["only"] = typed["only"] or ()
     return Recipe(**counts, learning_rate=rate, without=without, seed=typed["seed"]), shared

@@ -10,6 +10,7 @@ from typer import Argument, Option
 from cluster.commands.options import (
     Json,
     Networks,
+    Only,
     Report,
     Scheduler,
     Shape,
@@ -36,6 +37,7 @@ def command(
     repeats: Annotated[str, Option(metavar="R", help="Runs on each network, with different seeds.")] = "1",
     networks: Networks = None,
     shape: Shape = None,
+    only: Only = None,
     by: Annotated[
         str | None, Option(metavar="width", help="Give each width's error, and the exponent of its fall.")
     ] = None,
@@ -66,6 +68,7 @@ def command(
         repeats=parse_count(repeats, "--repeats"),
         networks=optional_count(networks, "--networks"),
         shape=shape,
+        only=only or (),
         by=by,
         time_limit=optional_number(time_limit, "--time-limit"),
         states=report is not None,

@@ -10,6 +10,7 @@ from cluster.commands import learning
 from cluster.commands.options import (
     Json,
     Networks,
+    Only,
     Scheduler,
     Shape,
     Workers,
@@ -44,6 +45,7 @@ def command(
     seed: learning.Seed = 0,
     test_on: learning.TestOn = None,
     shape: Shape = None,
+    only: Only = None,
     networks: Networks = None,
     cache: learning.Cache = None,
     device: learning.Device = "auto",

@@ -8,7 +8,7 @@ from typing import Annotated
 from typer import Argument, Context, Option
 
 from cluster.commands import learning
-from cluster.commands.options import Json, Networks, Scheduler, Shape, Workers, parse_count, print_json
+from cluster.commands.options import Json, Networks, Only, Scheduler, Shape, Workers, parse_count, print_json
 
 
 def command(
@@ -33,6 +33,7 @@ def command(
     seed: learning.Seed = 0,
     test_on: learning.TestOn = None,
     shape: Shape = None,
+    only: Only = None,
     networks: Networks = None,
     cache: learning.Cache = None,
     device: learning.Device = "auto",

@@ -30,6 +30,7 @@ from sampling import Network, UserError
 from sampling.devices import resolve
 from truth.intervals import paired_ratio
 from truth.scoring.targets import Target, load_targets
+from truth.store.patterns import check_patterns, matches, patterns
 from truth.store.storage import LocalStorage, appearing
 
 FITTED = ("default", "accurate")
@@ -52,6 +53,7 @@ def fit(
     device: str = "auto",
     progress: bool = False,
     *,
+    only: str | Sequence[str] = (),
     fresh: str | None = None,
     samples: int | None = None,
     batch: int = 1,
@@ -62,6 +64,7 @@ def fit(
 
     It takes `steps` gradient steps on `device`, from the fit `start_from` or else the shipped one. `seed` is
     of the head and the order, and `progress` shows a bar. The same call again goes on where it was stopped.
+    `only` narrows the stores' networks to those named like these patterns.
 
     With no stores, it draws `fresh` networks of a shape such as ``"256x16"``, and bakes each with so many
     `samples`. A step takes a `batch` of networks, which `workers` processes share. After so many `minutes`
@@ -93,13 +96,15 @@ def fit(
         raise UserError("a fit needs one source of networks: give a STORE before OUT, or --fresh WIDTHxDEPTH")
     if stores and samples is not None:
         raise UserError("--samples is for the labels of --fresh networks: bake more into the store instead")
+    if only and not stores:
+        raise UserError("--only picks among the networks of a store: leave it out with --fresh")
     resolve(device)
     executor, start = Executor(workers=workers), load(preset) if start_from is None else read_fit(start_from)
     if start_from is None:  # a shipped head is for one shape, and its constants lean on it
         start = replace(start, engine=start.engine.elsewhere or start.engine)
     seen, source = {*start.seen, *load(preset).seen}, None
     if fresh is None:
-        labels = _labels(stores, seen)
+        labels = _labels(stores, seen, patterns(only))
         training, networks = labels.part(labels.split.training), list(labels.split.training)
     else:
         source, training, networks = _fresh(fresh, samples, steps * batch, seen), [], []
@@ -109,7 +114,7 @@ def fit(
     typed = {"preset": preset, "steps": steps, "seed": seed, "head": head, "start_from": start_from}
     typed |= {"batch": batch if batch > 1 else None, "fresh": fresh, "samples": source and source.samples}
     provenance = {
-        "command": command_line("fit", [*stores, out], **typed),
+        "command": command_line("fit", [*stores, out], **typed, only=only),
         "version": version("mlptruth"),
         "preset": fingerprint(preset),
         "networks": networks,
@@ -171,8 +176,9 @@ def _fresh(shape: str, samples: int | None, count: int, seen: Collection[str]) -
     return Fresh(network.width, network.depth, int(samples), {*seen, *official})
 
 
-def _labels(stores: Sequence[Location], seen: Collection[str]) -> Labels:
-    every = [target for store in stores for target in load_targets(store)]
+def _labels(stores: Sequence[Location], seen: Collection[str], only: Sequence[str]) -> Labels:
+    every = [target for store in stores for target in load_targets(store) if matches(target.name, only)]
+    check_patterns(only, [target.name for target in every])
     why = "has biases or other activations than ReLU, and a fit takes neither: train a corrector instead"
     named = {target.name: target for target in usable(every, lambda target: why if target.form else None)}
     labels = Labels(

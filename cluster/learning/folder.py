@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import sys
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict, replace
 from functools import partial
@@ -44,6 +44,7 @@ class Options(Where, total=False):
     test_on: Location | None
     shape: str | None
     networks: int | None
+    only: str | Sequence[str]
     cache: Location | None
     device: str
     progress: bool
@@ -64,6 +65,7 @@ class RunFolder:
         test_on: Location | None = None,
         shape: str | None = None,
         networks: int | None = None,
+        only: str | Sequence[str] = (),
         cache: Location | None = None,
         device: str = "auto",
         progress: bool = False,
@@ -90,7 +92,7 @@ class RunFolder:
                 return "has biases or other activations than ReLU, so only a preset is corrected on it"
             return misfit(chosen, target.sizes, target.activations, target.biased)
 
-        targets = usable(load_targets(store, networks, shape), obstacle)
+        targets = usable(load_targets(store, networks, shape, only), obstacle)
         tests = [] if test_on is None else usable(load_targets(test_on, shape=targets[0].shape), obstacle)
         parts = split([target.name for target in targets], [target.name for target in tests], seen)
         self.labels = Labels([*targets, *tests], parts, "pick one with --shape")

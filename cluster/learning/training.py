@@ -44,6 +44,7 @@ def train(
     a bar. The same call again goes on from the last epoch that was finished.
     `engine` is another name for `preset`, which can also be an estimator's file or folder, with or without
     taps, or a function ``engine(weights, tap)``: see `analytic.corrected`.
+    `only` narrows the networks of `store` to those named like these patterns.
 
     >>> import analytic, cluster, sampling
     >>> _ = cluster.bake("truth.zarr", [sampling.Network.from_seed(s, 16, 3) for s in range(6)], samples=1e3)
@@ -80,7 +81,7 @@ def train(
         )
     typed = asdict(recipe) | {"without": ",".join(recipe.without) or None}
     typed |= {"engine": base.title} if isinstance(base, OwnBase) else {"preset": base.preset}
-    typed |= {name: options.get(name) for name in ("shape", "networks", "test_on")}
+    typed |= {name: options.get(name) for name in ("shape", "networks", "only", "test_on")}
     provenance: dict[str, Any] = {
         "command": command_line("train", [store, "OUT"], **typed, ensemble=ensemble, start_from=start_from),
         "plan": folder.plan,
@@ -124,6 +125,7 @@ def sweep(
     `vary` gives the values to try on an axis, and `ablate` also retrains without each part. `out` is by
     default ``NAME.sweep`` here, after `store`. `preset`, `engine`, `test_on`, `shape`, `networks`, `cache`,
     `device`, `progress`, `client`, `scheduler` and `workers` are as for `train`. The same call resumes.
+    `only` narrows the networks of `store` to those named like these patterns.
 
     >>> import analytic, cluster, sampling
     >>> _ = cluster.bake("truth.zarr", [sampling.Network.from_seed(s, 16, 3) for s in range(6)], samples=1e3)

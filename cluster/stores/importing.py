@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import shlex
 import warnings
 from collections import deque
 from collections.abc import Iterable, Iterator
@@ -13,7 +14,8 @@ from typing import Unpack
 from cluster.runtime.executor import Executor, Where
 from sampling.errors import UserError
 from truth.estimates.imported import Source, contents_of_source, far_from_its_own
-from truth.store.locations import file_at
+from truth.store.locations import file_at, is_export
+from truth.store.storage import MARKER
 from truth.store.tree import Store
 
 
@@ -32,7 +34,7 @@ def import_truth(
     progress: bool = False,
     **where: Unpack[Where],
 ) -> list[Imported]:
-    """Add `source`, an ``.npz`` or a WhestBench data set (or one `split` of it), to `store`.
+    """Add `source` to `store`: an ``.npz``, a ``zarr`` export, or a WhestBench data set or one `split`.
 
     What the store already holds, whole, is left as it is.
     `progress` shows a bar. One of `client`, `scheduler` and `workers` says where to run.
@@ -46,7 +48,14 @@ def import_truth(
     executor = Executor(progress=progress, **where)
     opened, path = Store.for_writing(store), file_at(source) or Path(source).expanduser()
     sources: Iterable[Source]
-    if path.is_dir():
+    if is_export(path) and split is None:
+        from truth.formats.plain_zarr import read_zarr
+
+        sources, count = read_zarr(path)
+    elif "://" in str(source) or ((path / MARKER).is_file() and not is_export(path)):
+        command = shlex.join(["mlptruth", "copy", str(source), str(store)])
+        raise UserError(f"import reads local files of truth: for a store, use {command}")
+    elif path.is_dir():
         from truth.formats.whest import DataSet
 
         dataset = DataSet.open(path, split)

@@ -79,12 +79,14 @@ class _Info(_Handler):
 
 class _Index(_Handler):
     async def get(self, prefix: str) -> None:
-        if prefix and not (FOLDER.fullmatch(prefix[:-1]) and self.admits(prefix)):
+        if prefix and not FOLDER.fullmatch(prefix[:-1]):
             raise HTTPError(404)
         self.write({"children": await asyncio.to_thread(self._children, prefix)})
 
     def _children(self, prefix: str) -> list[str]:
         paths = {name: prefix + name for name in self.store.storage.children(prefix[:-1])}
+        if prefix and not self.admits(prefix):
+            return []
         if not prefix:
             held = (name for name in paths if self.admits(name) and (name == MARKER or self.store.keys(name)))
             return sorted([*filter(FOLDER.fullmatch, held), *filter(PULSE.fullmatch, paths)])

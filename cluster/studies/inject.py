@@ -46,6 +46,7 @@ def inject(
     independent: bool = False,
     networks: int | None = None,
     shape: str | None = None,
+    only: str | Sequence[str] = (),
     progress: bool = False,
     **where: Unpack[Where],
 ) -> Injections:
@@ -56,6 +57,7 @@ def inject(
     `compare` also sets the engine's own values against the truth, layer by layer.
     `engine` is another name for `preset`, which can also be an estimator's file or folder with taps, or a
     function ``engine(weights, tap)``. Imports count as replicates if you say that they are `independent`.
+    `only` narrows the networks to those named like these patterns.
     `progress` shows a bar. One of `client`, `scheduler` and `workers` says where to run.
 
     >>> import cluster, sampling
@@ -74,7 +76,7 @@ def inject(
     with started(chosen, executor.local) as subject:
         title = name_of(given, subject)
         references = store if isinstance(store, truth.References) else truth.open(store)
-        sizes = sizes_in(references, selector.shape)
+        sizes = sizes_in(references, selector.shape, only)
         misfits = misfits_in(references, sizes, subject)
         name, deepest = max(sizes.items(), key=lambda item: (not misfits[item[0]], len(item[1])))
         if misfits[name]:

@@ -49,6 +49,7 @@ def score(
     repeats: int = 1,
     networks: int | None = None,
     shape: str | None = None,
+    only: str | Sequence[str] = (),
     by: str | None = None,
     time_limit: float | None = None,
     states: bool = False,
@@ -62,6 +63,7 @@ def score(
     by neuron state even where the truth has no cumulants. A method is left out, with a note, for the networks
     that it cannot run on. With `by` ``"width"``, the result's `sweeps` have each method's error at each width
     and its fitted exponent, and `networks` counts for each width.
+    `only` narrows the networks to those named like these patterns.
     `progress` shows a bar. One of `client`, `scheduler` and `workers` says where to run.
     An error that stops it early has the `Scores` of the networks that were finished as its `partial`.
 
@@ -91,7 +93,9 @@ def score(
     estimates = not all(isinstance(method, Predictions) for method in chosen.values())
     with pooled_job(warm=estimates and executor.local and executor.workers in (None, 1)) as job:
         targets = (
-            swept(load_targets(store, None, shape), networks) if by else load_targets(store, networks, shape)
+            swept(load_targets(store, None, shape, only), networks)
+            if by
+            else load_targets(store, networks, shape, only)
         )
         targets, left_out = _runnable(chosen, targets)
         rules = {t.sizes: Rules.of(t.sizes, budget and int(budget), time_limit, spend) for t in targets}

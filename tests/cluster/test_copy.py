@@ -183,7 +183,9 @@ def test_a_running_bake_is_seen_copied_and_not_removed(lab, undisturbed, tmp_pat
 
 
 @pytest.mark.parametrize("job", ["copy", "remove"])
-def test_a_kill_at_any_step_leaves_a_sound_store_and_the_same_command_ends_it(job, source, tmp_path, lab, monkeypatch):
+def test_a_kill_at_any_step_leaves_a_sound_store_and_the_same_command_ends_it(
+    job, source, tmp_path, lab, monkeypatch
+):
     monkeypatch.setattr("os.fsync", lambda _: None)
     base = shutil.copytree(source, tmp_path / "base")
     if job == "copy":  # a new network with its weights, and a longer bake of one that is there
@@ -261,3 +263,38 @@ def test_a_reader_beside_a_removal_gets_the_right_values_or_is_told(source, bake
                 continue
     with pytest.raises(truth.SnapshotGoneError, match="removed"):
         opened.load()
+
+
+def test_import_points_to_copy_and_takes_a_zarr_export(source, target, tmp_path, capsys):
+    assert f"mlptruth copy {source} {target}" in command(capsys, "import", source, target).refusal
+    fill(source, Network.from_seed(2, 8, 2), stats="pairs")
+    fill(source, Network.from_seed(3, 4, 3), stats="pairs")
+    truth.export(truth.open(source), export := tmp_path / "export", "zarr")
+    assert "mlptruth import" in command(capsys, "copy", export, target).refusal
+    assert [item.new for item in cluster.import_truth(export, target, workers=1)] == [True] * 4
+    assert_same_bits(source, target)
+    assert not problems_of(target)
+    shutil.rmtree(export / "weights")
+    assert "weights of own" in command(capsys, "import", export, tmp_path / "other").refusal
+
+
+def test_every_command_that_takes_a_stores_networks_has_only(source, capsys, lab):
+    for name in ("bake", "info", "verify"):
+        rows = command(capsys, name, source, "--only", "o*", "--json").json["networks"]
+        assert [row["name"] for row in rows] == ["own"]
+    assert "1 network" in command(capsys, "score", source, "iid@1e5", "--only", "16x*", "--workers", 1).out
+    out = source.parent / "out.json"
+    for name, *words in (
+        ["score", "iid"],
+        ["inject"],
+        ["train", out],
+        ["sweep"],
+        ["fit", out],
+        ["serve"],
+        ["bake"],
+    ):
+        assert "'typo'" in command(capsys, name, source, *words, "--only", "typo").refusal
+    server = lab.mlptruth("serve", source, "--port", 0, "--json", "--only", "16x*")
+    served = truth.open(server.says(r'"url": "(.+)"')[1])
+    assert list(served) == [SEEDED.name] and served.store.storage.get("own/zarr.json") is None
+    assert "own" not in served

@@ -259,3 +259,13 @@ def test_ctrl_c_ends_the_wait_for_a_silent_server(lab):
         with server.accept()[0]:
             client.popen.send_signal(signal.SIGINT)
             assert client.outcome().status == 130
+
+
+def test_a_store_is_copied_in_and_out_and_removed(tmp_path):
+    cluster.bake(tmp_path / "one", NETWORKS, samples=1, stats="means", workers=1)
+    cluster.copy(tmp_path / "one", store := "s3://bucket/copied")
+    assert not any(item.new for item in cluster.copy(tmp_path / "one", store))
+    cluster.copy(store, tmp_path / "two")
+    assert_same_bits(tmp_path / "one", tmp_path / "two")
+    cluster.remove(store, "*")
+    assert open_storage(store).children("") == ["zarr.json"]

@@ -4,18 +4,22 @@ from __future__ import annotations
 
 import math
 import warnings
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import partial
 from itertools import islice
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import xarray
 import zarr
 from zarr.codecs import Crc32cCodec
 
+from sampling.errors import UserError
 from sampling.network import Network
-from truth.formats.npz import NO_SEED
+from truth.estimates.imported import Source
+from truth.formats.npz import KNOWN, NO_SEED
 from truth.reference import Reference
 from truth.store.tree import Store
 from truth.variables import DIMENSIONS, PAIR
@@ -75,6 +79,53 @@ def write_zarr(
         )
     with warnings.catch_warnings(action="ignore"):  # that consolidation is not yet in Zarr 3's specification
         zarr.consolidate_metadata(path)
+
+
+def read_zarr(path: Path) -> tuple[Iterator[Source], int]:
+    """An export's networks, and their number."""
+    with _reading(path):
+        export = xarray.open_zarr(path, chunks=None)
+        labels = {name: export[name].values.tolist() for name in ("network", *LABELS) if name in export}
+    rows = [dict(zip(labels, values, strict=True)) for values in zip(*labels.values(), strict=True)]
+    for name in labels["network"]:
+        if not Store.is_name(name) or not ((path / "weights" / name).is_dir() or Network.from_name(name)):
+            raise UserError(f"{path} lacks the weights of {name}: export it again, or copy its store")
+
+    def sources() -> Iterator[Source]:
+        for place, row in enumerate(rows):
+            own = export.isel(network=place, layer=slice(row["depth"]), neuron=slice(row["width"]))
+            own = own.isel(row=slice(row["width"]), column=slice(row["width"]), missing_dims="ignore")
+            with _reading(path):
+                own = own.load()
+            own = own.dropna("pair_layer", how="all") if "pair_layer" in own.dims else own
+            arrays = {it: own[it].values for it in DIMENSIONS if it in own and own[it].notnull().any()}
+            known = {name: row[name] for name in KNOWN}
+            known["pair_layers"] = own["pair_layer"].values.tolist() if "pair_layer" in own.dims else []
+            yield Source(_network(row, path), row["n_samples"], arrays, known)
+
+    return sources(), len(rows)
+
+
+@contextmanager
+def _reading(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except (KeyError, ValueError) as error:
+        raise UserError(f"{path} is damaged or is not an export ({error}): export it again") from None
+
+
+def _network(row: dict[str, Any], path: Path) -> Network:
+    name = row["network"]
+    if not (path / "weights" / name).is_dir() and (seeded := Network.from_name(name)):
+        return seeded
+    with _reading(path):
+        own = xarray.open_zarr(path, group=f"weights/{name}", chunks=None, consolidated=False)
+        weights = [own[f"weights{layer}"].values for layer in range(row["depth"])]
+        biases = [own[f"bias{layer}"].values for layer in range(row["depth"])] if "bias0" in own else None
+    network = Network.from_weights(weights, biases, name, row["activations"])
+    if network.sha256 != row["weights_sha256"]:
+        raise UserError(f"the weights of {name} in {path} are not those that were baked: export it again")
+    return network
 
 
 def _padded(name: str, shape: tuple[int, ...], reference: Reference) -> np.ndarray:

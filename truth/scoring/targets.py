@@ -72,10 +72,13 @@ class Target:
 
 
 def load_targets(
-    location: str | os.PathLike[str], first: int | None = None, shape: str | None = None
+    location: str | os.PathLike[str],
+    first: int | None = None,
+    shape: str | None = None,
+    only: str | Sequence[str] = (),
 ) -> list[Target]:
-    """The `first` networks that have this `shape`, in a file's order or a store's."""
-    selector = Selector(first, shape)
+    """The `first` networks of this `shape` that are named like `only`, in a file's order or a store's."""
+    selector = Selector(first, shape, only)
     if file := file_at(location):
         targets = selector.take(_from_file(file, selector), location)
     else:

@@ -40,8 +40,13 @@ def file_at(location: str | os.PathLike[str]) -> Path | None:
 
 
 def is_importable(location: str | os.PathLike[str]) -> bool:
-    """Whether it looks like an ``.npz`` of truth or a WhestBench data set."""
+    """Whether it looks like an ``.npz`` of truth, a WhestBench data set or a ``zarr`` export."""
     if file := file_at(location):
         return file.suffix == ".npz" and file.exists()
     folder = Path(location).expanduser()
-    return (folder / "metadata.json").is_file() and any(folder.glob("data/*.parquet"))
+    return is_export(folder) or ((folder / "metadata.json").is_file() and any(folder.glob("data/*.parquet")))
+
+
+def is_export(folder: Path) -> bool:
+    """Its arrays have their chunks in ``c``, which no network's folder holds."""
+    return all((folder / name / "c").is_dir() for name in ("network", "means", "n_samples"))

@@ -12,9 +12,9 @@ def patterns(only: str | Sequence[str]) -> tuple[str, ...]:
     return (only,) if isinstance(only, str) else tuple(only)
 
 
-def matches(name: str, only: Sequence[str]) -> bool:
+def matches(name: str, only: str | Sequence[str]) -> bool:
     """Without patterns, every name does."""
-    return not only or any(fnmatchcase(name, pattern) for pattern in only)
+    return not only or any(fnmatchcase(name, pattern) for pattern in patterns(only))
 
 
 def check_patterns(only: Sequence[str], names: Collection[str]) -> None:

@@ -43,8 +43,12 @@ class Selection:
     notes: list[str]
 
 
-def sizes_in(references: References, shape: str | None) -> dict[str, list[int]]:
-    names = Selector(shape=shape).read(references, lambda name: name if name in references else None)
+def sizes_in(
+    references: References, shape: str | None, only: str | Sequence[str] = ()
+) -> dict[str, list[int]]:
+    names = Selector(shape=shape, only=only).read(
+        references, lambda name: name if name in references else None
+    )
     return {name: references.store.record(name)["sizes"] for name in names}
 
 
