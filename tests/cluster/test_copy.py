@@ -269,7 +269,7 @@ def test_import_points_to_copy_and_takes_a_zarr_export(source, target, tmp_path,
     assert f"mlptruth copy {source} {target}" in command(capsys, "import", source, target).refusal
     fill(source, Network.from_seed(2, 8, 2), stats="pairs")
     fill(source, Network.from_seed(3, 4, 3), stats="pairs")
-    truth.export(truth.open(source), export := tmp_path / "export", "zarr")
+    truth.export(truth.open(source), export := tmp_path / "export", "zarr", with_weights=True)
     assert "mlptruth import" in command(capsys, "copy", export, target).refusal
     assert [item.new for item in cluster.import_truth(export, target, workers=1)] == [True] * 4
     assert_same_bits(source, target)

@@ -89,7 +89,9 @@ def read_zarr(path: Path) -> tuple[Iterator[Source], int]:
     rows = [dict(zip(labels, values, strict=True)) for values in zip(*labels.values(), strict=True)]
     for name in labels["network"]:
         if not Store.is_name(name) or not ((path / "weights" / name).is_dir() or Network.from_name(name)):
-            raise UserError(f"{path} lacks the weights of {name}: export it again, or copy its store")
+            raise UserError(
+                f"{path} lacks the weights of {name}: export it --with-weights, or copy its store"
+            )
 
     def sources() -> Iterator[Source]:
         for place, row in enumerate(rows):
