@@ -1,7 +1,7 @@
 """Where a store's files live. Paths are relative to the store's root, with ``/`` between names."""
 
 # pathlib would double the time of `info` and `copy`.
-# ruff: noqa: PTH102, PTH105, PTH113, PTH123
+# ruff: noqa: PTH102, PTH113, PTH123
 from __future__ import annotations
 
 import ctypes
@@ -110,7 +110,7 @@ class LocalStorage:
             if atomic:
                 _sync(written.values())
                 for target, partial in written.items():
-                    os.replace(partial, target)
+                    Path(partial).replace(Path(target))
         except BaseException:
             for partial in written.values() if atomic else ():
                 Path(partial).unlink(missing_ok=True)
@@ -158,7 +158,9 @@ def _make_folder(folder: str) -> list[str]:
     except FileExistsError:
         return []
     except FileNotFoundError:
-        return [*_make_folder(parent), *_make_folder(folder), parent]
+        above = _make_folder(parent)
+        Path(folder).mkdir(exist_ok=True)
+        return [*above, parent]
     return [parent]
 
 
