@@ -41,8 +41,9 @@ class Model(list[Array]):
 def form_of(activations: Sequence[str], biased: bool) -> str:
     """What sets a network apart from WhestBench's, for which it is empty.
 
-    >>> form_of(["gelu", "linear"], biased=True)
-    'gelu,linear with biases'
+    >>> form_of(["gelu", "gelu", "linear"], biased=True)
+    'gelu then linear with biases'
     """
-    named = activations[0] if len(set(activations)) == 1 else ",".join(activations)
+    alike = len(set(activations[:-1])) < 2
+    named = " then ".join(dict.fromkeys(activations)) if alike else ",".join(activations)
     return f"{named} with biases" if biased else "" if named == "relu" else named
