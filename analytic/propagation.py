@@ -78,8 +78,8 @@ def propagate(
 ) -> Propagation:
     """Every neuron's mean under Gaussian input, without sampling.
 
-    Layer l is ``h @ weights[l] + biases[l]`` and then one of `activations`: a name, or one for each layer,
-    and by default ReLU. A `sampling.Network` in the place of `weights` brings its own.
+    Layer l takes ``h @ weights[l]``, adds its vector of any `biases`, and applies one of `activations`: a
+    name, or one for each layer, and by default ReLU. A `sampling.Network` as `weights` brings its own.
     It computes in the type of `weights`, on numpy unless `xp` is another library's namespace. `states` also
     returns every layer's cumulants, slices and taps, and `hooks` can replace them on the way. `preset` can
     also be the path of a trained corrector or a fit, or an `Engine` with settings of your own.

@@ -135,8 +135,10 @@ def _metric(step: Step, carried: Carried, linear: Linear) -> Pre:
     pre = replace(linear.pre, k4=norms * norms * kappa)
     if pre.cov is None:
         return pre
-    metric = step.multiply.symmetric(weights.T, weights) if step.layer else pre.cov
-    return replace(pre, k22=_hollow(xp, (xp.outer(norms, norms) + 2 * metric * metric) * (kappa / 3)))
+    # A copy, or flopscope tags the product as symmetric, and warns when that is lost.
+    metric = step.multiply.symmetric(weights.T, weights * 1.0) if step.layer else pre.cov
+    k22 = xp.outer(norms, norms * (kappa / 3)) + metric * metric * (kappa * 2 / 3)
+    return replace(pre, k22=_hollow(xp, k22))
 
 
 def _memoryless(step: Step, carried: Carried, linear: Linear) -> Pre:

@@ -91,6 +91,7 @@ def test_biases_follow_the_rescaling_of_neurons(preset):
     )
 
 
+@pytest.mark.filterwarnings("error::flopscope.errors.SymmetryLossWarning")
 @pytest.mark.parametrize(("preset", "hidden"), [("k3-simple", "gelu"), ("default", "relu")])
 def test_numpy_flopscope_and_torch_agree(preset, hidden):
     network = network_of([hidden] * 3 + ["linear"])
