@@ -30,10 +30,12 @@ def tap(step: Step, pre: Pre) -> Array:
 
     inverse, probes = xp.part(inverse, layout.covered), columns[layout.covered, 1:5]
     cov = xp.scaled(pre.cov, inverse) * inverse
-    k21 = cov * 0.0 if pre.k21 is None else xp.scaled(pre.k21, inverse * inverse, inverse)
-    energy, cross = cov * cov, k21 * cov
-    matrices = (cov, energy, energy * cov, k21, k21.T, cross, cross.T, k21 * k21)
-    sums = xp.concatenate([matrix @ probes for matrix in matrices], 1)
+    matrices = [cov, energy := cov * cov, energy * cov]
+    if pre.k21 is not None:
+        k21 = xp.scaled(pre.k21, inverse * inverse, inverse)
+        matrices += [k21, k21.T, cross := k21 * cov, cross.T, k21 * k21]
+    absent = [probes * 0.0] * 5 if pre.k21 is None else []
+    sums = xp.concatenate([*(matrix @ probes for matrix in matrices), *absent], 1)
     return xp.concatenate([columns, xp.padded(sums, layout.covered, width)], 1)
 
 
