@@ -86,6 +86,8 @@ class Tapped:
     """An engine that is reached only through its taps."""
 
     name: str
+    first: dict[str, tuple[np.ndarray, Taps]] = field(default_factory=dict, kw_only=True, compare=False)
+    """The run that found the taps, by its network's identity."""
 
     def run(self, network: Network, taps: Taps) -> tuple[np.ndarray, Taps]:
         """The means, (depth, width) with NaN past the end of a narrower layer, and the filled `taps`."""
@@ -95,8 +97,14 @@ class Tapped:
         return "is given weights, and no biases: use networks without" if biased else None
 
     def tapping(self, network: Network) -> Tapping:
-        """It takes one run."""
-        return Tapping(self.name, self.run(network, Taps(network.sizes))[1].layers)
+        """It takes a `plain` run, which is not made again."""
+        _, taps = self.first[network.identity] = self.plain(network)
+        return Tapping(self.name, taps.layers)
+
+    def plain(self, network: Network, slices: Collection[Place] = ()) -> tuple[np.ndarray, Taps]:
+        """A run that changes nothing."""
+        known = None if slices else self.first.get(network.identity)
+        return known or self.run(network, Taps(network.sizes, slices=slices))
 
 
 Subject = Preset | Tapped

@@ -119,7 +119,7 @@ def _grow_tapped(
     network: Network, engine: Tapped, branches: Sequence[Branch], observer: Onlooker | None
 ) -> Tree:
     """A user's engine cannot start in the middle, so each branch is a whole run."""
-    means, taps = engine.run(network, Taps(network.sizes, slices=observer.slices if observer else ()))
+    means, taps = engine.plain(network, observer.slices if observer else ())
     tapped = [(name, layer) for name, layers in taps.layers.items() for layer in layers]
 
     @cache

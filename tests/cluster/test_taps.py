@@ -190,7 +190,7 @@ def test_what_taps_cannot_do_is_refused(oracles):
         cluster.inject(oracles, lambda weights, tap: propagation(weights, tap)[-1])
     with pytest.raises(UserError, match="use noise or window"):
         cluster.budget(analytic.ClosureBudget(), NETWORKS, propagation)
-    with pytest.raises(UserError, match="does not suit .* only ReLUs"):
+    with pytest.raises(UserError, match=r"does not suit .* only ReLUs"):
         cluster.budget(analytic.NoiseBudget(), [Network.from_seed(0, 8, 2, "tanh")], EXAMPLE)
 
 

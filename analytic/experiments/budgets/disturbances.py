@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import lru_cache, partial
 
 import numpy as np
 
@@ -18,6 +18,12 @@ from sampling.portable.namespace import Array
 
 FROM_SOURCES = ("k3", "k21")
 SYMMETRIC = ("cov", "k22")
+
+
+@lru_cache(1)
+def _slice_draws(seed: int, channel: str, width: int) -> dict[int, np.ndarray]:
+    """By layer, for the next run, since drawing them takes a third as long as propagating a covariance."""
+    return {}
 
 
 @dataclass(frozen=True)
@@ -53,7 +59,10 @@ class Noise(Alteration):
 
     def _at_tap(self, channel: str, layer: int, own: np.ndarray) -> np.ndarray:
         """A user's engine has no sources, so every channel gets one draw."""
-        noisy = own + self._draws(channel, layer, len(own)) * self.sigma
+        kept = _slice_draws(self.seed, channel, len(own)) if channel in SLICES else {}
+        if layer not in kept:
+            kept[layer] = self._draws(channel, layer, len(own))
+        noisy = own + kept[layer] * self.sigma
         return np.maximum(noisy, 0) if channel == "variance" else noisy
 
     def _draws(self, channel: str, layer: int, width: int) -> np.ndarray:
