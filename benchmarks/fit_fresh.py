@@ -1,6 +1,6 @@
 """A head fitted on fresh networks against one fitted on stored labels, in equal CPU time with the labels.
 
-    python benchmarks/fit_fresh.py [--shape 64x4] [--steps 500]
+    python benchmarks/fit_fresh.py [--shape 64x4] [--steps 1000]
 
 The stored recipe is that of docs/fitting.md: 192 networks of 2.6e5 samples for each 1,000 steps. Its labels
 stay in memory, so it pays for no store. Both fits are then compared on networks that neither has seen.
@@ -34,7 +34,7 @@ def timed(source, steps, seed):
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--shape", default="64x4")
-    parser.add_argument("--steps", type=int, default=500, help="of the stored recipe")
+    parser.add_argument("--steps", type=int, default=1000, help="of the stored recipe")
     parser.add_argument("--seed", type=int, default=0)
     arguments = parser.parse_args()
     warnings.simplefilter("ignore", DampedWarning)
@@ -44,7 +44,7 @@ def main():
     timed(lambda: source, 1, seed)  # which compiles the kernels
     stored, seconds = timed(lambda: list(labelled(source.training(seed), count)), steps, seed)
     print(f"stored: {steps} steps on {count} networks in {seconds:.1f} s", flush=True)
-    steps = int(0.97 * seconds / (timed(lambda: source, 20, seed)[1] / 20))
+    steps = int(seconds / (timed(lambda: source, 60, seed)[1] / 60))
     fresh, seconds = timed(lambda: source, steps, seed)
     print(f"fresh: {steps} steps on as many networks in {seconds:.1f} s", flush=True)
 

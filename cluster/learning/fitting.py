@@ -169,7 +169,7 @@ def _fresh(shape: str, samples: int | None, count: int, seen: Collection[str]) -
         raise UserError(
             f"a fit draws at most {STRIDE:,} networks: lower --steps, and go on with --start-from"
         )
-    network = Network.from_seed(0, *map(int, match.groups()))
+    network = Network.from_seed(0, int(match[1]), int(match[2]))
     samples = 2 * network.width**2 if samples is None else samples  # two rounds of the design
     _require_within("--samples", samples, _MAX_SAMPLES)
     official = (f"{network.width}x{network.depth}-{target.seed}" for target in load_targets("official"))
