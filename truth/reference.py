@@ -136,7 +136,9 @@ def _attributes(source: Sequence[Snapshot]) -> dict[str, Any]:
     stored = figures([it.attributes for it in source])
     attributes = {name: stored[name] for name in COPIED if name in stored}
     attributes |= {
-        name: value for name, value in stored.get("origin", {}).items() if name in ("mlp_name", "split")
+        name: value
+        for name, value in stored.get("origin", {}).items()
+        if name in ("mlp_id", "mlp_name", "split")
     }
     spec = stored.get("spec", {})
     return attributes | spec | {"spec": spec, "key": source[0].key, "pooled": [it.key for it in source]}

@@ -19,7 +19,7 @@ from cluster.commands.networks import (
     SeedsFile,
     Weights,
 )
-from cluster.commands.options import Engine, Json, Report, Scheduler, Workers, parse_layers
+from cluster.commands.options import Engine, Json, Report, Save, Scheduler, Workers, parse_layers
 from cluster.commands.output import present
 from cluster.counts import parse_count, parse_number
 from sampling.errors import UserError
@@ -77,6 +77,7 @@ def command(
     ] = None,
     seed: Annotated[int, Option(metavar="K", help="Of the noise.")] = 0,
     precision: Annotated[str, Option(metavar="float32|float64", help="Of the engine.")] = "float32",
+    save: Save = None,
     report: Report = None,
     workers: Workers = None,
     scheduler: Scheduler = None,
@@ -120,6 +121,7 @@ def command(
         preset,
         seed=seed,
         precision=precision,
+        save=save,
         workers=workers,
         scheduler=scheduler,
         progress=True,

@@ -37,6 +37,9 @@ Engine = Annotated[
         help="A preset, your estimator's file or folder, or train's OUT.",
     ),
 ]
+Save = Annotated[
+    str | None, typer.Option(metavar="DIR", help="Keep each result there. The same command then resumes.")
+]
 Report = Annotated[Path | None, typer.Option(metavar="FILE.html", help="Also write a page with plots.")]
 
 

@@ -12,6 +12,7 @@ from cluster.commands.options import (
     Networks,
     Only,
     Report,
+    Save,
     Scheduler,
     Shape,
     Workers,
@@ -45,6 +46,7 @@ def command(
         str | None, Option(metavar="SECONDS", help="For one run.  [default: 60, or 120 at 1024x16]")
     ] = None,
     per_layer: Annotated[bool, Option("--per-layer", help="Also print each layer's MSE.")] = False,
+    save: Save = None,
     report: Report = None,
     workers: Workers = None,
     scheduler: Scheduler = None,
@@ -54,7 +56,8 @@ def command(
 
     A method is a baseline (iid, antithetic, whitened, lattice, sobol, frames, kerdock, best-sampler; iid@1e10
     sets its spend), an engine preset (such as default), the OUT of mlptruth train, a WhestBench estimator's
-    file or folder, or an .npz of predictions.
+    file, folder or .tar.gz (mine.py:NAME=0.5,1 sets a class attribute), an .npz of predictions, or the DIR of
+    an earlier --save.
     """
     from cluster.reports.scores import document_of
     from cluster.studies.score import score
@@ -72,6 +75,7 @@ def command(
         by=by,
         time_limit=optional_number(time_limit, "--time-limit"),
         states=report is not None,
+        save=save,
         workers=workers,
         scheduler=scheduler,
         progress=True,

@@ -12,6 +12,7 @@ from pathlib import Path, PurePosixPath, PureWindowsPath
 
 from sampling.errors import UserError
 
+ARCHIVES = (".tar.gz", ".tgz")
 MANIFEST = "manifest.json"
 
 

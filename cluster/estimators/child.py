@@ -12,6 +12,7 @@ import sys
 import threading
 import time
 import traceback
+from collections import defaultdict
 from collections.abc import Callable
 from contextlib import nullcontext, suppress
 from dataclasses import dataclass, replace
@@ -22,6 +23,7 @@ import numpy as np
 
 from cluster.estimators.imports import Imports
 from cluster.estimators.methods import Baseline, Estimator, Preset, Submission
+from cluster.estimators.variants import with_attributes
 from sampling.errors import UserError
 from sampling.network import Network
 from sampling.portable import baselines
@@ -134,7 +136,13 @@ class Session:
         if not np.isfinite(means).all():
             return Attempt(None, 0, failure="returned NaN or infinity")
         trust = self.predictor.trust if self.predictor else 1.0
-        return Attempt(means, meter.flops_used, None, meter.residual_wall_time_s, trust=trust)
+        bill: dict[str, float] = defaultdict(int)
+        for call in meter.op_log:
+            if call.flop_cost:
+                bill[call.op_name] += call.flop_cost
+        return Attempt(
+            means, meter.flops_used, None, meter.residual_wall_time_s, trust=trust, operations=dict(bill)
+        )
 
     def _prepare(self, request: Request, weights: Model) -> Predict:
         import flopscope
@@ -176,7 +184,9 @@ class Session:
         self.imports = Imports(entry.parent.resolve())
 
         def load() -> Attempt:
-            estimator, _ = load_estimator_from_path(entry)
+            estimator, _ = load_estimator_from_path(entry, submission.class_name)
+            if submission.attributes:
+                estimator = with_attributes(estimator, submission.attributes)
             if request.taps:
                 vars(estimator)["tap"] = self._tap
             shape = (network.width, network.depth)

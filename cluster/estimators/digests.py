@@ -53,7 +53,7 @@ def method_digest(method: Estimator) -> str:
 
 
 def subject_digest(subject: Subject, sizes: Sequence[int]) -> str:
-    """With the code of the experiments. A function is known by its source, and what it computes in one run."""
+    """With the code of the experiments. A function is known by its source and by one run."""
     from analytic.portable.learned import plain
     from analytic.portable.presets import resolve
     from analytic.tapping import Function, Tapped
@@ -74,4 +74,6 @@ def subject_digest(subject: Subject, sizes: Sequence[int]) -> str:
 
 @cache
 def _code(folder: str) -> str:
-    return hashlib.sha256(b"".join(it.read_bytes() for it in sorted((ROOT / folder).rglob("*.py")))).hexdigest()
+    return hashlib.sha256(
+        b"".join(it.read_bytes() for it in sorted((ROOT / folder).rglob("*.py")))
+    ).hexdigest()

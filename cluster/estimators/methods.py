@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from cluster.counts import parse_count
+from cluster.estimators.archives import ARCHIVES, unpacked
 from sampling.errors import UserError
 from sampling.portable.baselines import BASELINES
 
@@ -36,10 +37,15 @@ class Submission:
     entry: Path
     folder: bool
     files: tuple[tuple[str, bytes], ...] = ()
+    class_name: str | None = None
+    attributes: tuple[tuple[str, str], ...] = ()
+    """Class attributes to set, each with its value as it was typed."""
 
-    def portable(self) -> Submission:
-        """With the files that ``whest package`` would ship: one, or a folder's."""
-        paths = [self.entry]
+    def portable(self, paths: list[Path] | None = None) -> Submission:
+        """With the files that ``whest package`` would ship: one (or else `paths`), or a folder's."""
+        if self.files:
+            return self
+        paths = paths or [self.entry]
         if self.folder:
             from whestbench.packaging import collect_submission_files
 
@@ -84,8 +90,11 @@ def method_of(text: str, flops: int | None = None) -> Method:
         return Predictions(path)
     if path.is_file() and path.suffix == ".py":
         return _submission(path.resolve(), folder=False)
+    if path.is_file() and path.name.lower().endswith(ARCHIVES):
+        entry, class_name = unpacked(path, MAX_FILES, MAX_BYTES)
+        return replace(_submission(entry, folder=True), class_name=class_name)
     if path.is_file():
-        raise UserError(f"{text} is not a method: give a .py estimator, its unpacked folder or an .npz")
+        raise UserError(f"{text} is not a method: give a .py estimator, its folder, its .tar.gz or an .npz")
     if name in PRESETS:
         raise UserError(f"the preset {name} chooses its own spend: leave out @{spend}")
     names = [*BASELINES, *PRESETS]

@@ -42,6 +42,8 @@ class ChildProcess:
         self.scratch = ""
         self.ready: set[Hashable] = set()
         self.broken: dict[Hashable, Attempt] = {}
+        self.setup_seconds = 0.0
+        """The longest of its set-ups."""
         self.taps: Taps | None = None
         """Those of the last request, as its run filled them."""
 
@@ -50,7 +52,9 @@ class ChildProcess:
         key = (request.method, request.network.name)
         if request.method not in self.broken and key not in self.ready:
             setup = replace(request, seed=None, seconds=max(request.seconds, START_SECONDS))
-            if failure := self._ask(setup, request.setup_seconds).failure:
+            prepared = self._ask(setup, request.setup_seconds)
+            self.setup_seconds = max(self.setup_seconds, prepared.seconds or 0)
+            if failure := prepared.failure:
                 self.broken[request.method] = Attempt(None, 0, 0.0, failure=f"in set-up, {failure}")
             self.ready.add(key)
         return self.broken.get(request.method) or self._ask(request, request.seconds)

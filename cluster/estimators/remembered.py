@@ -23,8 +23,12 @@ from truth.scoring.targets import Target
 VERSION_DIGITS = 8
 
 
+def network_key(network: Network) -> str:
+    return digest(network.identity, network.sizes)
+
+
 def _place(method: str, network: Network) -> str:
-    return f"runs/{method}/{digest(network.identity, network.sizes)}"
+    return f"runs/{method}/{network_key(network)}"
 
 
 def run_key(method: str, network: Network, rules: Rules, repeat: int) -> str:
@@ -33,7 +37,7 @@ def run_key(method: str, network: Network, rules: Rules, repeat: int) -> str:
 
 
 def stands(run: Attempt, rules: Rules) -> bool:
-    """Whether a new run would end the same. A crash may have come from outside, and time limits can change."""
+    """Whether a new run would end the same. A crash may come from outside, and time limits can change."""
     if "crashed: " in (failure := run.failure or ""):
         return False
     if limit := re.search(r"ran past the time limit of (\S+) s$", failure):
@@ -74,7 +78,9 @@ class Remembered:
             for run in runs
         ]
 
-    def notes(self, name: str, targets: Sequence[Target], rules: dict[tuple[int, ...], Rules]) -> Iterator[str]:
+    def notes(
+        self, name: str, targets: Sequence[Target], rules: dict[tuple[int, ...], Rules]
+    ) -> Iterator[str]:
         budgets = {(self._budget(it, rules[it.sizes]), rules[it.sizes].budget) for it in targets}
         for then, now in sorted(pair for pair in budgets if pair[0] != pair[1]):
             yield f"{name} was given a budget of {then:.3g} FLOPs, and is scored under one of {now:.3g}."

@@ -11,7 +11,7 @@ from pathlib import Path
 
 
 def reached(entry: Path) -> dict[Path, ast.Module]:
-    """`entry`, and the modules in its folder that it imports, at any remove. One that does not parse is empty."""
+    """`entry`, and the modules in its folder that it imports, at any remove."""
     trees: dict[Path, ast.Module] = {}
     waiting = [entry]
     while waiting:
@@ -41,7 +41,9 @@ def needed(entry: Path) -> list[Path]:
     """Those modules, and the files that a string in them names, such as ``f"table-{width}.npz"``."""
     trees = reached(entry)
     texts = {
-        "".join(str(it.value) if isinstance(it, ast.Constant) else "*" for it in getattr(node, "values", [node]))
+        "".join(
+            str(it.value) if isinstance(it, ast.Constant) else "*" for it in getattr(node, "values", [node])
+        )
         for tree in trees.values()
         for node in ast.walk(tree)
         if isinstance(node, ast.JoinedStr) or (isinstance(node, ast.Constant) and isinstance(node.value, str))

@@ -15,7 +15,6 @@ from cluster.estimators.methods import Baseline, Method, Preset, Submission
 from sampling.errors import UserError
 from sampling.portable import baselines
 from truth.scoring.rules import Rules
-from truth.scoring.scores import MethodScore
 from truth.scoring.targets import Target
 from truth.selector import shape_name
 
@@ -23,18 +22,14 @@ if TYPE_CHECKING:
     from analytic.portable.learned import Learned
 
 
-def cautions(name: str, method: Method, targets: Sequence[Target], score: MethodScore) -> Iterator[str]:
+def cautions(name: str, method: Method, targets: Sequence[Target], failed: bool) -> Iterator[str]:
     if isinstance(method, Submission):
         from cluster.estimators.corrected import corrected_cautions
 
         yield from corrected_cautions(name, method, [it.name for it in targets], [it.sizes for it in targets])
     if isinstance(method, Preset):
         yield from _learning_cautions(name, method, targets)
-    elif (
-        isinstance(method, Submission)
-        and not score.failures
-        and (forbidden := sorted(_forbidden_imports(method)))
-    ):
+    elif isinstance(method, Submission) and not failed and (forbidden := sorted(_forbidden_imports(method))):
         yield f"{name} imports {' and '.join(forbidden)}, whose work is missing from its FLOPs: {RULE}."
 
 

@@ -25,7 +25,9 @@ def variants_of(text: str, flops: int | None) -> dict[str, Method]:
     if not parts or Path(text).expanduser().exists():
         return {text: method_of(text, flops)}
     if not isinstance(method := method_of(path, flops), Submission):
-        raise UserError(f"{path} has no class attributes to set: only an estimator's file, folder or archive has")
+        raise UserError(
+            f"{path} has no class attributes to set: only an estimator's file, folder or archive has"
+        )
     names, values = parts[::2], [_split(it) for it in parts[1::2]]
     known = _class_attributes(method.entry)
     for name, own in zip(names, values, strict=True):
@@ -49,7 +51,9 @@ def _split(text: str) -> list[str]:
 
 
 def _class_attributes(entry: Path) -> set[str]:
-    classes = [it for tree in reached(entry).values() for it in ast.walk(tree) if isinstance(it, ast.ClassDef)]
+    classes = [
+        it for tree in reached(entry).values() for it in ast.walk(tree) if isinstance(it, ast.ClassDef)
+    ]
     lines = [line for it in classes for line in it.body if isinstance(line, ast.Assign | ast.AnnAssign)]
     names = [it for line in lines for it in ast.walk(line) if isinstance(it, ast.Name)]
     return {name.id for name in names if isinstance(name.ctx, ast.Store)}
@@ -65,7 +69,9 @@ def with_attributes(estimator: Any, attributes: tuple[tuple[str, str], ...]) -> 
         setattr(kind, name, values[name])
     estimator = kind()
     if hidden := [name for name, value in values.items() if getattr(estimator, name) != value]:
-        raise UserError(f"{kind.__name__}'s __init__ sets {hidden[0]} itself, so the class's value is not used")
+        raise UserError(
+            f"{kind.__name__}'s __init__ sets {hidden[0]} itself, so the class's value is not used"
+        )
     return estimator
 
 

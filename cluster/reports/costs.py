@@ -16,7 +16,9 @@ def bills(scores: Scores) -> Table:
             shares = [(operation, flops / total) for operation, flops in bill.items()][:OPERATIONS]
             shares = [pair for pair in shares if pair[1] >= LEAST_SHARE]
             shares.append(("others", 1 - sum(share for _, share in shares)))
-            rows.append([name, ", ".join(f"{it} {share:.1%}" for it, share in shares if share >= LEAST_SHARE)])
+            rows.append(
+                [name, ", ".join(f"{it} {share:.1%}" for it, share in shares if share >= LEAST_SHARE)]
+            )
     return Table(["method", "where its FLOPs go"], rows)
 
 

@@ -6,7 +6,7 @@ from itertools import pairwise, zip_longest
 
 import numpy as np
 
-from cluster.reports import charts
+from cluster.reports import charts, costs
 from cluster.reports.document import Chart, Document, Section, Table, cell, partial_mark
 from cluster.reports.widths import sections_of
 from truth.intervals import Interval
@@ -27,6 +27,8 @@ def document_of(scores: Scores, per_layer: bool = False) -> Document:
         Section("Error by neuron state", _by_state(scores)),
         Section("Pairs", [_pairs(near)]),
         Section("Other pairs", [_pairs([it for it in scores.comparisons if it not in near])], page_only=True),
+        Section("FLOPs by operation", [costs.bills(scores)]),
+        Section("Time limits", [costs.times(scores)]),
         Section("MSE of each layer", [_layers(scores)], page_only=not per_layer),
     ]
     if scores.by:

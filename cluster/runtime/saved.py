@@ -1,6 +1,6 @@
-"""The folder of ``--save``: each result is kept as it is made, under a key that stands for all that decides it.
+"""The folder of ``--save``: each result is kept as it is made, under a key for all that decides it.
 
-A result is an ``.npz`` of its arrays, with its other fields as JSON in the array ``record``. Nothing is pickled.
+A result is an ``.npz`` of its arrays, with its other fields as JSON in the array ``record``.
 """
 
 from __future__ import annotations
@@ -53,7 +53,9 @@ class Saved:
         try:
             return list(map(json.loads(self.storage.get(path) or b"").__getitem__, fields))
         except (ValueError, LookupError, TypeError, AttributeError):
-            raise UserError(f"{self.name}/{path} is damaged: copy it again, or save to a new folder") from None
+            raise UserError(
+                f"{self.name}/{path} is damaged: copy it again, or save to a new folder"
+            ) from None
 
     def begin(self) -> None:
         self.storage.check_writable()
@@ -133,7 +135,9 @@ def resumed(
         wanted = [own[place] for place in missing[index]]
         return partial(_run, wanted, saved if executor.local else None, list(missing[index].values()))
 
-    results = executor.map(operator.call, map(task, left), len(left), title, worker_bytes) if left else iter(())
+    results = (
+        executor.map(operator.call, map(task, left), len(left), title, worker_bytes) if left else iter(())
+    )
     for own, lacking in zip(named, missing, strict=True):
         new = dict(zip(lacking, next(results), strict=True)) if lacking else {}
         for place in () if executor.local else new:

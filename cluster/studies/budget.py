@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Iterable
 from dataclasses import asdict, dataclass
 from functools import partial
@@ -13,8 +14,11 @@ from analytic.experiments.branching import DAMPED, anatomy_of, grow, name_of, wo
 from analytic.experiments.budgets.kinds import Experiment
 from analytic.experiments.budgets.results import Budget
 from analytic.tapping import Subject, Tapped, misfit
+from cluster.estimators.digests import pinned, subject_digest
+from cluster.estimators.remembered import network_key
 from cluster.estimators.tapped import AnyEngine, engine_named, started
 from cluster.runtime.executor import Executor, Where
+from cluster.runtime.saved import Saved, digest, resumed
 from cluster.runtime.stopping import concluded
 from sampling import Network, UserError
 
@@ -22,7 +26,7 @@ PRECISIONS = ("float32", "float64")
 
 
 @dataclass(frozen=True)
-class _Shifts:
+class Shifts:
     added: list[float]
     damped: bool
 
@@ -35,6 +39,7 @@ def budget(
     engine: AnyEngine | None = None,
     seed: int = 0,
     precision: str = "float32",
+    save: str | os.PathLike[str] | None = None,
     progress: bool = False,
     **where: Unpack[Where],
 ) -> Budget:
@@ -43,6 +48,7 @@ def budget(
     `experiment` is one of `analytic.NoiseBudget`, `WindowBudget`, `TruncationBudget` and `ClosureBudget`.
     `seed` seeds its noise, and `precision` is the engine's: float32 or float64.
     `engine` is another name for `preset`. As for `inject`, it can be your own, which takes the first two.
+    `save` is a folder that keeps each network's result, from which the same call resumes.
     `progress` shows a bar. One of `client`, `scheduler` and `workers` says where to run.
 
     >>> import analytic, cluster
@@ -71,7 +77,9 @@ def budget(
         raise UserError(notes[0])
     notes = [f"{len(unfit)} network(s) are left out. {note}" for note in notes]
 
-    def conclude(done: list[_Shifts]) -> Budget:
+    saved = None if save is None else Saved(save, [Shifts])
+
+    def conclude(done: list[Shifts]) -> Budget:
         conclusions = experiment.conclude(np.transpose([network.added for network in done]))
         return Budget(
             experiment.name,
@@ -81,16 +89,31 @@ def budget(
             [network.name for network in chosen[: len(done)]],
             conclusions.rows,
             conclusions.summary,
-            notes + [DAMPED] * any(network.damped for network in done),
+            notes + [DAMPED] * any(network.damped for network in done) + (saved.notes() if saved else []),
             len(chosen) - len(done),
         )
 
-    with started(named, executor.local) as subject:
+    with started(pinned(named, saved), executor.local) as subject:
         anatomy = anatomy_of(subject, first.sizes, chosen[0].unloaded)
         experiment = experiment.checked(anatomy, first.width, first.depth)
         run = partial(_run, experiment, subject, seed, precision)
-        results = executor.map(run, chosen, title="budget", worker_bytes=working_bytes(first.sizes))
-        return concluded(results, conclude)
+        own = saved and (
+            subject_digest(subject, first.sizes),
+            experiment.name,
+            asdict(experiment),
+            seed,
+            precision,
+        )
+        results = resumed(
+            executor,
+            saved,
+            len(chosen),
+            lambda index: [partial(run, chosen[index])],
+            lambda index: [f"budget/{digest(own, network_key(chosen[index]))}"],
+            "budget",
+            working_bytes(first.sizes),
+        )
+        return concluded((shifts for (shifts,) in results), conclude)
 
 
 def _checked_networks(networks: Iterable[Network]) -> list[Network]:
@@ -103,9 +126,9 @@ def _checked_networks(networks: Iterable[Network]) -> list[Network]:
     return list({network.identity: network for network in chosen}.values())
 
 
-def _run(experiment: Experiment, subject: Subject, seed: int, precision: str, network: Network) -> _Shifts:
+def _run(experiment: Experiment, subject: Subject, seed: int, precision: str, network: Network) -> Shifts:
     network = network.unloaded()
     branches = experiment.branches(network.depth, seed << 256 | int(network.sha256, 16))
     tree = grow(network, subject, branches, precision=precision)
     shifts = (run.means[-1] - tree.trunk.means[-1] for run in tree.branches)
-    return _Shifts([float(np.nanmean(shift**2)) for shift in shifts], tree.damped)
+    return Shifts([float(np.nanmean(shift**2)) for shift in shifts], tree.damped)

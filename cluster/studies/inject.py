@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import operator
 import os
 from collections.abc import Sequence
@@ -13,6 +14,7 @@ import numpy as np
 import truth
 from analytic.experiments.branching import DAMPED, anatomy_of, name_of, working_bytes
 from analytic.experiments.channels import SLICES, Anatomy, channels_of, untapped
+from analytic.experiments.oracles.cross_error import CrossError
 from analytic.experiments.oracles.injection import (
     Channels,
     CheckedInjection,
@@ -24,10 +26,13 @@ from analytic.experiments.oracles.oracle import Oracle
 from analytic.experiments.oracles.replicates import Needs
 from analytic.experiments.oracles.results import Injections, comparisons_of, row_of
 from analytic.experiments.oracles.selection import Pair, Selection, misfits_in, noise_note, select, sizes_in
-from analytic.experiments.oracles.trial import Findings, Trial, run_trial
+from analytic.experiments.oracles.trial import Findings, Outcome, Trial, run_trial
 from analytic.tapping import Tapping
+from cluster.estimators.digests import pinned, subject_digest
+from cluster.estimators.remembered import network_key
 from cluster.estimators.tapped import AnyEngine, engine_named, started
 from cluster.runtime.executor import Executor, Where
+from cluster.runtime.saved import Call, Saved, digest, resumed
 from cluster.runtime.stopping import concluded
 from sampling import UserError
 from truth.neuron_states import shares
@@ -47,6 +52,7 @@ def inject(
     networks: int | None = None,
     shape: str | None = None,
     only: str | Sequence[str] = (),
+    save: str | os.PathLike[str] | None = None,
     progress: bool = False,
     **where: Unpack[Where],
 ) -> Injections:
@@ -58,6 +64,7 @@ def inject(
     `engine` is another name for `preset`, which can also be an estimator's file or folder with taps, or a
     function ``engine(weights, tap)``. Imports count as replicates if you say that they are `independent`.
     `only` narrows the networks to those named like these patterns.
+    `save` is a folder that keeps each network's result, from which the same call resumes.
     `progress` shows a bar. One of `client`, `scheduler` and `workers` says where to run.
 
     >>> import cluster, sampling
@@ -73,7 +80,8 @@ def inject(
         raise UserError("--layers says where the channels are injected: add --channels")
     selector = Selector(networks, shape)
     given, chosen = preset if engine is None else engine, engine_named(preset, engine)
-    with started(chosen, executor.local) as subject:
+    saved = None if save is None else Saved(save, [Findings, Outcome, CrossError])
+    with started(pinned(chosen, saved), executor.local) as subject:
         title = name_of(given, subject)
         references = store if isinstance(store, truth.References) else truth.open(store)
         sizes = sizes_in(references, selector.shape, only)
@@ -103,11 +111,22 @@ def inject(
             oracles = [Oracle.read(dataset, slice_layers(pair), "float32") for dataset in pair.datasets]
             return Trial(references.network(pair.name), oracles, subject, settings, plans, compare)
 
+        def calls(index: int) -> list[Call]:
+            return [partial(run_trial, trial(pairs[index]))]
+
+        def keys(index: int) -> list[str]:
+            """A snapshot's attributes hold the digests of its arrays."""
+            name, used = pairs[index].name, [dataset.attrs["key"] for dataset in pairs[index].datasets]
+            held = sorted(json.dumps(it.attributes, sort_keys=True) for it in references.snapshots(name))
+            return [
+                f"inject/{digest(own, plans, compare, network_key(references.network(name)), used, held)}"
+            ]
+
+        own = saved and subject_digest(subject, deepest)
         worker_bytes = max(_bytes(pair.sizes, len(slice_layers(pair))) for pair in pairs)
-        conclude = partial(_conclude, references, title, selection, plans)
-        return concluded(
-            executor.map(run_trial, map(trial, pairs), len(pairs), "inject", worker_bytes), conclude
-        )
+        conclude = partial(_conclude, references, title, selection, plans, saved)
+        results = resumed(executor, saved, len(pairs), calls, keys, "inject", worker_bytes)
+        return concluded((found for (found,) in results), conclude)
 
 
 def _standard_plans(settings: Anatomy, depth: int, pairs: Sequence[Pair]) -> list[CheckedInjection]:
@@ -130,9 +149,10 @@ def _conclude(
     preset: str,
     selection: Selection,
     plans: list[CheckedInjection],
+    saved: Saved | None,
     findings: list[Findings],
 ) -> Injections:
-    pairs, notes = selection.pairs[: len(findings)], list(selection.notes)
+    pairs, notes = selection.pairs[: len(findings)], selection.notes + (saved.notes() if saved else [])
     baseline = row_of(None, [found.plain for found in findings], findings)
     rows = [row_of(plan, [it.injected[row] for it in findings], findings) for row, plan in enumerate(plans)]
     noise = float(np.mean([found.plain.error.reference_noise[-1] for found in findings]))

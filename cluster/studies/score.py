@@ -2,21 +2,22 @@
 
 from __future__ import annotations
 
-import operator
 import os
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 from itertools import starmap
-from typing import Unpack
-
-import numpy as np
+from typing import Any, Unpack
 
 from cluster.estimators.child import Request
-from cluster.estimators.methods import Baseline, Method, Predictions, Preset, Submission, method_of
+from cluster.estimators.digests import method_digest, pinned
+from cluster.estimators.methods import Baseline, Estimator, Method, Predictions, Preset, Submission
 from cluster.estimators.pool import borrowed, pooled_job
+from cluster.estimators.remembered import Remembered, enter, network_key, remembered_in, run_key, stands
 from cluster.estimators.suitability import cautions, check_spend, obstacle
+from cluster.estimators.variants import variants_of
 from cluster.runtime.executor import Executor, Where
+from cluster.runtime.saved import Call, Saved, resumed
 from cluster.runtime.stopping import concluded
 from sampling.errors import UserError
 from sampling.network import Network
@@ -34,12 +35,6 @@ MAX_SECONDS = 10**6
 CHILD_BYTES = 2**30
 
 
-@dataclass(frozen=True)
-class _Measured:
-    runs: dict[str, list[Attempt]]
-    saturation: np.ndarray | None
-
-
 def score(
     store: str | os.PathLike[str],
     methods: Sequence[str | os.PathLike[str]],
@@ -53,6 +48,7 @@ def score(
     by: str | None = None,
     time_limit: float | None = None,
     states: bool = False,
+    save: str | os.PathLike[str] | None = None,
     progress: bool = False,
     **where: Unpack[Where],
 ) -> Scores:
@@ -64,6 +60,8 @@ def score(
     that it cannot run on. With `by` ``"width"``, the result's `sweeps` have each method's error at each width
     and its fitted exponent, and `networks` counts for each width.
     `only` narrows the networks to those named like these patterns.
+    `save` is a folder that keeps each run: the same call resumes from it, and it is a method in later ones.
+    ``"mine.py:NAME=0.5,1"`` is an estimator under each of these values of a class attribute.
     `progress` shows a bar. One of `client`, `scheduler` and `workers` says where to run.
     An error that stops it early has the `Scores` of the networks that were finished as its `partial`.
 
@@ -80,18 +78,24 @@ def score(
     if by not in (None, "width"):
         raise UserError(f"cannot score by {by!r}: use --by width")
     texts = [methods] if isinstance(methods, str | os.PathLike) else methods
-    chosen = {str(text): method_of(str(text), flops and int(flops)) for text in texts}
+    saved = None if save is None else Saved(save, [Attempt])
+    chosen: dict[str, Method | Remembered] = {}
+    for text in map(str, texts):
+        chosen |= remembered_in(text) or variants_of(text, flops and int(flops))
     if not chosen:
         raise UserError("there is nothing to score: give at least one method")
     if flops and not any(isinstance(it, Baseline) and "@" not in name for name, it in chosen.items()):
         raise UserError("--flops sets the spend of baselines without an @, and there are none: leave it out")
+    estimators = {name: pinned(it, saved) for name, it in chosen.items() if isinstance(it, Estimator)}
+    if saved and not estimators:
+        raise UserError("--save keeps the runs of estimators, and there are none: leave it out")
+    digests = {name: method_digest(method) for name, method in estimators.items() if saved}
     if not executor.local:
-        chosen = {
-            name: own.portable() if isinstance(own, Submission) else own for name, own in chosen.items()
+        estimators = {
+            name: it.portable() if isinstance(it, Submission) else it for name, it in estimators.items()
         }
     spend = max((method.flops or 0 for method in chosen.values() if isinstance(method, Baseline)), default=0)
-    estimates = not all(isinstance(method, Predictions) for method in chosen.values())
-    with pooled_job(warm=estimates and executor.local and executor.workers in (None, 1)) as job:
+    with pooled_job(warm=bool(estimators) and executor.local and executor.workers in (None, 1)) as job:
         targets = (
             swept(load_targets(store, None, shape, only), networks)
             if by
@@ -108,60 +112,93 @@ def score(
             for name, method in chosen.items()
             if isinstance(method, Predictions)
         }
-        tasks = (
-            partial(
-                _measure,
-                job,
-                {name: method for name, method in chosen.items() if t.name not in left_out[name]},
-                repeats,
-                t.network(),
-                t.label,
-                rules[t.sizes],
-                states and not by and t.rectified and t.saturation is None,
-            )
-            for t in targets
-        )
+        notes: list[str] = []
 
-        def scored(index: int, done: _Measured) -> dict[str, NetworkScore]:
-            if done.saturation is not None:
-                targets[index] = replace(targets[index], saturation=done.saturation)
-            runs = done.runs | {name: [own[index]] for name, own in given.items()}
-            return {
-                name: score_network(runs[name], targets[index], rules[targets[index].sizes]) for name in runs
-            }
+        def own_targets(name: str, among: Sequence[Target]) -> list[Target]:
+            return [target for target in among if target.name not in left_out[name]]
+
+        for name, method in estimators.items():
+            if saved and (own := own_targets(name, targets)):
+                notes += enter(saved, name, digests[name], cautions(name, method, own, False))
+
+        def planned(target: Target) -> list[tuple[str, int]]:
+            """Each run's method and repeat."""
+            return [
+                (name, repeat)
+                for name, method in estimators.items()
+                if target.name not in left_out[name]
+                for repeat in range(1 if isinstance(method, Preset) else repeats)
+            ]
+
+        def lacks_states(target: Target) -> bool:
+            return states and not by and target.rectified and target.saturation is None
+
+        def calls(index: int) -> list[Call]:
+            target = targets[index]
+            if not planned(target) and not lacks_states(target):
+                return []
+            network, own = target.network(), rules[target.sizes]
+            seeds = estimator_seeds(network, repeats)
+            runs: list[Call] = [
+                partial(_run, job, name, estimators[name], network, target.label, own, seeds[repeat])
+                for name, repeat in planned(target)
+            ]
+            return runs + [partial(sampled_saturation, network)] * lacks_states(target)
+
+        def keys(index: int) -> list[str]:
+            target = targets[index]
+            network, own = target.network(), rules[target.sizes]
+            runs = [run_key(digests[name], network, own, repeat) for name, repeat in planned(target)]
+            return runs + [f"states/{network_key(network)}"] * lacks_states(target)
+
+        def holds(index: int, result: object) -> bool:
+            return not isinstance(result, Attempt) or stands(result, rules[targets[index].sizes])
+
+        def scored(index: int, done: list[Any]) -> dict[str, NetworkScore]:
+            if lacks_states(targets[index]):
+                targets[index] = replace(targets[index], saturation=done.pop())
+            target, runs = targets[index], {name: [own[index]] for name, own in given.items()}
+            for (name, _), run in zip(planned(target), done, strict=True):
+                runs.setdefault(name, []).append(run)
+            for name, method in chosen.items():
+                if isinstance(method, Remembered) and target.name not in left_out[name]:
+                    runs[name] = method.runs(target, rules[target.sizes])
+            return {name: score_network(runs[name], target, rules[target.sizes]) for name in runs}
+
+        def notes_on(name: str, finished: Sequence[Target], failed: bool) -> Iterator[str]:
+            if isinstance(method := chosen[name], Remembered):
+                return method.notes(name, own_targets(name, finished), rules)
+            return cautions(name, method, own_targets(name, finished), failed)
 
         def conclude(rows: list[dict[str, NetworkScore]]) -> Scores:
             finished = tuple(targets[: len(rows)])
             ran = {name: own for name in chosen if (own := [row[name] for row in rows if name in row])}
             scores = {name: summarise(own) for name, own in ran.items()}
+            warnings = [
+                it for name, own in scores.items() for it in notes_on(name, finished, own.failures > 0)
+            ]
             return Scores(
                 str(store),
                 finished,
                 {target.sizes: rules[target.sizes] for target in finished},
                 repeats,
                 scores,
-                tuple(
-                    note
-                    for name, own in scores.items()
-                    for note in cautions(
-                        name, chosen[name], [t for t in finished if t.name not in left_out[name]], own
-                    )
-                ),
+                (*warnings, *notes, *(saved.notes() if saved else ())),
                 len(targets) - len(rows),
                 {name: reasons for name, reasons in left_out.items() if reasons},
                 by,
             )
 
-        results = executor.map(operator.call, tasks, len(targets), "score", CHILD_BYTES)
+        results = resumed(executor, saved, len(targets), calls, keys, "score", CHILD_BYTES, holds)
         return concluded(starmap(scored, enumerate(results)), conclude)
 
 
 def _runnable(
-    methods: dict[str, Method], targets: Sequence[Target]
+    methods: dict[str, Method | Remembered], targets: Sequence[Target]
 ) -> tuple[list[Target], dict[str, dict[str, str]]]:
     """The targets that any method can run on; and for each method, those that it cannot, with the reason."""
     left_out = {
-        name: {target.name: why for target in targets if (why := obstacle(method, target))}
+        name: {target.name: why for target in targets if (why := _obstacle(method, target))}
         for name, method in methods.items()
     }
     if kept := [it for it in targets if any(it.name not in own for own in left_out.values())]:
@@ -170,33 +207,26 @@ def _runnable(
     raise UserError(f"{name} cannot run on {network}, as it {left_out[name][network]}")
 
 
+def _obstacle(method: Method | Remembered, target: Target) -> str | None:
+    if isinstance(method, Remembered):
+        return None if method.keys(target) else "holds no run on these weights"
+    return obstacle(method, target)
+
+
 def _check_range(option: str, value: float | None, limit: float) -> None:
     if value is not None and not 0 < value <= limit:
         raise UserError(f"{option} {value:g} is out of range: use a positive number up to {limit:g}")
 
 
-def _measure(
-    job: str,
-    methods: dict[str, Method],
-    repeats: int,
-    network: Network,
-    label: str,
-    rules: Rules,
-    states: bool,
-) -> _Measured:
-    seeds, runs = estimator_seeds(network, repeats), {}
-    for name, method in methods.items():
-        if isinstance(method, Predictions):
-            continue
-        request = Request(method, network, label, rules.budget, rules.seconds, None, rules.setup_seconds)
-        # A submission is set up for one shape, and its modules must not meet another's.
-        kind = (name, network.sizes) if isinstance(method, Submission) else None
-        with borrowed(job, kind) as child:
-            distinct = seeds[:1] if isinstance(method, Preset) else seeds
-            runs[name] = [child.run(replace(request, seed=seed)) for seed in distinct]
-        if isinstance(method, Submission):
-            runs[name] = [_charged(run, rules) for run in runs[name]]
-    return _Measured(runs, sampled_saturation(network) if states else None)
+def _run(
+    job: str, name: str, method: Estimator, network: Network, label: str, rules: Rules, seed: int
+) -> Attempt:
+    request = Request(method, network, label, rules.budget, rules.seconds, seed, rules.setup_seconds)
+    # A submission is set up for one shape, and its modules must not meet another's.
+    kind = (name, network.sizes) if isinstance(method, Submission) else None
+    with borrowed(job, kind) as child:
+        run = child.run(request)
+        return _charged(replace(run, setup_seconds=child.setup_seconds), rules) if kind else run
 
 
 def _charged(run: Attempt, rules: Rules) -> Attempt:

@@ -2,19 +2,17 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
 
 from sampling.errors import UserError
 from truth.formats.arrays import load_numpy
+from truth.scoring.prediction_keys import places
 from truth.scoring.rules import Rules
 from truth.scoring.scores import Attempt
 from truth.scoring.targets import Target
-
-FORMS = "save one array under each network's name, or `means` with `mlp_seed` or `name`"
 
 
 def load_predictions(
@@ -24,14 +22,16 @@ def load_predictions(
     loaded = load_numpy(path)
     file = loaded if isinstance(loaded, dict) else {"means": loaded}
     try:
-        places = zip(targets, _places(file, targets), strict=True)
-        return [_run(file, target, *place, rules[target.sizes]) for target, place in places]
+        placed = zip(targets, places(file, targets), strict=True)
+        return [_run(file, target, *place, rules[target.sizes]) for target, place in placed]
     except UserError as error:
         raise UserError(f"cannot score {path}: {error}") from None
 
 
-def _run(file: dict[str, np.ndarray], target: Target, row: int | None, rows: int, rules: Rules) -> Attempt:
-    given = file[target.name] if row is None else _row(file, "means", row, rows)
+def _run(
+    file: dict[str, np.ndarray], target: Target, key: str, row: int | None, rows: int, rules: Rules
+) -> Attempt:
+    given = file[key] if row is None else _row(file, key, row, rows)
     if given.dtype.kind not in "fiu":
         raise UserError(f"the means of {target.name} have dtype {given.dtype}: give real numbers")
     depth, width = target.means.shape
@@ -54,37 +54,6 @@ def _run(file: dict[str, np.ndarray], target: Target, row: int | None, rows: int
     if flops and flops > rules.budget:
         return Attempt(None, flops, failure=f"overspent the budget of {rules.budget:,} FLOPs")
     return Attempt(means, flops)
-
-
-def _places(file: dict[str, np.ndarray], targets: Sequence[Target]) -> Iterator[tuple[int | None, int]]:
-    """Each target's row, and the number of rows; None where it has an array of its own."""
-    key = "name" if "name" in file else "mlp_seed"
-    labels = np.ravel(file.get(key, ()))
-    as_text = key == "name" or labels.dtype.kind in "SU"
-    rounded = labels.dtype.kind == "f" and labels.max(initial=0) > 2 ** np.finfo(labels.dtype).nmant
-    rows = defaultdict(list)
-    for row, label in enumerate((labels.astype(str) if as_text else labels).tolist()):
-        rows[label].append(row)
-    for target in targets:
-        found = rows[target.name if key == "name" else str(target.seed) if as_text else target.seed]
-        if target.name in file:
-            yield None, 1
-        elif "means" in file and key not in file:
-            if len(targets) > 1:
-                raise UserError(f"it does not say which network each row is for: {FORMS}")
-            yield 0, 1
-        elif "means" in file and key == "mlp_seed" and target.form:
-            raise UserError(
-                f"mlp_seed stands for WhestBench's networks, and {target.name} is none: use `name`"
-            )
-        elif "means" in file and rounded:
-            raise UserError("mlp_seed is a float, which has rounded its last digits: save the seeds as int64")
-        elif "means" not in file or not found:
-            raise UserError(f"it has no means for {target.name}: {FORMS}; --networks and --shape score fewer")
-        elif len(found) > 1:
-            raise UserError(f"it has {target.name} twice: keep one")
-        else:
-            yield found[0], len(labels)
 
 
 def _row(file: dict[str, np.ndarray], name: str, row: int, rows: int) -> np.ndarray:

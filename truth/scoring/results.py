@@ -14,6 +14,7 @@ import numpy as np
 from truth.intervals import figures_json
 from truth.neuron_states import shares, split_by_state
 from truth.scoring.comparisons import SMALL_SHARE, Comparison, compare
+from truth.scoring.limits import TimeLimits, time_limits
 from truth.scoring.rules import RESIDUAL_SECONDS, Rules
 from truth.scoring.scores import MethodScore, NetworkScore
 from truth.scoring.targets import Target, bake_command
@@ -65,6 +66,12 @@ class Scores:
             for better, worse in combinations(self.ranking, 2)
             if self.methods[better].names & self.methods[worse].names
         )
+
+    @cached_property
+    def time_limits(self) -> dict[str, TimeLimits]:
+        """For each submission: its times against the official limits."""
+        found = {name: time_limits(self.methods[name], self.targets) for name in self.ranking}
+        return {name: own for name, own in found.items() if own}
 
     @property
     def noise_floor(self) -> float:
@@ -173,6 +180,7 @@ class Scores:
             "methods": {name: _method_json(own) for name, own in self.methods.items()},
             "ranking": self.ranking,
             "comparisons": list(map(_comparison_json, self.comparisons)),
+            "seconds_against_limits": {name: asdict(own) for name, own in self.time_limits.items()},
             "left_out": self.left_out,
             "sweeps": [sweep.as_json() for sweep in self.sweeps],
             "bake_command": self.bake_command,
@@ -204,6 +212,7 @@ def _method_json(method: MethodScore) -> dict[str, Any]:
     return figures_json(**{name: getattr(method, name) for name in FIGURES}) | {
         "layer_mse": [interval and interval.value for interval in method.layer_mse],
         "layer_mse_interval": [interval and interval.ends for interval in method.layer_mse],
+        "operations": method.operations,
         "error_shares": method.error_shares,
         "failures": method.failures,
         "networks": {network.network: _network_json(network) for network in method.networks},

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence, Set
-from dataclasses import dataclass
+from collections import defaultdict
+from collections.abc import Mapping, Sequence, Set
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -28,6 +29,10 @@ class Attempt:
     """The FLOPs that `residual_seconds` cost."""
     trust: float = 1.0
     """A preset's least share of its own terms in a layer. The rest is covariance propagation."""
+    operations: dict[str, float] = field(default_factory=dict)
+    """The FLOPs of each of flopscope's operations."""
+    setup_seconds: float | None = None
+    """A submission's, for its import and ``setup``."""
 
 
 @dataclass(frozen=True)
@@ -48,6 +53,9 @@ class NetworkScore:
     state_errors: np.ndarray | None
     charge: float = 0.0
     trust: float = 1.0
+    operations: dict[str, float] = field(default_factory=dict)
+    longest_seconds: float | None = None
+    setup_seconds: float | None = None
 
     @property
     def final_mse(self) -> float:
@@ -76,6 +84,11 @@ class MethodScore:
     @property
     def failures(self) -> int:
         return sum(len(network.failures) for network in self.networks)
+
+    @property
+    def operations(self) -> dict[str, float]:
+        """The mean FLOPs of each of flopscope's operations, the dearest first."""
+        return _mean_bill([network.operations for network in self.networks])
 
     @property
     def names(self) -> set[str]:
@@ -112,7 +125,7 @@ def score_network(runs: Sequence[Attempt], target: Target, rules: Rules) -> Netw
         target.noise_floor * float(np.mean(multipliers)) if multipliers else None,
         _mean([run.flops for run in runs]),
         _mean([run.seconds for run in runs]),
-        max((run.residual_seconds for run in runs if run.residual_seconds is not None), default=None),
+        _longest([run.residual_seconds for run in runs]),
         tuple(run.failure for run in runs if run.failure),
         finals.mean(axis=0),
         split_by_state(excess, target.saturation)
@@ -120,6 +133,9 @@ def score_network(runs: Sequence[Attempt], target: Target, rules: Rules) -> Netw
         else None,
         float(np.mean([run.charge for run in runs])),
         min(run.trust for run in runs),
+        _mean_bill([run.operations for run in runs]),
+        _longest([run.seconds for run in runs]),
+        _longest([run.setup_seconds for run in runs]),
     )
 
 
@@ -152,6 +168,19 @@ def _interval(values: np.ndarray, floor: np.ndarray | float = 0.0) -> Interval |
     """Over the networks for which the figure is known."""
     known = ~np.isnan(values)
     return mean_interval(values[known], np.broadcast_to(floor, len(values))[known]) if known.any() else None
+
+
+def _mean_bill(bills: Sequence[Mapping[str, float]]) -> dict[str, float]:
+    """Over the runs that finished, as a failed one has none."""
+    known, sums = [bill for bill in bills if bill], defaultdict[str, float](float)
+    for bill in known:
+        for name, flops in bill.items():
+            sums[name] += flops
+    return {name: sums[name] / len(known) for name in sorted(sums, key=lambda name: (-sums[name], name))}
+
+
+def _longest(seconds: Sequence[float | None]) -> float | None:
+    return max((it for it in seconds if it is not None), default=None)
 
 
 def _mean(values: Sequence[float | None]) -> float | None:

@@ -46,6 +46,8 @@ class Target:
     biased: bool
     activations: tuple[str, ...]
     network: Callable[[], Network]
+    row: int | None = None
+    """Its `mlp_id`, if it came from a WhestBench data set."""
 
     @property
     def form(self) -> str:
@@ -164,4 +166,5 @@ def _from_store(references: References, name: str) -> Target | None:
         references.store.has_biases(name),
         activations,
         network,
+        facts.get("mlp_id"),
     )
