@@ -156,7 +156,7 @@ def test_rows_are_those_of_the_data_set_that_was_imported(capsys):
     for seed in (1, 2):
         fill("source", Network.from_seed(seed, 8, 2), stats="means")
     truth.export(truth.open("source"), "dataset", "whest", split="mini")
-    assert command(capsys, "import", "store", "dataset").status == 0
+    assert command(capsys, "import", "dataset", "store").status == 0
     np.savez("rows.npz", means=GUESS, mlp_id=[0, 1])
     np.savez("seeds.npz", means=GUESS, mlp_seed=[1, 2])
     assert len(set(map(tuple, errors("rows.npz", "seeds.npz", store="store").values()))) == 1
