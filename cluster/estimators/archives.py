@@ -41,7 +41,8 @@ def unpacked(archive: Path, most_files: int, most_bytes: int) -> tuple[Path, str
 
 def _files(archive: Path, most_files: int, most_bytes: int) -> dict[PurePosixPath, bytes]:
     """Nothing is written until every member is known to be a plain file that stays inside."""
-    files, size = {}, 0
+    files: dict[PurePosixPath, bytes] = {}
+    size = 0
     with tarfile.open(archive, "r:gz") as members:
         for count, member in enumerate(members):
             name, strict = PurePosixPath(member.name), PureWindowsPath(member.name)

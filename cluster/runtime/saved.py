@@ -75,7 +75,7 @@ class Saved:
 
     def _decoded(self, arrays: dict[str, np.ndarray], tagged: dict[str, Any]) -> Any:
         tag = tagged.pop("is")
-        plain = {"array": arrays.__getitem__, "tuple": tuple, "dict": dict}
+        plain: dict[str, Callable[[Any], Any]] = {"array": arrays.__getitem__, "tuple": tuple, "dict": dict}
         return plain[tag](tagged["of"]) if tag in plain else self.kinds[tag](**tagged)
 
     def holds(self, key: str, stands: Callable[[Any], bool]) -> bool:
