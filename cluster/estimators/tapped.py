@@ -62,7 +62,9 @@ def engine_named(preset: AnyEngine, engine: AnyEngine | None = None) -> str | Le
         return Function.of(chosen)
     if isinstance(chosen, str | os.PathLike) and chosen not in PRESETS:
         path = Path(chosen).expanduser()
-        if str(chosen) and (path.suffix == ".py" or path.exists()):
+        if path.suffix == ".py" and not path.exists():
+            raise UserError(f"there is no file {chosen}: give your estimator's file or folder, or a preset")
+        if str(chosen) and path.exists():
             method = method_of(str(path.absolute()))
             if isinstance(method, Submission):
                 return TappedEstimator(str(chosen), method)

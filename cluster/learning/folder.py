@@ -157,7 +157,8 @@ class RunFolder:
         elif changed := [key for key, value in _settings(text).items() if self.earlier.get(key) != value]:
             if "estimator" in changed and "estimator" in self.earlier:
                 raise UserError(
-                    f"{self.base.preset} has changed since the run in {self.path}: give another {self.option}"
+                    f"{self.base.preset} has changed since the run in {self.path}, or is another estimator: "
+                    f"give another {self.option}"
                 )
             raise UserError(
                 f"{self.path} holds a run that differs in its {changed[0].replace('_', ' ')}: "
