@@ -25,6 +25,7 @@ import cluster
 import truth
 from sampling import Network
 from truth.store.nodes import encode_node
+from truth.store.tree import Store
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
 from tests.harness import lab_in
@@ -50,6 +51,9 @@ def copying(folder, options):
     cluster.bake(
         source, [first := Network.from_seed(0, width, depth)], samples=1, stats=options.stats, workers=1
     )
+    for key in (store := Store.open(source)).keys(first.name):  # `copy` would leave these behind
+        for path in (history := store.history(first.name, key)).paths()[1:]:
+            history.delete(path)
     for seed in range(1, options.networks):
         if not (own := source / f"{width}x{depth}-{seed}").exists():
             shutil.copytree(source / first.name, own, copy_function=os.link)
@@ -91,16 +95,17 @@ def calibration(folder, options):
         cluster.bake(
             folder / str(replicate), networks, samples=samples, stats="pairs", replicate=replicate, workers=1
         )
-    alone = {name: it.noise_floor for name, it in truth.open(folder / "0").items()}
     cluster.copy(folder / "1", folder / "0")
     found = defaultdict(list)
     for name, pool in truth.open(folder / "0").items():
-        other = truth.open(folder / "2")[name]
-        found["noise floor over replicate 0's"].append(pool.noise_floor / alone[name])
+        alone, other = truth.open(folder / "0", replicate=0)[name], truth.open(folder / "2")[name].load()
+        found["noise floor over replicate 0's"].append(pool.noise_floor / alone.noise_floor)
         for variable in (it for it in pool if not it.endswith("_se")):
-            variance = (pool[f"{variable}_se"] ** 2 + other[f"{variable}_se"] ** 2).values
-            squares = (pool[variable] - other[variable]).values ** 2
-            found[f"mean z^2 of {variable}"].append(np.mean(squares[variance > 0] / variance[variance > 0]))
+            for what, ours in {"pooled": pool, "alone": alone}.items():
+                variance = ours[f"{variable}_se"].values ** 2 + other[f"{variable}_se"].values ** 2
+                squares = (ours[variable].values - other[variable].values) ** 2
+                z2 = np.mean(squares[variance > 0] / variance[variance > 0])
+                found[f"mean z^2 of {variable}, {what}"].append(z2)
     for what, values in found.items():
         print(f"{what}: {np.mean(values):.3f} +- {np.std(values) / len(values) ** 0.5:.3f}")
 

@@ -121,14 +121,14 @@ def test_rounding_does_not_average_out_and_unseen_events_do(tmp_path):
 
 
 def test_a_mean_that_was_moved_into_its_range_is_pooled_as_sampled(tmp_path):
-    for replicate, mean in enumerate((-1e-6, 3e-6)):
+    for replicate, mean in enumerate((-1e-3, 3e-3)):
         spec = Spec(stats="means", replicate=replicate)
         store, total = fill(tmp_path, NETWORK, **vars(spec)), total_of(NETWORK, spec, 5e5)
         total.closed.moments["neuron"][0, 2, 0] = mean * total.closed.batches
         provenance = {it: contents(NETWORK, spec, 1).attributes[it] for it in ("weights_sha256", "hardware")}
         store.commit(NETWORK.name, spec.key, contents_of(total, NETWORK, provenance))
     assert truth.open(tmp_path, replicate=0)[NETWORK.name].means[2, 0] == 0
-    assert float(truth.open(tmp_path)[NETWORK.name].means[2, 0]) == pytest.approx(1e-6)
+    assert float(truth.open(tmp_path)[NETWORK.name].means[2, 0]) == pytest.approx(1e-3)
 
 
 @pytest.mark.parametrize("extended", [False, True])

@@ -19,9 +19,10 @@ from truth.store.snapshot import Contents, Snapshot
 from truth.variables import SLICES
 
 COUNTS = ("blocks", "batches", "exact_points", "degrees")
-OVERSHOOT, ROUNDING_SHARE = "overshoot", "rounding_share"
-"""Arrays for pooling, as (layer, row, neuron): what `bounded` took off, and rounding over the whole error."""
-NOTABLE_SHARE = 0.03
+ROUNDING_SHARE = "rounding_share"
+"""An array for pooling, as (layer, row, neuron): rounding over the whole error."""
+NOTABLE_SHARE, NOTABLE_MOVE = 0.03, 0.01
+"""Of an error: the least rounding, and the least move by `bounded`, that a pool is told of."""
 STEADY = 30
 """Up to this |mean| / sd, float32 about zero errs by less than 10^10 samples do."""
 
@@ -41,11 +42,10 @@ def contents_of(total: Total, network: Network, provenance: dict[str, Any]) -> C
     if 0 in spec.pair_layers:
         values["pair"][:, 0, :width, :width], errors["pair"][:, 0] = first_layer_slices(first), 0
     neuron = values["neuron"]
-    sampled, limited = neuron.copy(), [0, 1, ACTIVE][: len(neuron)]
+    sampled = neuron.copy()
     neuron[POST] = bounded("post_cumulants", neuron[POST], network.activations)
     neuron[ACTIVE:] = bounded("p_active", neuron[ACTIVE:], network.activations)
-    if (overshoot := (sampled - neuron)[limited]).any():
-        arrays[OVERSHOOT] = overshoot.swapaxes(0, 1)
+    moved = np.argwhere(np.abs(sampled - neuron) > NOTABLE_MOVE * errors["neuron"]).tolist()
     share = rounding_errors(total) / np.where(errors["neuron"] > 0, errors["neuron"], np.inf)
     if share.max() > NOTABLE_SHARE:
         arrays[ROUNDING_SHARE] = share.swapaxes(0, 1).astype(np.float32)
@@ -67,6 +67,7 @@ def contents_of(total: Total, network: Network, provenance: dict[str, Any]) -> C
         "effective_samples": variance / noise if noise else float(total.samples),
         "noise_floor": noise,
         "rounding_floor": floors[-1],
+        "overshoot": [[*place, float(sampled[*place] - neuron[*place])] for place in moved],
         "avg_variance": variance,
         "calibrated": bool(is_calibrated(total)),
         "rounds": total.rounds,

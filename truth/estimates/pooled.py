@@ -13,7 +13,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from sampling.moments import ACTIVE, POST, PRE, mixture
-from truth.estimates.baked import OVERSHOOT, ROUNDING_SHARE, bounded
+from truth.estimates.baked import ROUNDING_SHARE, bounded
 from truth.estimates.standard_errors import pair_floors
 from truth.store.pools import weight
 from truth.store.snapshot import Snapshot
@@ -33,13 +33,6 @@ class Run:
 
     def read(self, name: str) -> np.ndarray:
         return self.snapshot.read(name, self.chunks)
-
-    def rows(self, name: str) -> np.ndarray | None:
-        """These layers of an array that is stored only where it matters, as (rows, layers, width)."""
-        if name not in self.snapshot.arrays:
-            return None
-        span = self.snapshot.read(name, slice(self.layers[0], self.layers[-1] + 1))
-        return span[np.subtract(self.layers, self.layers[0])].swapaxes(0, 1).astype(np.float64)
 
 
 def pooled(name: str, runs: Sequence[Run], activations: Sequence[str]) -> np.ndarray:
@@ -63,11 +56,11 @@ def pooled(name: str, runs: Sequence[Run], activations: Sequence[str]) -> np.nda
 def _unbounded(name: str, run: Run) -> np.ndarray:
     """As it was sampled: a mean of values that were each moved into their range would be biased."""
     values = run.read(name)
-    if name in ("means", "post_cumulants", "p_active") and (over := run.rows(OVERSHOOT)) is not None:
-        if name == "post_cumulants":
-            values[:2] += over[:2]
-        else:
-            values += over[0 if name == "means" else 2]
+    rows = np.arange(ACTIVE + 1)[ROWS[name]].ravel().tolist() if name in ROWS else []
+    table = values if name.endswith("cumulants") else values[None]
+    for row, layer, neuron, amount in run.snapshot.attributes.get("overshoot", ()):
+        if row in rows and layer in run.layers:
+            table[rows.index(row), run.layers.index(layer), neuron] += amount
     return values
 
 
@@ -83,8 +76,10 @@ def _errors(name: str, runs: Sequence[Run], shares: np.ndarray) -> np.ndarray:
 
 
 def _rounding(name: str, run: Run, errors: np.ndarray) -> np.ndarray | float:
-    if (shares := run.rows(ROUNDING_SHARE)) is None:
+    if ROUNDING_SHARE not in run.snapshot.arrays:
         return 0.0
+    span = run.snapshot.read(ROUNDING_SHARE, slice(run.layers[0], run.layers[-1] + 1))
+    shares = span[np.subtract(run.layers, run.layers[0])].swapaxes(0, 1).astype(np.float64)
     if name in ROWS:
         return shares[ROWS[name]] * errors
     margins = shares[PRE] * run.snapshot.read("pre_cumulants_se")[:, run.layers]
