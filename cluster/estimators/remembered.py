@@ -109,11 +109,14 @@ def enter(saved: Saved, name: str, method: str, cautions: Iterable[str]) -> Iter
 
 def remembered_in(text: str) -> dict[str, Remembered]:
     """By name: the methods of ``DIR``, or the one of ``DIR:NAME``. It is empty if `text` is neither."""
-    from analytic.portable.presets import PRESETS
-
     folders = [text, *(text[: colon.start()] for colon in re.finditer(":", text))]
     folder = next((it for it in folders if it and (Path(it).expanduser() / MARK).is_file()), None)
-    if folder is None or text in PRESETS or text.partition("@")[0] in BASELINES:
+    if folder is None or text.partition("@")[0] in BASELINES:
+        return {}
+
+    from analytic.portable.presets import PRESETS
+
+    if text in PRESETS:
         return {}
     records = _records(Saved(folder, [Attempt]))
     latest, wanted = dict(records), text[len(folder) + 1 :]
