@@ -122,7 +122,11 @@ def under_whest(options, targets, scratch):
         SLOWER + "START = time.perf_counter()" + IN_WHEST.format(seconds=options.slower * 1e-6, log=str(log))
     )
     (folder / "estimator.py").write_text(shim)
-    truth.export(truth.open(options.truth), scratch / "data", "whest", only=[one.name for one in targets])
+    store = Path(options.truth)
+    if not store.is_dir():
+        store = scratch / "store"
+        subprocess.run([sys.executable, "-m", "cluster", "import", options.truth, store], check=True)
+    truth.export(truth.open(store), scratch / "data", "whest", only=[one.name for one in targets])
     whest = [Path(sys.executable).with_name("whest"), "run", "--runner", "subprocess", "--json"]
     whest += ["--estimator", folder / "estimator.py", "--class", "Estimator", "--dataset", scratch / "data"]
     report = json.loads(subprocess.run(whest, stdout=subprocess.PIPE, check=False).stdout)
@@ -139,7 +143,7 @@ def main():
     parser.add_argument("runner", choices=["client", "whest"])
     parser.add_argument("folder")
     parser.add_argument("--pythons", nargs=2, metavar=("SERVER", "CLIENT"))
-    parser.add_argument("--truth", default="official", help="a store")
+    parser.add_argument("--truth", default="official", help="a store or an .npz")
     parser.add_argument("--networks", type=int, default=8)
     parser.add_argument("--slower", type=float, default=0.0, help="microseconds to add to each call")
     options = parser.parse_args()
