@@ -14,7 +14,7 @@ from sampling.kernels.arrangement import Arrangement
 from sampling.kernels.device import Device, Launch, Pass
 from sampling.kernels.multilevel import choose_levels, weighted_runs
 from sampling.kernels.pilot import run_pilot
-from sampling.kernels.tally import Tally
+from sampling.kernels.tally import Pairs, Tally
 from sampling.layout import layout_of
 from sampling.moments import neuron_cumulants, neuron_rows
 from sampling.network import Network
@@ -24,6 +24,8 @@ from sampling.sums import Sums
 
 TRIAL_ROUND, TRIAL_BATCHES = 2**40, 4
 """Where the design's usual gain may not hold, it is measured in a round that no bake reaches."""
+ROUNDED_SHARE = 16
+"""A level with less than one row in so many has its slices in float32, since it magnifies their rounding."""
 
 
 class Sampler:
@@ -141,12 +143,15 @@ class Sampler:
         joint = device.zeros((len(groups), 4, len(layers), width, width))
         streams = [self.spec.stream(self.sha256, "rounding", group.start) for group in groups if layers]
 
-        def add_pairs(position: int, weight: float, group: int, centred: Array) -> None:
-            self._pairs.add(centred, weight / len(groups[group]), joint[group, :, position], streams[group])
+        def add_pairs(pairs: Pairs, position: int, weight: float, group: int, centred: Array) -> None:
+            pairs.add(centred, weight / len(groups[group]), joint[group, :, position], streams[group])
 
         for level, rows, weight in weighted_runs(self.levels):
             each = weight / (1 + design.mirrored)
-            watchers = {layer: partial(add_pairs, position, each) for position, layer in enumerate(layers)}
+            pairs = self._pairs if rows.stop * ROUNDED_SHARE > design.rows else device.pairs(False)
+            watchers = {
+                layer: partial(add_pairs, pairs, position, each) for position, layer in enumerate(layers)
+            }
             level.kernel.add(Pass(first_layer[:, rows], design.mirrored, bounds, each, watchers), powers)
         powers /= device.array(np.diff(bounds), "float64")[:, None, None, None]
         return powers, joint
