@@ -5,10 +5,12 @@ import subprocess
 import sys
 import threading
 
+import numpy as np
 import pytest
 from threadpoolctl import threadpool_info, threadpool_limits
 
 import cluster
+import truth
 from cluster.baking import loop, task
 from cluster.runtime import executor
 from sampling import Network, UserError
@@ -109,3 +111,14 @@ def test_bakes_from_two_threads_take_turns(tmp_path, no_cluster, monkeypatch):
     bake("first")
     threads[0].join()
     assert_same_bits(tmp_path / "first", tmp_path / "second")
+
+
+def test_the_same_numbers_in_other_shapes_are_another_network(tmp_path, no_cluster):
+    shapes = {"wide": [(2, 4), (4, 2)], "narrow": [(4, 2), (2, 4)]}
+    networks = [Network.from_weights(list(map(np.ones, own)), name=name) for name, own in shapes.items()]
+    cluster.bake(tmp_path / "store", networks, samples=1, workers=1)
+    for name, ((inputs, hidden), (_, outputs)) in shapes.items():
+        means = truth.open(tmp_path / "store")[name].means[1, :outputs]
+        np.testing.assert_allclose(means, hidden * (inputs / 2 / np.pi) ** 0.5, rtol=0.02)
+    with pytest.raises(UserError, match="two different networks"):
+        cluster.bake(tmp_path / "other", [Network.from_weights(it.weights) for it in networks], samples=1)
