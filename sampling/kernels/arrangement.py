@@ -9,6 +9,7 @@ import numpy as np
 from sampling.kernels.device import Device
 from sampling.kernels.pilot import PilotLayer
 from sampling.moments import NEURON_ORDERS, PAIR_ORDERS, PRE, Table, neuron_rows, shift_neurons
+from sampling.portable.activations import ACTIVATIONS
 from sampling.portable.library import Array
 from sampling.spec import Spec
 from sampling.sums import Scales
@@ -37,6 +38,10 @@ class Arrangement:
         exact = all(layer.activation == "relu" for layer in pilot)
         error = FLOAT64_ERROR if exact else FORMULA_ERROR
         rounding = FLOAT32_ERROR * (found("fluctuation") + present / 64) + error * found("magnitude")
+        jumps = np.array([ACTIVATIONS[layer.activation].jumps for layer in pilot])[:, None]
+        zero = found("zero")  # a z in that band is on the wrong side of a jump
+        missed = jumps * np.sqrt(found("post_variance")) * zero / (found("deviation") + zero + 1e-300)
+        post_rounding = rounding + (not exact) * (error * np.abs(level) + FLOAT32_ERROR / 4) + missed
         self.scales = Scales(
             origin=origin * unit,
             post_origin=post_origin * post_unit,
@@ -44,7 +49,7 @@ class Arrangement:
             post_event=found("post_event") * post_unit,
             firing=found("firing") * post_unit,
             rounding=rounding * unit,
-            post_rounding=(rounding + (not exact) * (error * np.abs(level) + FLOAT32_ERROR / 4)) * post_unit,
+            post_rounding=post_rounding * post_unit,
             magnitude=found("magnitude") * unit,
         )
         orders = np.array(NEURON_ORDERS[: neuron_rows(spec.stats)])

@@ -142,7 +142,7 @@ def run_pilot(
         gain = natural / unit
         d *= device.array(gain)
         activation = network.activations[index]
-        zero = ZERO * np.minimum(magnitude + fluctuation, 8 * fluctuation) * (bias == 0)
+        zero = zero_band(fluctuation, magnitude) * (bias == 0)
         e, found = _activate(device, rng, activation, d, centre, zero, unit, ends * gain)
         sizes = {
             "centre": centre,
@@ -164,6 +164,11 @@ def run_pilot(
         layers.append(PilotLayer(arranged, activation, neurons.arranged(order, padding), np.argsort(order)))
         rows = order
     return layers
+
+
+def zero_band(fluctuation: np.ndarray, magnitude: np.ndarray) -> np.ndarray:
+    """`Neurons.zero`, for a neuron without a bias."""
+    return ZERO * np.minimum(magnitude + fluctuation, 8 * fluctuation)
 
 
 def _points(network: Network, device: Device, rng: np.random.Generator) -> Array:

@@ -206,3 +206,14 @@ def test_blocks_about_other_centres_add_up_to_the_same_cumulants(monkeypatch):
 def test_layer_0s_closed_form_holds_far_from_zero(ratio):
     found = first_layer_cumulants(np.full((1, 1), 2, np.float32), np.array([2 * ratio], np.float32))[:4, 0]
     np.testing.assert_allclose(found, [2 * ratio, 4, 0, 0] if ratio > 0 else 0, atol=1e-8)
+
+
+@pytest.mark.parametrize("gap", [2.0**-12, 2.0**-16])
+@pytest.mark.parametrize("output", ["relu", "heaviside"])
+def test_the_sign_of_a_difference_of_nearly_equal_neurons(gap, output):
+    """z = relu(x + gap y) - relu(x) is positive if y > 0 and x > -gap y."""
+    network = Network.from_weights([[[1, 1], [gap, 0]], [[1], [-1]]], activations=["relu", output])
+    values, errors = (it["neuron"][:, 1, 0] for it in estimates(total_of(network, Spec(), 1e6)))
+    rows = [8, 0] if output == "heaviside" else [8]
+    assert np.all(np.abs(values[rows] - 0.25 - gap / 2 / np.pi) < LIMIT * errors[rows])
+    assert np.all(errors[rows] < 2e-5 / gap)

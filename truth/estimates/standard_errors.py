@@ -14,8 +14,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from sampling.kernels.pilot import ZERO
+from sampling.kernels.arrangement import FLOAT32_ERROR
+from sampling.kernels.pilot import ZERO, zero_band
 from sampling.moments import ACTIVE, PAIR_ORDERS, POST, PRE, Table
+from sampling.sums import Scales
 from truth.estimates.total import Total
 
 ORDERS = np.arange(1, 5)[:, None, None]
@@ -114,7 +116,8 @@ def rounding_errors(total: Total) -> np.ndarray:
     errors = np.zeros_like(moments)
     if (scales := total.scales) is None:
         return errors
-    errors[ACTIVE:] = ZERO * (scales.rounding > 0)
+    if len(moments) > ACTIVE:
+        errors[ACTIVE] = np.maximum(ZERO * (scales.rounding > 0), _taken_for_zero(moments, scales))
     for rows, rounding in ((POST, scales.post_rounding), (PRE, scales.rounding))[
         : 1 + (len(moments) > ACTIVE)
     ]:
@@ -124,3 +127,10 @@ def rounding_errors(total: Total) -> np.ndarray:
         deviation = np.sqrt(np.abs(square - mean * mean))
         errors[rows] = orders * error * (deviation + error) ** (orders - 1) + CANCELLATION * size**orders
     return errors
+
+
+def _taken_for_zero(moments: np.ndarray, scales: Scales) -> np.ndarray:
+    """Roughly the chance of a z that is positive and counts as rounding. It grows as z's terms cancel."""
+    band = zero_band(scales.rounding / FLOAT32_ERROR, scales.magnitude)
+    (mean, square), active = moments[PRE][:2], moments[ACTIVE].clip(0, 1)
+    return active * (1 - active) * band / np.maximum(np.sqrt(np.abs(square - mean * mean)), band + 1e-300)
