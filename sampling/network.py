@@ -222,7 +222,7 @@ class Network:
     @property
     def identity(self) -> str:
         """Text that stands for the weights, and that a seeded network gives without building them."""
-        return self.name if self.seed is not None else self.sha256
+        return self.name if self.seed is not None else f"{self.sha256} {self.sizes}"
 
     def unloaded(self) -> Network:
         """The same network, holding nothing that it can rebuild."""

@@ -69,7 +69,7 @@ def _distinct(networks: Iterable[Network]) -> list[Network]:
         if not isinstance(network, Network):
             raise UserError(f"cannot bake a {type(network).__name__}: give a list of sampling.Network")
         first = named.setdefault(network.name, network)
-        if (first.identity, first.sizes) != (network.identity, network.sizes):
+        if first.identity != network.identity:
             raise UserError(f"two different networks are named {network.name}: give them different names")
     if not named:
         raise UserError("the list of networks is empty: give at least one")

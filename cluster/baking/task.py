@@ -50,7 +50,7 @@ def sample(network: Network, identity: str, spec: Spec, device: str, blocks: ran
     address, name = this_worker()
     with _lock:
         opened = open_device(device, gpu_ordinal(name))
-        slot = _slots.setdefault((identity, network.sizes, spec, id(opened)), _Slot())
+        slot = _slots.setdefault((identity, spec, id(opened)), _Slot())
         _thread.slots = [slot, *(it for it in getattr(_thread, "slots", ()) if it is not slot)][:2]
     try:
         with slot.lock:

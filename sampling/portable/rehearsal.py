@@ -44,7 +44,8 @@ class Rehearsal:
         self.calls, self.places = calls, list(dict.fromkeys(chain(*places)))
         self.calls_from = list(accumulate(reversed(calls)))[::-1]
         """From each step on, without those that make buffers."""
-        self.places_from = list(accumulate(map(frozenset, reversed(places)), frozenset.union))[::-1]
+        needed = [frozenset(step) for step in reversed(places)]
+        self.places_from = list(accumulate(needed, lambda later, step: later | step))[::-1]
         self.view_calls_from = list(map(_view_calls, self.places_from))
 
 

@@ -73,7 +73,7 @@ def _finish(
         if codes.dtype.element_ty == tl.int8:
             code = (tl.minimum(tl.maximum(code, -128.0), 127.0) + ROUNDER).to(tl.int32, bitcast=True)
         elif codes.dtype.element_ty == tl.float16:
-            code = tl.minimum(code, 65504.0)
+            code = tl.minimum(tl.maximum(code, -65504.0), 65504.0)
         place = point[None, :] * coded + neuron[:, None]
         tl.store(codes + first_point * coded + place, code.to(codes.dtype.element_ty))
 
