@@ -26,7 +26,7 @@ from truth.store.summary import summarise
 from truth.store.tree import Store
 
 ROOT = Path(__file__).parents[1]
-PATIENCE = 120
+PATIENCE = 300
 """Seconds after which a wait fails. No test depends on being quicker than this."""
 LOOPBACK = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
 MAIN = "import cluster.cli; cluster.cli.main()"

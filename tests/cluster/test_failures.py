@@ -59,7 +59,7 @@ def test_ctrl_c_leaves_no_process_and_the_bake_goes_on(tmp_path, lab, undisturbe
 
 @pytest.mark.parametrize("moment", ["as the client imports Dask", "as the workers import their kernels"])
 def test_ctrl_c_while_the_workers_start_leaves_no_process(tmp_path, lab, undisturbed, moment):
-    (tmp_path / "onnxruntime.py").write_text("import time; print('importing', flush=True); time.sleep(1e6)")
+    (tmp_path / "numba.py").write_text("import time; print('importing', flush=True); time.sleep(1e6)")
     options = [*undisturbed.options, "--workers", 2, "--device", "cpu"]
     client = lab.mlptruth("bake", tmp_path / "store", *options, first_on_path=[tmp_path])
     if "workers" in moment:
@@ -149,7 +149,13 @@ def test_a_disk_that_fills_at_any_write_loses_nothing(tmp_path, workers, monkeyp
     network, options = Network.from_seed(2, 16, 2), {"stats": "means", "client": workers}
     cluster.bake(tmp_path / "clean", [network], samples=4e5, **options)
     cluster.bake(tmp_path / "store", [network], samples=1, **options)
-    before, sync, room = files_of(tmp_path / "store"), os.fsync, 0
+
+    def snapshots():  # the spec's marker may already hold the new goal
+        return {
+            path: data for path, data in files_of(tmp_path / "store").items() if "-r0" not in path.parent.name
+        }
+
+    before, sync, room = snapshots(), os.fsync, 0
 
     def limited(descriptor):
         if next(writes) >= room:
@@ -164,6 +170,6 @@ def test_a_disk_that_fills_at_any_write_loses_nothing(tmp_path, workers, monkeyp
             break
         except OSError as error:
             assert "No space left on device" in str(error)
-            assert files_of(tmp_path / "store") == before
+            assert snapshots() == before and not problems_of(tmp_path / "store")
     assert room > 10
     assert_same_bits(tmp_path / "store", tmp_path / "clean")
