@@ -84,9 +84,9 @@ class Clock(Allowance):
         medians = [max(statistics.median(times), 1e-7) for times in zip(*rounds, strict=True)]
         self.call_seconds = medians[0]
         if _is_client(self.flopscope) and not exact:
-            # This call sends nothing, so it times the way into flopscope and out: about half of a call.
+            # This call sends nothing, so it times the way into flopscope and out: usually a fifth of a call.
             way = min(timeit.repeat(lambda: lib.array(small), number=20, repeat=9)) / 20
-            self.call_seconds += max(0.0, way - self.call_seconds / 2)
+            self.call_seconds += max(0.0, way - self.call_seconds / 5)
         self.arrays, self._scale = True, max(1.0, self.call_seconds / medians[-1])
 
     def may_set_up(self) -> bool:
