@@ -108,7 +108,9 @@ def advance(step: Step, state: State, weights: Array, attached: Attachments) -> 
     if step.last or trust == 0:
         return layer, None
     pairs = rectify_pairs(step, pre, post)
-    older = compress(step, settle(step, sources, reading, pre, post), reading, len(mean))
+    older = compress(
+        step, settle(step, sources, reading and reading.inherited, pre, post), reading, len(mean)
+    )
     older = prepare(step, older, pre.frame.layout)
     birth = give_birth(step, pre, post, pairs, advice.shifts)
     carried = Carried(pre.frame, mean, post.variance, pairs.covariance, pairs.fourth, *birth.traces)

@@ -9,7 +9,6 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING
 
 from sampling.portable.namespace import Array
 from sampling.portable.strassen import Factor
@@ -17,9 +16,6 @@ from sampling.portable.strassen import Factor
 from .cuts import granule_of
 from .linear import Linear
 from .state import Layout, Post, Pre, Step
-
-if TYPE_CHECKING:
-    from .reading import Reading
 
 
 @dataclass(frozen=True)
@@ -69,16 +65,14 @@ def push(step: Step, sources: Sequence[Source], linear: Linear) -> Sequence[Sour
     ]
 
 
-def settle(
-    step: Step, sources: Sequence[Source], reading: Reading | None, pre: Pre, post: Post
-) -> Sequence[Source]:
+def settle(step: Step, sources: Sequence[Source], inherited: Array, pre: Pre, post: Post) -> Sequence[Source]:
     """With the newest source as later layers will use it, once its first layer has been rectified.
 
     The legs are covariances and responses, so the rectifier bends them: row k changes by w2 / 2 times
-    the cumulant of (z_k, z_k, birth neuron). ``reading.inherited`` is three times the older
+    the cumulant of (z_k, z_k, birth neuron). `inherited` is three times the older
     sources' share of that.
     """
-    if reading is None:
+    if not sources:
         return sources
     xp, source, layout = step.xp, sources[0], pre.frame.layout
     link = xp.part(source.leg, layout.alive)
@@ -89,8 +83,8 @@ def settle(
         )
         _, t, q = xp.split(xp.part(link, rows), [source.births.start, source.births.stop], 1)
         in_q = q * (q * square + t * cross)
-        if reading.inherited is not None:
-            in_q = in_q + xp.part(reading.inherited, slice(len(q))) * (step.constants.link_chain / 6)
+        if inherited is not None:
+            in_q = in_q + xp.part(inherited, slice(len(q))) * (step.constants.link_chain / 6)
         mills = xp.part(post.wick[2] / (post.wick[1] + 1e-6), rows)
         change = xp.scaled(xp.concatenate([q * t * gain, in_q], 1), mills)
         link = xp.add_into(link * 1.0, (rows, slice(source.births.start, None)), change)

@@ -37,7 +37,7 @@ _LAYER_CALLS = 35
 
 
 @dataclass(frozen=True)
-class Plan:
+class Route:
     sizes: tuple[int, ...]
     schedule: Schedule
     flops: int
@@ -90,14 +90,14 @@ class Plan:
         return self.fixed_price() + self.piece_price(widths, rows) * self.schedule.rows // rows
 
 
-def plan_for(sizes: Sequence[int], spend: int, limit: int) -> Plan | None:
+def plan_for(sizes: Sequence[int], spend: int, limit: int) -> Route | None:
     """Points for about `spend` FLOPs, or whole designs within `limit`. None if too few are bought."""
     if len(sizes) < 4:
         return None
 
-    def plan(rows: int) -> Plan:
+    def plan(rows: int) -> Route:
         schedule = Schedule.of("kerdock", sizes[0], max(sizes[0], sizes[1] + sizes[2]), rows)
-        return Plan(tuple(sizes), schedule, limit, CALL_SHARE * 2 * rows * sum(sizes) * max(sizes))
+        return Route(tuple(sizes), schedule, limit, CALL_SHARE * 2 * rows * sum(sizes) * max(sizes))
 
     n = padded_dimension(sizes[0])
     rows = most_rows(lambda rows: plan(rows).expected_price(), spend * OPTIMISM)
@@ -115,7 +115,7 @@ def sample(
     xp: Namespace,
     library: Library,
     weights: Sequence[Array],
-    plan: Plan,
+    plan: Route,
     seed: int,
     clock: Allowance | None = None,
 ) -> list[Array]:
@@ -162,7 +162,7 @@ def sample(
     return [row * radial for row in (exact, mean, *pruning.finish(xp, mean, tallies, weights[-1]))]
 
 
-def _paced(plan: Plan, widths: Sequence[int], rows: int, done: int, calls: float) -> Plan:
+def _paced(plan: Route, widths: Sequence[int], rows: int, done: int, calls: float) -> Route:
     """With a call's price raised until the pieces that are left take at most so many calls."""
     sizes, left = [], plan.schedule.rows - done
     while left > 0:
@@ -173,7 +173,7 @@ def _paced(plan: Plan, widths: Sequence[int], rows: int, done: int, calls: float
     return plan
 
 
-def _pieces(chunks: Iterator[Array], plan: Plan) -> Iterator[Array]:
+def _pieces(chunks: Iterator[Array], plan: Route) -> Iterator[Array]:
     """Whole bases, where the design has them: a pilot, then ever larger pieces."""
     basis, done = plan.schedule.design.sphere or 1, 0
     pilot = max(round(PILOT_SHARE * plan.schedule.rows / basis), math.ceil(LEAST_ROWS / basis)) * basis

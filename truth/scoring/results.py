@@ -157,7 +157,7 @@ class Scores:
                 yield (
                     f"{name} spent up to {limited:.2f} s outside flopscope's calls. The official grader "
                     f"fails a network past {RESIDUAL_SECONDS} s; that depends on the machine, so it is not "
-                    "scored here."
+                    "scored here. A packaged preset or baseline fits its calls to the machine."
                 )
             billed = any(network.charge for network in own.networks)
             if billed or priced > RESIDUAL_SECONDS or (charged and round(priced, 1)):
