@@ -31,7 +31,7 @@ def weights_of(key):
 
 
 def with_settings(preset, **changes):
-    engine = analytic.PRESETS[preset]
+    engine = analytic.PRESETS[preset].elsewhere or analytic.PRESETS[preset]  # these networks are small
     return replace(engine, settings=replace(engine.settings, **changes))
 
 
