@@ -46,7 +46,7 @@ def contents_of(total: Total, network: Network, provenance: dict[str, Any]) -> C
     neuron[POST] = bounded("post_cumulants", neuron[POST], network.activations)
     neuron[ACTIVE:] = bounded("p_active", neuron[ACTIVE:], network.activations)
     moved = np.argwhere(np.abs(sampled - neuron) > NOTABLE_MOVE * errors["neuron"]).tolist()
-    share = rounding_errors(total) / np.where(errors["neuron"] > 0, errors["neuron"], np.inf)
+    share = rounding_errors(total.pooled()) / np.where(errors["neuron"] > 0, errors["neuron"], np.inf)
     if share.max() > NOTABLE_SHARE:
         arrays[ROUNDING_SHARE] = share.swapaxes(0, 1).astype(np.float32)
     arrays |= _variables(values, total, "") | _variables(errors, total, "_se")

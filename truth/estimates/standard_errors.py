@@ -17,7 +17,7 @@ import numpy as np
 from sampling.kernels.arrangement import FLOAT32_ERROR
 from sampling.kernels.pilot import ZERO, zero_band
 from sampling.moments import ACTIVE, PAIR_ORDERS, POST, PRE, Table
-from sampling.sums import Scales
+from sampling.sums import Scales, Sums
 from truth.estimates.total import Total
 
 ORDERS = np.arange(1, 5)[:, None, None]
@@ -37,10 +37,11 @@ def is_calibrated(total: Total) -> bool:
 
 def standard_errors(total: Total) -> Table:
     """In the places of a table of cumulants."""
-    spread, unseen, rounding = _spread(total), _unseen(total), rounding_errors(total)
-    errors = {"neuron": np.hypot(spread["neuron"], np.hypot(unseen, rounding))}
+    pooled = total.pooled()
+    spread, floor = _spread(total, pooled), np.hypot(_unseen(total, pooled), rounding_errors(pooled))
+    errors = {"neuron": np.hypot(spread["neuron"], floor)}
     if layers := list(total.spec.pair_layers):
-        errors["pair"] = np.hypot(spread["pair"], pair_floors(np.hypot(unseen, rounding)[PRE, layers]))
+        errors["pair"] = np.hypot(spread["pair"], pair_floors(floor[PRE, layers]))
     return errors
 
 
@@ -62,13 +63,14 @@ def final_mse_parts(total: Total) -> tuple[float, float, float]:
     if len(total.sizes) == 2:
         return 0.0, 0.0, 0.0
     last = total.last_layer_means()
-    parts = (_spread(last)["neuron"], _unseen(last), rounding_errors(last))
+    pooled = last.pooled()
+    parts = (_spread(last, pooled)["neuron"], _unseen(last, pooled), rounding_errors(pooled))
     spread, unseen, rounding = (float(np.mean(part[0, 0, : total.sizes[-1]] ** 2)) for part in parts)
     return spread, unseen, rounding
 
 
-def _spread(total: Total) -> Table:
-    pooled, layout = total.pooled(), total.layout
+def _spread(total: Total, pooled: Sums) -> Table:
+    layout = total.layout
     closed = total.rounds * layout.round_batches
     errors = {}
     for family, scatter in pooled.scatter.items():
@@ -96,9 +98,8 @@ def _calibrated(between_groups: np.ndarray, between_rounds: np.ndarray, degrees:
     return np.maximum(pooled, between_rounds / (1 + 3 * np.sqrt(2 / degrees)))
 
 
-def _unseen(total: Total) -> np.ndarray:
+def _unseen(total: Total, pooled: Sums) -> np.ndarray:
     """For the neuron family. A rare crossing is allowed two events, since they have no margin of size."""
-    pooled = total.pooled()
     if (scales := total.scales) is None:
         return np.zeros_like(pooled.moments["neuron"])
     moments = pooled.moments["neuron"]
@@ -109,12 +110,11 @@ def _unseen(total: Total) -> np.ndarray:
     return np.array(events[: len(moments)])
 
 
-def rounding_errors(total: Total) -> np.ndarray:
+def rounding_errors(pooled: Sums) -> np.ndarray:
     """For the neuron family."""
-    pooled = total.pooled()
     moments = pooled.moments["neuron"] / pooled.batches
     errors = np.zeros_like(moments)
-    if (scales := total.scales) is None:
+    if (scales := pooled.scales) is None:
         return errors
     if len(moments) > ACTIVE:
         errors[ACTIVE] = np.maximum(ZERO * (scales.rounding > 0), _taken_for_zero(moments, scales))
