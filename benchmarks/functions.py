@@ -14,8 +14,7 @@ from pathlib import Path
 
 import numpy as np
 import torch
-import xarray  # noqa: F401 (or the first read would time these imports)
-import zarr  # noqa: F401
+import xarray  # noqa: F401 (or the first read would time this import)
 from inputs import print_table, two_digits
 
 import analytic

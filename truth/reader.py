@@ -6,7 +6,7 @@ import os
 import warnings
 from collections.abc import Iterator, Mapping
 from itertools import compress
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeGuard
 
 from sampling.errors import UserError
 from sampling.network import Network
@@ -52,28 +52,30 @@ class References(Mapping[str, "xarray.Dataset"]):
 
     def snapshots(self, name: str) -> list[Snapshot]:
         """The current snapshot of each of a network's picked specs, the most precise first."""
+        return self._picked(self.store.ahead(name), name)
+
+    def _picked(self, store: Store, name: str) -> list[Snapshot]:
         found = []
-        for snapshot in self.store.snapshots(name):
+        for snapshot in store.snapshots(name):
             settings = {**snapshot.attributes.get("spec", {}), "key": snapshot.key}
             if all(settings.get(pick) == value for pick, value in self.picks.items()):
                 found.append(snapshot)
         return sorted(found, key=lambda snapshot: imprecision([snapshot]))
 
-    def _held(self, name: object) -> list[Snapshot]:
-        """None for what cannot be a network's name."""
-        return self.snapshots(name) if isinstance(name, str) and self.store.is_name(name) else []
+    def _is_name(self, name: object) -> TypeGuard[str]:
+        return isinstance(name, str) and self.store.is_name(name)
 
     def network(self, name: str) -> Network:
         return self.store.network(name)
 
     def find(self, name: str) -> Reference | None:
         """What ``self[name]`` holds, without xarray."""
-        if not (snapshots := self._held(name)):
+        if not self._is_name(name) or not (snapshots := self._picked(store := self.store.ahead(name), name)):
             return None
         if is_doubtful(snapshots[0]):
             warnings.warn(f"{far_from_its_own(name)}, or bake it", stacklevel=3)
         try:
-            record = self.store.record(name)
+            record = store.record(name)
         except KeyError:  # it has just been removed
             return None
         return Reference.of(name, record, snapshots, pool=not self.picks.keys() & {"replicate", "key"})
@@ -89,7 +91,7 @@ class References(Mapping[str, "xarray.Dataset"]):
         return dataset_of(reference)
 
     def __contains__(self, name: object) -> bool:
-        return bool(self._held(name))
+        return self._is_name(name) and bool(self.snapshots(name))
 
     def __iter__(self) -> Iterator[str]:
         names = self.store.names()

@@ -4,19 +4,27 @@ from __future__ import annotations
 
 import os
 import shlex
+import time
 import warnings
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Unpack
 
 from cluster.runtime.executor import Executor, Where
 from sampling.errors import UserError
+from sampling.network import Network
 from truth.estimates.imported import Source, contents_of_source, far_from_its_own
+from truth.store.history import commit_all
 from truth.store.locations import file_at, is_export
+from truth.store.snapshot import Contents
 from truth.store.storage import MARKER
 from truth.store.tree import Store
+
+BATCH_NETWORKS, BATCH_BYTES, BATCH_SECONDS = 250, 2**25, 5.0
+"""The most that waits to be made durable together."""
 
 
 @dataclass(frozen=True)
@@ -71,23 +79,56 @@ def import_truth(
             warnings.warn(f"{source} has {twice}: all are kept, and the most precise is read", stacklevel=2)
 
     results: list[Imported] = []
-    pending: deque[Source] = deque()
+    pending: deque[tuple[Network, str]] = deque()
+    taken: set[tuple[str, str]] = set()
 
     def missing() -> Iterator[Source]:
         for item in sources:
             opened.check_name(item.network)
-            new = opened.history(item.network.name, item.key).repair() is None
-            results.append(Imported(item.network.name, item.key, new))
+            place = name, key = item.network.name, item.key
+            new = place not in taken and opened.history(name, key).repair() is None
+            results.append(Imported(name, key, new))
             if new:
-                pending.append(item)
+                taken.add(place)
+                pending.append((item.network, key))
                 yield item
-            else:
-                opened.register(item.network, item.key)
+            elif place not in taken:
+                opened.register(item.network, key)
 
-    for contents in executor.map(contents_of_source, missing(), count, "import"):
-        item = pending.popleft()
-        if not contents.attributes.get("plausible", True):
-            warnings.warn(far_from_its_own(item.network.name), stacklevel=2)
-        opened.register(item.network, item.key)
-        opened.commit(item.network.name, item.key, contents)
+    with _batched(opened) as add:
+        for contents in executor.map(contents_of_source, missing(), count, "import"):
+            network, key = pending.popleft()
+            if not contents.attributes.get("plausible", True):
+                warnings.warn(far_from_its_own(network.name), stacklevel=2)
+            add(network, key, contents)
     return results
+
+
+@contextmanager
+def _batched(store: Store) -> Iterator[Callable[[Network, str, Contents], None]]:
+    """Yields a function that commits, many networks at a time. Those in hand are kept whatever happens."""
+    batch: list[tuple[Network, str, Contents]] = []
+    size, since = 0, time.monotonic()
+
+    def add(network: Network, key: str, contents: Contents) -> None:
+        nonlocal size
+        batch.append((network, key, contents))
+        size += sum(
+            it.nbytes
+            for it in (*contents.arrays.values(), *(network.weights if network.seed is None else ()))
+        )
+        if len(batch) == BATCH_NETWORKS or size > BATCH_BYTES or time.monotonic() - since > BATCH_SECONDS:
+            commit()
+
+    def commit() -> None:
+        nonlocal batch, size, since
+        ready, batch, size = batch, [], 0
+        if ready:
+            store.register_all([(network, key, None) for network, key, _ in ready])
+            commit_all(store.storage, [(f"{it.name}/{key}", contents) for it, key, contents in ready])
+        since = time.monotonic()
+
+    try:
+        yield add
+    finally:
+        commit()

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import ipaddress
+import json
 import re
 import socket
 import threading
@@ -11,7 +12,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
-from typing import Any
+from typing import Any, TypeVar
 
 from tornado.httpserver import HTTPServer
 from tornado.iostream import StreamClosedError
@@ -21,10 +22,11 @@ from tornado.web import Application, HTTPError, RequestHandler
 from cluster.reports.page import html_of
 from cluster.reports.store import front_page
 from sampling.errors import UserError
-from truth.store.history import OPEN, SNAPSHOT_NAME
+from truth.store.history import OPEN, SNAPSHOT_NAME, History
+from truth.store.nodes import marker_path
 from truth.store.patterns import matches
 from truth.store.pulses import PULSE, read_pulse
-from truth.store.storage import INDEX, MARKER, ConfinedStorage, LocalStorage
+from truth.store.storage import AHEAD, INDEX, MARKER, ConfinedStorage, LocalStorage
 from truth.store.summary import summarise
 from truth.store.tree import KEY, NAME, WEIGHTS, Store
 
@@ -32,8 +34,10 @@ SNAPSHOT = rf"{NAME.pattern}/({WEIGHTS}|{KEY.pattern})/{SNAPSHOT_NAME.pattern}"
 FOLDER = re.compile(rf"{NAME.pattern}(/({WEIGHTS}|{KEY.pattern}))?|{SNAPSHOT}(/\w+)?")
 FILE = re.compile(rf"(({FOLDER.pattern})/)?zarr\.json|{SNAPSHOT}({re.escape(OPEN)}|/\w+/c(\.0)+)")
 """Only what a store is made of is served, whatever else lies in its folder."""
-PIECE_BYTES = 2**22
+PIECE_BYTES, SMALL_BYTES = 2**22, 2**18
 PAGE_SECONDS = 2.0
+
+Result = TypeVar("Result")
 
 
 class _Handler(RequestHandler):
@@ -50,6 +54,12 @@ class _Handler(RequestHandler):
 
     def admits(self, path: str) -> bool:
         return path == MARKER or matches(path.partition("/")[0], self.store.only)
+
+    async def look(self, function: Callable[..., Result], *arguments: Any, small: bool = True) -> Result:
+        """A `small` look at a folder takes less time than handing it to a thread would."""
+        if small and isinstance(self.store.storage, LocalStorage):
+            return function(*arguments)
+        return await asyncio.to_thread(function, *arguments)
 
     def set_default_headers(self) -> None:
         self.set_header("Cache-Control", "no-store")
@@ -81,7 +91,7 @@ class _Index(_Handler):
     async def get(self, prefix: str) -> None:
         if prefix and not FOLDER.fullmatch(prefix[:-1]):
             raise HTTPError(404)
-        self.write({"children": await asyncio.to_thread(self._children, prefix)})
+        self.write({"children": await self.look(self._children, prefix, small=bool(prefix))})
 
     def _children(self, prefix: str) -> list[str]:
         paths = {name: prefix + name for name in self.store.storage.children(prefix[:-1])}
@@ -91,6 +101,23 @@ class _Index(_Handler):
             held = (name for name in paths if self.admits(name) and (name == MARKER or self.store.keys(name)))
             return sorted([*filter(FOLDER.fullmatch, held), *filter(PULSE.fullmatch, paths)])
         return sorted(name for name, path in paths.items() if FOLDER.fullmatch(path) or FILE.fullmatch(path))
+
+
+class _Ahead(_Index):
+    async def get(self, name: str) -> None:
+        if not self.admits(name):
+            raise HTTPError(404)
+        self.write(await self.look(self._answers, name))
+
+    def _answers(self, name: str) -> dict[str, str]:
+        """By their paths: what a reader would get for the network, each spec and its largest snapshot."""
+        groups = [name, *(f"{name}/{key}" for key in self.store.keys(name))]
+        answers = {f"{it}/{INDEX}": json.dumps({"children": self._children(f"{it}/")}) for it in groups}
+        largest = [path for it in groups[1:] for path in History(self.store.storage, it).paths()[:1]]
+        for path in map(marker_path, (*groups, *largest)):
+            if (data := self.store.storage.get(path)) is not None:
+                answers[path] = data.decode("latin-1")
+        return answers
 
 
 class _Pulse(_Handler):
@@ -105,11 +132,7 @@ class _Pulse(_Handler):
 class _File(_Handler):
     async def get(self, path: str) -> None:
         storage = self.store.storage
-        size = (
-            await asyncio.to_thread(storage.size, path)
-            if FILE.fullmatch(path) and self.admits(path)
-            else None
-        )
+        size = await self.look(storage.size, path) if FILE.fullmatch(path) and self.admits(path) else None
         if size is None:
             raise HTTPError(404)
         span = self._span(size)
@@ -119,7 +142,9 @@ class _File(_Handler):
         self.set_header("Accept-Ranges", "bytes")
         self.set_header("Content-Length", len(span))
         for start in range(0, len(span) if self.request.method == "GET" else 0, PIECE_BYTES):
-            piece = await asyncio.to_thread(storage.get, path, span[start : start + PIECE_BYTES])
+            piece = await self.look(
+                storage.get, path, span[start : start + PIECE_BYTES], small=len(span) <= SMALL_BYTES
+            )
             if piece is None:  # pruned meanwhile
                 raise HTTPError(404)
             self.write(piece)
@@ -188,6 +213,7 @@ def serve(store: Store, host: str, port: int, announce: Callable[[str], None]) -
             ("/", _Front),
             (r"/info\.json", _Info),
             (rf"/(.+/|){re.escape(INDEX)}", _Index),
+            (f"/({NAME.pattern})/{re.escape(AHEAD)}", _Ahead),
             (f"/({PULSE.pattern})", _Pulse),
             ("/(.+)", _File),
         ]

@@ -10,8 +10,6 @@ import sys
 from itertools import count
 from pathlib import Path
 
-import zarr  # noqa: F401 (once, and not in each child)
-
 from sampling import Spec
 from tests.harness import contents, uneven_network
 from truth.store import history

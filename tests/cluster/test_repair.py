@@ -77,7 +77,7 @@ def test_damage_to_any_file_gives_no_wrong_number_is_named_and_is_repaired(tmp_p
         with suppress(DamagedError):
             dataset = truth.open(store)[NETWORK.name].load()
             xarray.testing.assert_equal(dataset, right[dataset.n_samples])
-            assert not (path.parent.name.startswith("means") and path.parts[2].startswith("2-"))
+            assert not path.match("2-*/means*/c.0.0")
         assert f"{store / path} is {'missing' if damage is remove else 'damaged'}" in problems_of(store)
         assert_same_bits(bake(store, 200_000), clean)
         assert not problems_of(store)

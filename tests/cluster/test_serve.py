@@ -12,6 +12,7 @@ import obstore
 import psutil
 import pytest
 
+import cluster
 import truth
 from sampling import Network, Spec
 from tests.harness import (
@@ -24,6 +25,7 @@ from tests.harness import (
     lab_in,
     uneven_network,
 )
+from truth.store import remote
 
 NETWORK = Network.from_seed(1, 32, 8)
 
@@ -61,19 +63,37 @@ def test_a_served_store_reads_as_the_folder_does(served, capsys):
 
 
 def test_one_layer_is_read_without_the_rest(served, monkeypatch):
-    dataset, asked = truth.open(served.url)[NETWORK.name], []
-    for name in ("get_async", "get_range_async"):
+    references, asked = truth.open(served.url), []
 
-        def spy(store, path, function=getattr(obstore, name), **options):  # noqa: B008
-            asked.append((path.rpartition("/")[2], options))
-            return function(store, path, **options)
+    def spy(store, path, options, get=obstore.get):
+        asked.append(options and options["range"])
+        return get(store, path, options=options)
 
-        monkeypatch.setattr(obstore, name, spy)
-    layer = dataset.pre_cumulants.sel(layer=5).values
+    monkeypatch.setattr(obstore, "get", spy)
+    layer = references[NETWORK.name].pre_cumulants.sel(layer=5).values
     np.testing.assert_array_equal(layer, truth.open(served.root)[NETWORK.name].pre_cumulants.values[:, 5])
-    index, chunk = (options for name, options in asked if name != "zarr.json")
-    assert index["options"]["range"]["suffix"] < 200
-    assert chunk["end"] - chunk["start"] == layer.nbytes + 4
+    _markers, index, (start, stop) = asked
+    assert index["suffix"] < 200
+    assert stop - start == layer.nbytes + 4
+
+
+def test_a_server_that_sends_nothing_ahead_is_read_all_the_same(served, monkeypatch):
+    monkeypatch.setattr(remote, "AHEAD", "unknown.json")
+    assert_same_bits(served.url, served.root)
+
+
+def test_a_reader_is_told_of_damage_and_of_removal_behind_a_server(served):
+    fill(served.root, network := Network.from_seed(3, 4, 2), stats="means")
+    dataset = truth.open(served.url)[network.name]
+    (file,) = served.root.glob(f"{network.name}/*/*/means/c.0.0")
+    for kept in (20, 0):
+        file.write_bytes(file.read_bytes()[:kept])
+        for part in (dataset.means, dataset.means[1]):
+            with pytest.raises(truth.DamagedError, match="0 is damaged"):
+                part.load()
+    cluster.remove(served.root, network.name)
+    with pytest.raises(truth.SnapshotGoneError):
+        dataset.means_se.load()
 
 
 def test_32_readers_get_whole_snapshots_while_a_writer_commits(served):
@@ -117,9 +137,11 @@ def test_nothing_but_the_store_is_served(served, tmp_path):
     (link := served.root / "link").symlink_to(tmp_path)
     paths = ["/../zarr.json", "/%2e%2e/zarr.json", "/..%2fzarr.json", f"/{tmp_path}/a-b/zarr.json", "/%00"]
     paths += ["/notes.txt", "/link/a-b/zarr.json", "/../index.json", f"/{NETWORK.name}", "/" + "a" * 5000]
+    paths += ["/../ahead.json"]
     try:
         assert {path: fetch(served, path).status for path in paths} == dict.fromkeys(paths, 404)
         assert json.loads(fetch(served, "/link/index.json").body) == {"children": []}
+        assert b"secret" not in fetch(served, "/link/ahead.json").body
         assert not {"link", "notes.txt"} & set(json.loads(fetch(served, "/index.json").body)["children"])
         assert b"link" not in fetch(served, "/info.json").body
     finally:

@@ -86,8 +86,8 @@ def test_what_a_killed_writer_left_stays_for_an_hour(store, snapshot, monkeypatc
 def test_a_writer_whose_work_was_taken_for_litter_writes_it_again(tmp_path, store, snapshot, monkeypatch):
     put, stalled = LocalStorage.put, []
 
-    def stall_once(storage, files):
-        put(storage, files)
+    def stall_once(storage, files, atomic=True):
+        put(storage, files, atomic)
         if len(files) > 1 and not stalled:
             stalled.append(True)
             with monkeypatch.context() as patch:

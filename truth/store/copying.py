@@ -95,31 +95,32 @@ class Copier:
         ours, ours_digests = _identity(self.target, name)
         if not ours and not ours_digests:
             return False
-        theirs, theirs_digests = _identity(self.source, name)
+        theirs, theirs_digests = _identity(self.source.ahead(name), name)
         if ours and theirs and ours != theirs:
             return True
         return bool(ours_digests and theirs_digests and ours_digests != theirs_digests)
 
     def _plan(self, name: str) -> _Network:
+        source = self.source.ahead(name)
         try:
-            record = self.source.record(name)
+            record = source.record(name)
         except KeyError:  # a stray folder, or it has just been removed
             return _Network(name)
         except DamagedError as error:
             self.damage.append(error)
             return _Network(name)
         keys = [WEIGHTS] * ("weights_sha256" in record) + [
-            key for key in self.source.keys(name) if self.key in (None, key)
+            key for key in source.keys(name) if self.key in (None, key)
         ]
-        places = [self._place(name, key) for key in keys]
+        places = [self._place(source, name, key) for key in keys]
         return _Network(name, None if self.target.whole(name) else record, list(filter(None, places)))
 
-    def _place(self, name: str, key: str) -> _Place | None:
+    def _place(self, source: Store, name: str, key: str) -> _Place | None:
         """Bakes of one spec are the same samples, so the longer stands for both."""
         history, group = self.target.history(name, key), f"{name}/{key}"
-        held, snapshot = history.sound(), self.source.history(name, key).current(on_damage=self.damage.append)
+        held, snapshot = history.sound(), source.history(name, key).current(on_damage=self.damage.append)
         try:
-            theirs = self.source.node(group)
+            theirs = source.node(group)
         except DamagedError as error:
             self.damage.append(error)
             return None

@@ -10,7 +10,7 @@ import re
 import secrets
 import time
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 
@@ -98,23 +98,6 @@ class History:
                 warnings.warn(f"{found[0].fault}: discarding that snapshot", stacklevel=2)
                 self.delete(path)
 
-    def commit(self, contents: Contents) -> Snapshot:
-        """Write a snapshot durably, and only then prune."""
-        path = f"{self.group}/{contents.count}-{time.time_ns():016x}{secrets.token_hex(4)}"
-        try:
-            self.storage.put({path + OPEN: b""})
-            snapshot = Snapshot.write(self.storage, path, contents)
-        except OSError:
-            with suppress(OSError):
-                self.delete(path)
-            raise
-        if self.storage.get(path + OPEN) is None:  # this writer stalled, and another took its work for litter
-            self.delete(path)
-            return self.commit(contents)
-        self.storage.delete(path + OPEN)
-        self.prune()
-        return snapshot
-
     def prune(self) -> None:
         """Keep two, any that was recently current, and any that a writer may still be at."""
         now, newer = time.time(), list[float]()
@@ -133,3 +116,27 @@ class History:
             self.storage.put({path + OPEN: b""})
         for part in (marker_path(path), path, path + OPEN):
             self.storage.delete(part)
+
+
+def commit_all(storage: Storage, groups: Sequence[tuple[str, Contents]]) -> list[Snapshot]:
+    """Write a snapshot durably in each group, and only then prune. Together they share their syncs."""
+    new = {f"{group}/{it.count}-{time.time_ns():016x}{secrets.token_hex(4)}": it for group, it in groups}
+    histories = [History(storage, group) for group, _ in groups]
+    try:
+        storage.put({path + OPEN: b"" for path in new}, atomic=False)
+        written = Snapshot.write_all(storage, new)
+    except OSError:
+        with suppress(OSError):
+            for history, path in zip(histories, new, strict=True):
+                history.delete(path)
+        raise
+
+    def close(history: History, snapshot: Snapshot) -> Snapshot:
+        if storage.get(snapshot.path + OPEN) is None:  # it stalled, and another took its work for litter
+            history.delete(snapshot.path)
+            return commit_all(storage, [(history.group, new[snapshot.path])])[0]
+        storage.delete(snapshot.path + OPEN)
+        history.prune()
+        return snapshot
+
+    return list(map(close, histories, written))

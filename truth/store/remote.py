@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import ipaddress
 import json
 import os
@@ -14,7 +15,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from datetime import timedelta
 from functools import cache, partial
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, TypeVar
 from urllib.parse import urlsplit
 
 import obstore
@@ -22,10 +23,7 @@ from obstore.exceptions import BaseError
 from obstore.store import HTTPStore, S3Store
 
 from sampling.errors import UserError
-from truth.store.storage import INDEX, MARKER
-
-if TYPE_CHECKING:
-    from zarr.abc.store import Store
+from truth.store.storage import AHEAD, INDEX, MARKER, Storage
 
 Result = TypeVar("Result")
 
@@ -142,7 +140,9 @@ class ObjectStorage:
             raise OSError(f"cannot use {self.location} ({cause})") from None
 
     def get(self, path: str, span: range | None = None) -> bytes | None:
-        options: Any = {"range": (span.start, span.stop)} if span else None
+        options: Any = None
+        if span:
+            options = {"range": {"suffix": len(span)} if span.start < 0 else (span.start, span.stop)}
         with self._errors(), suppress(FileNotFoundError):
             return self._ask(lambda: bytes(obstore.get(self.objects, path, options=options).bytes()))
         return None
@@ -182,10 +182,8 @@ class ObjectStorage:
         except OSError as error:
             raise UserError(f"{error}: {self.advice}") from None
 
-    def zarr(self) -> Store:
-        from zarr.storage import ObjectStore
-
-        return ObjectStore(self.objects, read_only=True)
+    def ahead(self, name: str) -> Storage:
+        return self
 
 
 class ServedStorage(ObjectStorage):
@@ -194,6 +192,21 @@ class ServedStorage(ObjectStorage):
     threads = 4
     advice = "check the address, and that mlptruth serve is running there"
     outage = timedelta(seconds=5)
+
+    def __init__(self, location: str) -> None:
+        self._sent: dict[str, str] = {}
+        super().__init__(location)
+
+    def ahead(self, name: str) -> Storage:
+        """What was sent answers once, so whoever asks again, to see what has changed, hears the server."""
+        primed = copy.copy(self)
+        with suppress(ValueError):
+            primed._sent = json.loads(self.get(f"{name}/{AHEAD}") or "{}")
+        return primed
+
+    def get(self, path: str, span: range | None = None) -> bytes | None:
+        sent = self._sent.pop(path, None)
+        return super().get(path, span) if sent is None else sent.encode("latin-1")
 
     def _store(self, options: Any, retry: Any) -> Any:
         options |= {"allow_http": True} | self._route(self.location)

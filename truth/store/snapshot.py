@@ -7,22 +7,18 @@ every file, and of every chunk's values so that one can be read alone. It is wri
 from __future__ import annotations
 
 import hashlib
-import os
 import re
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from sampling.errors import UserError
+from truth.store import shards
 from truth.store.nodes import DamagedError, encode_node, marker_path, read_node
 from truth.store.storage import Storage
-from truth.variables import DIMENSIONS, chunk_axis
-
-if TYPE_CHECKING:
-    from zarr import Array
 
 ARRAY_FILE = re.compile(r"\w+/(zarr\.json|c(\.0)+)")
 """A marker that names any other path, such as one outside the store, is not followed."""
@@ -54,8 +50,6 @@ class Snapshot:
     storage: Storage = field(repr=False)
     path: str
     attributes: dict[str, Any] = field(repr=False)
-    _opened: dict[tuple[str, int], Array] = field(default_factory=dict, repr=False, compare=False)
-    """By name and process: a fork must ask its storage again, which refuses what would hang."""
 
     @classmethod
     def open(cls, storage: Storage, path: str) -> Snapshot | None:
@@ -63,26 +57,31 @@ class Snapshot:
         return None if attributes is None else cls(storage, path, attributes)
 
     @classmethod
-    def write(cls, storage: Storage, path: str, contents: Contents) -> Snapshot:
-        described = {}
+    def write_all(cls, storage: Storage, contents: Mapping[str, Contents]) -> list[Snapshot]:
+        """At these new paths. All the arrays are durable before any marker is written."""
+        described: dict[str, dict[str, Any]] = {path: {} for path in contents}
         files: dict[str, bytes] = {}
-        for name, array in contents.arrays.items():
-            digests = [_digest(chunk) for chunk in np.moveaxis(array, chunk_axis(name), 0)]
-            encoded = _encode(name, array)
-            described[name] = {
-                "shape": list(array.shape),
-                "digests": digests,
-                "files": {key: _digest(data) for key, data in encoded.items()},
-            }
-            files |= {f"{path}/{name}/{key}": data for key, data in encoded.items()}
-        storage.put(files)
-        attributes = contents.attributes | {
-            "count": contents.count,
-            "committed": time.time(),
-            "arrays": described,
-        }
-        storage.put({marker_path(path): encode_node(attributes)})
-        return cls(storage, path, attributes)
+        for path, own in contents.items():
+            for name, array in own.arrays.items():
+                encoded = shards.encode(name, array, chunks := shards.chunks_of(name, array))
+                described[path][name] = {
+                    "shape": list(array.shape),
+                    "digests": list(map(_digest, chunks)),
+                    "files": {key: _digest(data) for key, data in encoded.items()},
+                }
+                files |= {f"{path}/{name}/{key}": data for key, data in encoded.items()}
+        storage.put(files, atomic=False)
+        now = time.time()
+        written = [
+            cls(
+                storage,
+                path,
+                it.attributes | {"count": it.count, "committed": now, "arrays": described[path]},
+            )
+            for path, it in contents.items()
+        ]
+        storage.put({marker_path(it.path): encode_node(it.attributes) for it in written})
+        return written
 
     @property
     def key(self) -> str:
@@ -95,22 +94,26 @@ class Snapshot:
 
     def read(self, name: str, chunks: slice = slice(None)) -> np.ndarray:
         """An array, or a run of its chunks (for a variable, its layers)."""
-        import zarr
-
-        axis, expected = chunk_axis(name), self.arrays[name]["digests"][chunks]
         try:
-            if (key := (name, os.getpid())) not in self._opened:
-                self._opened[key] = zarr.open_array(
-                    self.storage.zarr(), path=f"{self.path}/{name}", mode="r", zarr_format=3
-                )
-            values = np.asarray(self._opened[key][(slice(None),) * axis + (chunks,)])
-            if [_digest(chunk) for chunk in np.moveaxis(values, axis, 0)] == expected:
-                return values
+            if found := self._chunks(name, chunks):
+                return shards.decode(name, self.arrays[name]["shape"], found)
             cause = "its values are not those that were committed"
-        except Exception as error:  # damaged metadata or a cut shard can fail anywhere in zarr
-            cause = str(error).partition("\n")[0][:200] or type(error).__name__
+        except (OSError, ValueError, OverflowError) as error:  # a damaged index can ask for any bytes
+            cause = str(error).partition("\n")[0][:200]
         self.check([name])
         raise OSError(f"cannot read {self.storage.location}/{self.path}/{name} ({cause}): try again")
+
+    def _chunks(self, name: str, wanted: slice) -> list[memoryview] | None:
+        """None unless they have their digests. All of them take one request, and a part takes two."""
+        shard, digests = shards.shard_name(len(self.arrays[name]["shape"])), self.arrays[name]["digests"]
+        path = f"{self.path}/{name}/{shard}"
+        if digests[wanted] != digests:
+            found = shards.find_chunks(lambda span: self.storage.get(path, span) or b"", len(digests), wanted)
+            return found if list(map(_digest, found)) == digests[wanted] else None
+        whole = memoryview(self.storage.get(path) or b"")
+        if _digest(whole) != self.arrays[name]["files"][shard]:
+            return None
+        return shards.find_chunks(lambda span: whole[span.start : span.stop or None], len(digests), wanted)
 
     def damage(self, names: Iterable[str] | None = None) -> list[DamagedError]:
         """The files that are missing or differ from their digests. A failure to read is not damage."""
@@ -145,29 +148,5 @@ class Snapshot:
             raise found[0]
 
 
-def _digest(data: np.ndarray | bytes) -> str:
-    return hashlib.sha256(data if isinstance(data, bytes) else np.ascontiguousarray(data).data).hexdigest()[
-        :16
-    ]
-
-
-def _encode(name: str, array: np.ndarray) -> dict[str, bytes]:
-    """An array's files. Sampled floats do not compress."""
-    import zarr
-    from zarr.codecs import Crc32cCodec
-
-    files: dict[str, Any] = {}
-    axis = chunk_axis(name)
-    zarr.create_array(
-        zarr.storage.MemoryStore(files),
-        shape=array.shape,
-        dtype=array.dtype,
-        shards=array.shape,
-        chunks=(*array.shape[:axis], 1, *array.shape[axis + 1 :]),
-        compressors=Crc32cCodec(),
-        fill_value=np.nan,
-        chunk_key_encoding={"name": "default", "separator": "."},
-        dimension_names=DIMENSIONS.get(name),
-        config={"write_empty_chunks": True},
-    )[...] = array
-    return {key: buffer.to_bytes() for key, buffer in files.items()}
+def _digest(data: bytes | memoryview) -> str:
+    return hashlib.sha256(data).hexdigest()[:16]

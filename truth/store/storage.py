@@ -1,7 +1,7 @@
 """Where a store's files live. Paths are relative to the store's root, with ``/`` between names."""
 
 # pathlib would double the time of `info` and `copy`.
-# ruff: noqa: PTH102, PTH113, PTH123
+# ruff: noqa: PTH102, PTH108, PTH112, PTH113, PTH116, PTH123
 from __future__ import annotations
 
 import ctypes
@@ -15,18 +15,16 @@ from collections.abc import Collection, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Protocol
+from typing import Protocol
 
 from sampling.errors import UserError
-
-if TYPE_CHECKING:
-    from zarr.abc.store import Store
-
 
 MARKER = "zarr.json"
 """A group's attributes."""
 INDEX = "index.json"
 """Under this name a server lists a folder's children."""
+AHEAD = "ahead.json"
+"""Under this name a server gives, at once, the listings and markers that lead to a network's snapshots."""
 SYNC_THREADS = 32
 MANY_FILES = 200
 """More than a commit has. So many are synced with their whole file system, which is quicker."""
@@ -38,7 +36,7 @@ class Storage(Protocol):
     """How many requests are worth having in flight."""
 
     def get(self, path: str, span: range | None = None) -> bytes | None:
-        """A file's bytes, or a span of them; None if it does not exist."""
+        """A file's bytes, or a span of them, which if negative is its end; None if it does not exist."""
 
     def size(self, path: str) -> int | None:
         """None unless it is a file."""
@@ -58,8 +56,8 @@ class Storage(Protocol):
     def check_writable(self) -> None:
         """Refuse a place that cannot take a store, leaving nothing behind."""
 
-    def zarr(self) -> Store:
-        """The same files for zarr to read."""
+    def ahead(self, name: str) -> Storage:
+        """Itself, for one look at a network's markers and listings, which it may fetch all at once."""
 
 
 class LocalStorage:
@@ -73,14 +71,15 @@ class LocalStorage:
             with open(f"{self.root}/{path}", "rb") as file:
                 if span is None:
                     return file.read()
-                file.seek(span.start)
-                return file.read(len(span))
+                held = range(os.fstat(file.fileno()).st_size)[span.start : span.stop or None]
+                file.seek(held.start)
+                return file.read(len(held))
         except (FileNotFoundError, NotADirectoryError, IsADirectoryError):
             return None
 
     def size(self, path: str) -> int | None:
         with suppress(FileNotFoundError, NotADirectoryError):
-            if stat.S_ISREG((status := (self.root / path).stat()).st_mode):
+            if stat.S_ISREG((status := os.stat(f"{self.root}/{path}")).st_mode):
                 return status.st_size
         return None
 
@@ -118,11 +117,11 @@ class LocalStorage:
         _sync([*(() if atomic else written), *(changed if os.name == "posix" else ())])
 
     def delete(self, path: str) -> None:
-        target = self.root / path
-        if target.is_dir():
+        if os.path.isdir(target := f"{self.root}/{path}"):
             shutil.rmtree(target, ignore_errors=True)  # another writer may be pruning it too
         else:
-            target.unlink(missing_ok=True)
+            with suppress(FileNotFoundError):
+                os.unlink(target)
 
     def check_writable(self) -> None:
         nearest = next(path for path in (self.root, *self.root.parents) if os.path.lexists(path))
@@ -139,10 +138,8 @@ class LocalStorage:
             ) from None
         probe.unlink()
 
-    def zarr(self) -> Store:
-        from zarr.storage import LocalStore
-
-        return LocalStore(self.root, read_only=True)
+    def ahead(self, name: str) -> Storage:
+        return self
 
 
 def _without_cutting(path: str, flags: int) -> int:
@@ -200,7 +197,7 @@ class ConfinedStorage(LocalStorage):
         super().__init__(root.resolve())
 
     def _inside(self, path: str) -> bool:
-        return Path(os.path.realpath(self.root / path)).is_relative_to(self.root)
+        return (os.path.realpath(f"{self.root}/{path}") + os.sep).startswith(f"{self.root}{os.sep}")
 
     def get(self, path: str, span: range | None = None) -> bytes | None:
         return super().get(path, span) if self._inside(path) else None

@@ -43,6 +43,7 @@ def summarise_some(location: str, places: list[tuple[str, str]]) -> list[dict[st
 
 
 def _rows(store: Store, baking: Mapping[tuple[str, str], Pulse], name: str) -> list[dict[str, Any]]:
+    store = store.ahead(name)
     try:
         record = store.record(name)
     except KeyError:  # a stray file, or a writer is just creating it

@@ -16,7 +16,7 @@ from typing import Any, TypeVar
 from sampling.errors import UserError
 from sampling.network import Network
 from sampling.spec import Spec
-from truth.store.history import SNAPSHOT_NAME, History
+from truth.store.history import SNAPSHOT_NAME, History, commit_all
 from truth.store.locations import is_importable, open_storage
 from truth.store.nodes import FORMAT, DamagedError, encode_node, marker_path, read_node
 from truth.store.patterns import check_patterns, matches, patterns
@@ -124,6 +124,10 @@ class Store:
         """`map`, with several requests in flight where the storage is remote."""
         threads = self.storage.threads
         return map(function, items) if threads == 1 else in_threads(threads, function, items)
+
+    def ahead(self, name: str) -> Store:
+        """Itself, for one look at this network, which then takes a server one request."""
+        return Store(self.storage.ahead(name), self.only)
 
     def node(self, group: str) -> dict[str, Any] | None:
         """A group's attributes. Its marker is written first, so contents without one mean damage."""
@@ -299,7 +303,7 @@ class Store:
         return list(filter(None, (self.latest(name, key) for key in self.keys(name))))
 
     def commit(self, name: str, key: str, contents: Contents) -> Snapshot:
-        return self.history(name, key).commit(contents)
+        return commit_all(self.storage, [(f"{name}/{key}", contents)])[0]
 
 
 def _activations(network: Network) -> dict[str, Any]:
