@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from functools import lru_cache
 from numbers import Real
 from typing import Any
 
@@ -57,15 +58,23 @@ def _flat(attributes: Mapping[Any, Any]) -> dict[Any, Any]:
 
 
 def dataset_of(reference: Reference) -> xarray.Dataset:
-    variables = {}
+    variables, flat = {}, {}
     for name, own in reference.variables.items():
-        lazy: Any = indexing.LazilyIndexedArray(_Layers(own))
-        variables[name] = xarray.Variable(DIMENSIONS[name], indexing.CopyOnWriteArray(lazy), _flat(own.attrs))
-    coordinates = {
-        "layer": np.arange(reference.attrs["depth"]),
-        "neuron": np.arange(reference.attrs["width"]),
-        "order": np.arange(1, 5),
-        "pair_layer": np.array(reference.pair_layers),
+        lazy: Any = indexing.CopyOnWriteArray(indexing.LazilyIndexedArray(_Layers(own)))
+        if id(own.attrs) not in flat:  # most variables share theirs
+            flat[id(own.attrs)] = _flat(own.attrs)
+        variables[name] = xarray.Variable(DIMENSIONS[name], lazy, flat[id(own.attrs)], fastpath=True)
+    axes = {
+        "layer": range(reference.attrs["depth"]),
+        "neuron": range(reference.attrs["width"]),
+        "order": range(1, 5),
+        "pair_layer": tuple(reference.pair_layers),
     }
     used = {dimension for name in variables for dimension in DIMENSIONS[name]}
-    return Dataset(variables, {it: coordinates[it] for it in coordinates if it in used}, reference.attrs)
+    return Dataset(variables, _coordinates(*(it for it in axes.items() if it[0] in used)), reference.attrs)
+
+
+@lru_cache(64)
+def _coordinates(*axes: tuple[str, Sequence[int]]) -> xarray.Coordinates:
+    """A dataset takes a copy, which is quicker than building the indexes."""
+    return xarray.Coordinates({name: np.array(values) for name, values in axes})

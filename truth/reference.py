@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, cached_property
 from itertools import groupby
 from typing import Any
 
@@ -28,13 +28,14 @@ COPIED = (
     "hardware",
     "versions",
 )
+Sources = Sequence[tuple[int, Sequence[Snapshot]]]
+"""Each layer, and the snapshots that supply it together."""
 
 
 @dataclass(frozen=True)
 class Variable:
     name: str
-    sources: Sequence[tuple[int, Sequence[Snapshot]]]
-    """Each layer, and the snapshots that supply it together."""
+    sources: Sources
     width: int
     activations: Sequence[str]
     attrs: dict[str, Any]
@@ -45,7 +46,7 @@ class Variable:
         """That of the layers."""
         return chunk_axis(self.name)
 
-    @property
+    @cached_property
     def shape(self) -> tuple[int, ...]:
         sizes = {"order": 4, "layer": len(self.sources), "pair_layer": len(self.sources)}
         return tuple(sizes.get(dimension, self.width) for dimension in DIMENSIONS[self.name])
@@ -97,18 +98,21 @@ class Reference:
             sources = [[it] for it in holders if not (pool and "spec" in it.attributes)]
             return min(filter(None, [poolable(holders) * pool, *sources]), key=imprecision, default=[])
 
+        @cache
+        def supply(places: tuple[int, ...], pairs: bool) -> tuple[Sources, dict[str, Any]]:
+            """Of a variable that the snapshots at these `places` have."""
+            held, layers = ("pair_layers", pair_layers) if pairs else ("layers", range(depth))
+            sources = [
+                (layer, best(tuple(it for it in places if layer in snapshots[it].attributes[held])))
+                for layer in layers
+            ]
+            distinct = {id(source): source for _, source in sources if source}.values()
+            return sources, _attributes(min(distinct, key=imprecision, default=best(places)))
+
         variables = {}
         for variable, dimensions in DIMENSIONS.items():
-            if places := [place for place, it in enumerate(snapshots) if variable in it.arrays]:
-                held, layers = (
-                    ("pair_layers", pair_layers) if dimensions == PAIR else ("layers", range(depth))
-                )
-                sources = [
-                    (layer, best(tuple(it for it in places if layer in snapshots[it].attributes[held])))
-                    for layer in layers
-                ]
-                distinct = {id(source): source for _, source in sources if source}.values()
-                attributes = _attributes(min(distinct, key=imprecision, default=best(tuple(places))))
+            if places := tuple(place for place, it in enumerate(snapshots) if variable in it.arrays):
+                sources, attributes = supply(places, dimensions == PAIR)
                 variables[variable] = Variable(variable, sources, width, activations, attributes)
         attributes = {"name": name, "width": width, "depth": depth, "sizes": record["sizes"]}
         attributes["activations"] = ",".join(activations)

@@ -91,14 +91,20 @@ def _pilot(network: Network, given: np.ndarray, samples: int) -> tuple[np.ndarra
     for layer, (before, after) in enumerate(network.forward(points)):
         neurons, name = (layer, slice(after.shape[1])), network.activations[layer]
         passed_on = unseen @ np.square(network.weights[layer], dtype=np.float64)
-        deviation = np.sqrt(before.var(axis=0, dtype=np.float64) + passed_on)
+        deviation = np.sqrt(_moments(before)[1] + passed_on)
         step = np.abs(activate(name, deviation / 2) - activate(name, -deviation / 2))
         # A neuron that seldom leaves its level does so by about a step: half a deviation, for a ReLU.
-        level = np.median(after[: 2 * RARE + 1], axis=0)
+        level = np.sort(after[: 2 * RARE + 1], axis=0)[RARE]
         rare = np.count_nonzero(np.abs(after - level) > step / 100, axis=0) < RARE
-        seen = after.var(axis=0, dtype=np.float64)
+        means[neurons], seen = _moments(after)
         tail = np.fmax(np.abs(given[neurons] - level), 0) * step
-        means[neurons], events[neurons] = after.mean(axis=0, dtype=np.float64), 2 * step
-        variances[neurons] = np.where(rare, tail, seen)
+        variances[neurons], events[neurons] = np.where(rare, tail, seen), 2 * step
         unseen = rare * np.maximum(tail, 4 * step**2 / samples)
     return means, variances, events
+
+
+def _moments(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Each column's mean and variance in float64, several times as fast as NumPy's own."""
+    wide = values.astype(np.float64)
+    wide -= (mean := np.ones(len(wide)) @ wide / len(wide))
+    return mean, np.einsum("ij,ij->j", wide, wide) / len(wide)

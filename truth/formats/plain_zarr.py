@@ -22,7 +22,7 @@ from truth.estimates.imported import Source
 from truth.formats.npz import KNOWN, NO_SEED
 from truth.reference import Reference
 from truth.store.tree import Store
-from truth.variables import DIMENSIONS, PAIR
+from truth.variables import DIMENSIONS, PAIR, SLICES
 
 LABELS = (
     *("width", "depth", "activations", "mlp_seed", "weights_sha256", "key"),
@@ -94,24 +94,44 @@ def read_zarr(path: Path) -> tuple[Iterator[Source], int]:
             )
 
     def sources() -> Iterator[Source]:
-        for place, row in enumerate(rows):
-            own = export.isel(network=place, layer=slice(row["depth"]), neuron=slice(row["width"]))
-            own = own.isel(row=slice(row["width"]), column=slice(row["width"]), missing_dims="ignore")
-            with _reading(path):
-                own = own.load()
-            own = own.dropna("pair_layer", how="all") if "pair_layer" in own.dims else own
-            arrays = {it: own[it].values for it in DIMENSIONS if it in own and own[it].notnull().any()}
-            known = {name: row[name] for name in KNOWN}
-            known["pair_layers"] = own["pair_layer"].values.tolist() if "pair_layer" in own.dims else []
-            yield Source(_network(row, path), row["n_samples"], arrays, known)
+        with _reading(path):
+            names = [name for name in DIMENSIONS if name in export]
+            layers = export["pair_layer"].values if "pair_layer" in export.dims else np.zeros(0, int)
+            for row, *values in zip(rows, *(_each_row(export[name].variable) for name in names), strict=True):
+                yield _source(row, dict(zip(names, values, strict=True)), layers, path)
 
     return sources(), len(rows)
+
+
+def _each_row(variable: xarray.Variable) -> Iterator[np.ndarray]:
+    """Each chunk is read once."""
+    rows = variable.encoding["chunks"][0]
+    for start in range(0, len(variable), rows):
+        yield from variable[start : start + rows].values
+
+
+def _source(
+    row: dict[str, Any], padded: dict[str, np.ndarray], pair_layers: np.ndarray, path: Path
+) -> Source:
+    held = np.zeros(len(pair_layers), bool)
+    for name in padded.keys() & SLICES:
+        held |= ~np.isnan(padded[name]).all(axis=(1, 2))
+    own = {"order": slice(None), "layer": slice(row["depth"]), "pair_layer": held}
+    arrays = {
+        name: values[tuple(own.get(it, slice(row["width"])) for it in DIMENSIONS[name])]
+        for name, values in padded.items()
+    }
+    arrays = {name: values for name, values in arrays.items() if not np.isnan(values).all()}
+    known = {name: row[name] for name in KNOWN} | {"pair_layers": pair_layers[held].tolist()}
+    return Source(_network(row, path), row["n_samples"], arrays, known)
 
 
 @contextmanager
 def _reading(path: Path) -> Iterator[None]:
     try:
         yield
+    except UserError:
+        raise
     except (KeyError, ValueError) as error:
         raise UserError(f"{path} is damaged or is not an export ({error}): export it again") from None
 

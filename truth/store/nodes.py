@@ -11,6 +11,9 @@ from truth.store.storage import MARKER, Storage
 
 FORMAT = 2
 """The newest that can be read. A group has format 1 unless it names activations."""
+REMEMBERED = 50_000
+_intact: set[bytes] = set()
+"""The digests of markers that have passed their check, which takes most of the time of reading one."""
 
 
 class DamagedError(UserError):
@@ -50,9 +53,14 @@ def decode_node(data: bytes) -> dict[str, Any] | None:
     """None unless it is intact."""
     try:
         body = json.loads(data)["attributes"]["mlptruth"]
-        return body if data == encode_node(body) else None
+        if (digest := hashlib.sha256(data).digest()) not in _intact and data != encode_node(body):
+            return None
     except (ValueError, KeyError, TypeError):
         return None
+    if len(_intact) > REMEMBERED:
+        _intact.clear()
+    _intact.add(digest)
+    return body
 
 
 def read_node(storage: Storage, group: str) -> dict[str, Any] | None:

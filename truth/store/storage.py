@@ -1,7 +1,7 @@
 """Where a store's files live. Paths are relative to the store's root, with ``/`` between names."""
 
 # pathlib would double the time of `info` and `copy`.
-# ruff: noqa: PTH102, PTH108, PTH112, PTH113, PTH116, PTH123
+# ruff: noqa: PTH102, PTH108, PTH112, PTH113, PTH116, PTH123, PTH208
 from __future__ import annotations
 
 import ctypes
@@ -68,7 +68,7 @@ class LocalStorage:
 
     def get(self, path: str, span: range | None = None) -> bytes | None:
         try:
-            with open(f"{self.root}/{path}", "rb") as file:
+            with open(f"{self.root}/{path}", "rb", buffering=0 if span is None else -1) as file:
                 if span is None:
                     return file.read()
                 held = range(os.fstat(file.fileno()).st_size)[span.start : span.stop or None]
@@ -85,7 +85,7 @@ class LocalStorage:
 
     def children(self, path: str) -> list[str]:
         try:
-            return [entry.name for entry in os.scandir(f"{self.root}/{path}")]
+            return os.listdir(f"{self.root}/{path}")
         except (FileNotFoundError, NotADirectoryError):
             return []
 
