@@ -42,9 +42,9 @@ def requests_for(
     else:
         requests = [(network, spec) for network in _distinct(networks)]
     requests = [(network, spec.for_depth(network.depth)) for network, spec in requests]
-    for network, chosen in requests:
+    for network, _ in requests:
         store.check_name(network)
-        workers_that_fit(network, chosen, local)
+    workers_that_fit(requests, local)
     return requests
 
 
@@ -58,8 +58,7 @@ def remembered_requests(store: Store, local: bool) -> list[tuple[Network, Spec, 
         if specs:
             network = store.network(name)
             requests += [(network, spec, goal) for spec, goal in specs]
-    for network, spec, _ in requests:
-        workers_that_fit(network, spec, local)
+    workers_that_fit(((network, spec) for network, spec, _ in requests), local)
     return requests
 
 
@@ -107,9 +106,13 @@ def worker_bytes(network: Network, spec: Spec) -> int:
     return GB // 3 + 4 * weights + points * network.width * 12 + 10 * piece_bytes(network, spec)
 
 
-def workers_that_fit(network: Network, spec: Spec, local: bool) -> int:
+def workers_that_fit(requests: Iterable[tuple[Network, Spec]], local: bool) -> int:
     """How many workers this machine has room for beside the client. If none, or no client, it refuses."""
     memory = memory_limit()
+    return min((_room(network, spec, local, memory) for network, spec in requests), default=1)
+
+
+def _room(network: Network, spec: Spec, local: bool, memory: int) -> int:
     client, worker = 12 * piece_bytes(network, spec), worker_bytes(network, spec)
     if client + worker * local > memory:
         remedy = "fewer --layers" if len(spec.pair_layers) > 1 else "a smaller shape or more memory"

@@ -135,7 +135,7 @@ def _pool(settings: dict[str, Any]) -> dict[str, Any] | None:
 
 
 def _queue_for(jobs: list[Job], executor: Executor, device: str) -> AbstractContextManager[TaskQueue[Any]]:
-    room = min(workers_that_fit(job.network, job.spec, executor.local) for job in jobs)
+    room = workers_that_fit(((job.network, job.spec) for job in jobs), executor.local)
     if any(job.goal.mse for job in jobs):  # whose cost is not known yet
         return executor.queue(device, MAX_WORKERS, room, math.inf)
     blocks = sum(job.target - job.blocks for job in jobs)
