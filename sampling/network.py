@@ -185,20 +185,25 @@ class Network:
     @cached_property
     def weights(self) -> Arrays:
         """One float32 (in, out) matrix for each layer."""
-        return self.given or tuple(self._drawn())
+        return self.given or tuple(self.matrices())
 
     @property
     def first_weights(self) -> np.ndarray:
         """``weights[0]``, without building the rest."""
-        return self.given[0] if self.given else next(self._drawn())
+        return next(self.matrices())
+
+    def matrices(self) -> Iterator[np.ndarray]:
+        """`weights` one at a time, keeping none."""
+        return iter(self.given or self._drawn())
 
     def _drawn(self) -> Iterator[np.ndarray]:
         """Each layer undoes the activation before it. So does the first, if that is only a scale."""
         rng = np.random.default_rng(np.random.SeedSequence(self.seed).spawn(3)[0])
         first = self.activations[0] if ACTIVATIONS[self.activations[0]].homogeneous else "linear"
+        draws = np.empty((self.width, self.width))
         for before in (first, *self.activations[:-1]):
             scale = math.sqrt(round(1 / second_moment(before), 3) / self.width)
-            yield (rng.standard_normal((self.width, self.width)) * scale).astype(np.float32)
+            yield np.multiply(rng.standard_normal(out=draws), scale, out=draws).astype(np.float32)
 
     def model(self, array: Callable[[np.ndarray], object] = np.asarray) -> Model:
         """As an estimator takes it, with `array` of each matrix and bias."""

@@ -91,14 +91,15 @@ class Session:
             self.uncollected = 0
         if self.network is None or self.network.name != request.network.name:
             self.network = request.network
-        weights, method = self.network.model(lambda it: fnp.asarray(it.copy())), request.method
+        method, runs = request.method, request.seed is not None  # and a run may write to its weights
+        weights = self.network.model(lambda it: fnp.asarray(it.copy() if runs else it))
         try:
             if isinstance(method, Submission) and self.estimator is None:
                 return self._set_up(method, request)
             predict = self._prepare(request, weights)
         except FAULTS as error:
             return Answer(Attempt(None, 0, 0.0, failure=self._describe(error)))
-        if request.seed is None:
+        if not runs:
             return Answer(Attempt(None, 0))
         self.taps = request.taps
         with self.imports.applied() if self.imports else nullcontext():

@@ -22,7 +22,9 @@ from typing import TYPE_CHECKING
 
 from cluster.estimators.child import GRACE_SECONDS, Answer, Request
 from cluster.estimators.clock import Watch
+from cluster.estimators.methods import Submission
 from cluster.runtime.clusters import THREAD_VARIABLES
+from sampling.network import Network
 from truth.scoring.scores import Attempt
 
 if TYPE_CHECKING:
@@ -31,7 +33,15 @@ if TYPE_CHECKING:
 START_SECONDS = 60.0
 """For a child to start, build a network and set a method up."""
 IDLE_SECONDS = 30.0
+HANDED_WEIGHTS = range(2**18, 2**26 + 1)
+"""A child draws fewer as fast as it would read them, and more are too large to hold here too."""
 LAUNCH = "import sys, pathlib; from cluster.estimators.child import serve; serve(pathlib.Path(sys.argv[1]))"
+
+
+def load(network: Network) -> None:
+    """Draw its weights here, once for all children, if that pays."""
+    if network.depth * network.width**2 in HANDED_WEIGHTS:
+        _ = network.weights
 
 
 class ChildProcess:
@@ -40,6 +50,8 @@ class ChildProcess:
     def __init__(self) -> None:
         self.process: subprocess.Popen[bytes] | None = None
         self.scratch = ""
+        self.held = ""
+        """The network whose weights it has."""
         self.ready: set[Hashable] = set()
         self.broken: dict[Hashable, Attempt] = {}
         self.setup_seconds = 0.0
@@ -49,18 +61,20 @@ class ChildProcess:
 
     def run(self, request: Request) -> Attempt:
         """A method whose set-up failed once is not set up again."""
-        key = (request.method, request.network.name)
-        if request.method not in self.broken and key not in self.ready:
+        if request.network.name != self.held:
+            self.ready = set()
+        if request.method not in self.broken and request.method not in self.ready:
             setup = replace(request, seed=None, seconds=max(request.seconds, START_SECONDS))
             prepared = self._ask(setup, request.setup_seconds)
             self.setup_seconds = max(self.setup_seconds, prepared.seconds or 0)
             if failure := prepared.failure:
                 self.broken[request.method] = Attempt(None, 0, 0.0, failure=f"in set-up, {failure}")
-            self.ready.add(key)
+            self.ready.add(request.method)
         return self.broken.get(request.method) or self._ask(request, request.seconds)
 
     def _ask(self, request: Request, limit: float) -> Attempt:
         process = self.process or self.start()
+        request = self._lacking(request)
         watch = Watch(process.pid, request.seconds + GRACE_SECONDS, lambda: _kill(process))
         watch.start()
         try:
@@ -85,6 +99,19 @@ class ChildProcess:
         cause = signal.strsignal(-status) if status < 0 else f"exit status {status}"
         return Attempt(None, 0, 0.0, failure=f"crashed: {cause}")
 
+    def _lacking(self, request: Request) -> Request:
+        """A child is sent a submission's files once, and a network's weights once."""
+        method, network = request.method, request.network
+        if self.held and isinstance(method, Submission):
+            method = replace(method, files=())
+        if network.name == self.held:
+            network = replace(network, given=None, biases=None)
+        else:
+            load(network)
+            network = replace(network, given=vars(network).get("weights", network.given))
+        self.held = network.name
+        return replace(request, method=method, network=network)
+
     def start(self) -> subprocess.Popen[bytes]:
         self.scratch = tempfile.mkdtemp(prefix="mlptruth-")
         # flopscope's variables would change the bill, and differently on each worker.
@@ -105,7 +132,7 @@ class ChildProcess:
             _kill(process)
             process.wait()
             shutil.rmtree(self.scratch, ignore_errors=True)
-        self.process, self.ready = None, set()
+        self.process, self.held, self.ready = None, "", set()
 
 
 def _on_own_time(answer: Answer, watch: Watch, limit: float) -> Attempt:

@@ -7,7 +7,7 @@ import sys
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict, replace
-from functools import partial
+from functools import lru_cache, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Unpack
 
@@ -22,6 +22,7 @@ from analytic.training.machine import one_thread, require_memory, require_torch
 from analytic.training.records import load_checkpoint, save_checkpoint
 from analytic.weights_file import Location
 from cluster.estimators.corrected import digest_of, joined
+from cluster.estimators.pool import load
 from cluster.estimators.tapped import AnyEngine, TappedEstimator, engine_named, started
 from cluster.runtime.executor import Executor, Where
 from cluster.runtime.progress import progress_bar
@@ -174,9 +175,9 @@ class RunFolder:
             base: Any = self.base
             with started(base.engine, self.executor.local) as engine:
                 make = partial(make_example, base=replace(base, engine=engine), device=self.device)
-                made = self.executor.map(
-                    make, (targets[at].network() for at in missing), len(missing), "features"
-                )
+                network_at = lru_cache(2)(lambda index: targets[missing[index]].network().unloaded())
+                networks, count = map(network_at, range(len(missing))), len(missing)
+                made = self.executor.map(make, networks, count, "features", ahead=lambda at: load(network_at(at)))
                 for example, place in zip(made, missing, strict=True):
                     save_checkpoint(paths[place], example)
                     found[place] = example

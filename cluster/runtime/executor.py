@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import threading
 import time
 from collections.abc import Callable, Iterable, Iterator, Sized
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from dataclasses import dataclass
 from functools import partial
 from itertools import islice
@@ -24,6 +25,7 @@ if TYPE_CHECKING:
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
+Ahead = Callable[[int], object] | None
 
 MAX_WORKERS = 1024
 START_SECONDS = 4.0
@@ -119,23 +121,26 @@ class Executor:
         count: int | None = None,
         title: str = "",
         worker_bytes: int = 1,
+        ahead: Ahead = None,
     ) -> Iterator[Result]:
         """``function(item)`` in order. Workers share no disk with the caller, so items carry their data.
 
         Items are drawn only as there is room, so a generator can read them from a store; `count` is then
         their number, or an upper bound. A worker's peak memory limits how many start by default.
+        While the work stays in this process, ``ahead(index)`` prepares each item as the one before it runs.
         """
         if count is None:
             items = items if isinstance(items, Sized) else list(items)
             count = len(items)
         with progress_bar(title, "networks", self.progress) as report:
             report(0, count)
-            for done, result in enumerate(self._results(function, iter(items), count, worker_bytes), 1):
+            results = self._results(function, iter(items), count, worker_bytes, ahead)
+            for done, result in enumerate(results, 1):
                 report(done, count)
                 yield result
 
     def _results(
-        self, function: Callable[[Item], Result], items: Iterator[Item], count: int, worker_bytes: int
+        self, function: Callable[[Item], Result], items: Iterator[Item], count: int, worker_bytes: int, ahead: Ahead
     ) -> Iterator[Result]:
         """Here, until the time that an item takes says that a cluster pays for the rest."""
         # One BLAS thread, as on a worker: more round differently, and where an item runs depends on the load.
@@ -145,7 +150,10 @@ class Executor:
             if not (drawn := list(islice(items, 1))):
                 return
             start = time.perf_counter()
-            result = here(drawn.pop())
+            if ahead and left == count:
+                ahead(0)
+            with _meanwhile(partial(ahead, count - left + 1)) if ahead and left > 1 else nullcontext():
+                result = here(drawn.pop())
             took, left = time.perf_counter() - start, left - 1
             yield result
             if left < count - 1 or took > START_SECONDS:  # a first call may have been compiling
@@ -161,6 +169,20 @@ class Executor:
             return
         with self._dask_queue("cpu", self.workers) as queue:
             yield partial(_through, queue)
+
+
+@contextmanager
+def _meanwhile(prepare: Callable[[], object]) -> Iterator[None]:
+    """If it fails, so will the item that it prepares, in its turn."""
+
+    def quietly() -> None:
+        with suppress(Exception):
+            prepare()
+
+    thread = threading.Thread(target=quietly, daemon=True)
+    thread.start()
+    yield
+    thread.join()
 
 
 def _through(

@@ -19,7 +19,7 @@ from typing import Any
 
 import numpy as np
 
-from cluster.runtime.executor import Executor
+from cluster.runtime.executor import Ahead, Executor
 from sampling.errors import UserError
 from truth.formats.arrays import load_numpy
 from truth.store.storage import LocalStorage
@@ -112,6 +112,7 @@ def resumed(
     title: str,
     worker_bytes: int,
     stands: Callable[[int, Any], bool] = lambda index, result: True,
+    ahead: Ahead = None,
 ) -> Iterator[list[Any]]:
     """The results of each of `count` networks' `calls`, in order: those `saved` under their `keys`, if that
     still `stands`, and otherwise new ones.
@@ -120,7 +121,7 @@ def resumed(
     """
     if saved is None:
         tasks = (partial(_run, calls(index)) for index in range(count))
-        yield from executor.map(operator.call, tasks, count, title, worker_bytes)
+        yield from executor.map(operator.call, tasks, count, title, worker_bytes, ahead)
         return
     saved.begin()
     named = [keys(index) for index in range(count)]
@@ -135,9 +136,8 @@ def resumed(
         wanted = [own[place] for place in missing[index]]
         return partial(_run, wanted, saved if executor.local else None, list(missing[index].values()))
 
-    results = (
-        executor.map(operator.call, map(task, left), len(left), title, worker_bytes) if left else iter(())
-    )
+    options = (len(left), title, worker_bytes, ahead and (lambda place: ahead(left[place])))
+    results = executor.map(operator.call, map(task, left), *options) if left else iter(())
     for own, lacking in zip(named, missing, strict=True):
         new = dict(zip(lacking, next(results), strict=True)) if lacking else {}
         for place in () if executor.local else new:

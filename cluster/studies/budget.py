@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Iterable
 from dataclasses import asdict, dataclass
-from functools import partial
+from functools import lru_cache, partial
 from typing import Unpack
 
 import numpy as np
@@ -93,8 +93,9 @@ def budget(
             len(chosen) - len(done),
         )
 
+    network_at = lru_cache(1)(lambda index: chosen[index].unloaded())
     with started(pinned(named, saved), executor.local) as subject:
-        anatomy = anatomy_of(subject, first.sizes, chosen[0].unloaded)
+        anatomy = anatomy_of(subject, first.sizes, partial(network_at, 0))
         experiment = experiment.checked(anatomy, first.width, first.depth)
         run = partial(_run, experiment, subject, seed, precision)
         own = saved and (
@@ -108,7 +109,7 @@ def budget(
             executor,
             saved,
             len(chosen),
-            lambda index: [partial(run, chosen[index])],
+            lambda index: [partial(run, network_at(index))],
             lambda index: [f"budget/{digest(own, network_key(chosen[index]))}"],
             "budget",
             working_bytes(first.sizes),
@@ -127,7 +128,6 @@ def _checked_networks(networks: Iterable[Network]) -> list[Network]:
 
 
 def _run(experiment: Experiment, subject: Subject, seed: int, precision: str, network: Network) -> Shifts:
-    network = network.unloaded()
     branches = experiment.branches(network.depth, seed << 256 | int(network.sha256, 16))
     tree = grow(network, subject, branches, precision=precision)
     shifts = (run.means[-1] - tree.trunk.means[-1] for run in tree.branches)

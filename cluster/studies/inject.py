@@ -6,7 +6,7 @@ import json
 import operator
 import os
 from collections.abc import Sequence
-from functools import partial, reduce
+from functools import lru_cache, partial, reduce
 from typing import Unpack
 
 import numpy as np
@@ -89,7 +89,8 @@ def inject(
         name, deepest = max(sizes.items(), key=lambda item: (not misfits[item[0]], len(item[1])))
         if misfits[name]:
             raise UserError(f"{name} {misfits[name]}")
-        settings = anatomy_of(subject, deepest, partial(references.network, name))
+        network_named = lru_cache(1)(references.network)
+        settings = anatomy_of(subject, deepest, partial(network_named, name))
         if not channels_of(settings):
             raise UserError(f'{title} taps no channel: pass one through tap(layer, "variance", value)')
         asked = injections if channels is None else [Injection(channels, layers), *injections]
@@ -109,7 +110,7 @@ def inject(
 
         def trial(pair: Pair) -> Trial:
             oracles = [Oracle.read(dataset, slice_layers(pair), "float32") for dataset in pair.datasets]
-            return Trial(references.network(pair.name), oracles, subject, settings, plans, compare)
+            return Trial(network_named(pair.name), oracles, subject, settings, plans, compare)
 
         def calls(index: int) -> list[Call]:
             return [partial(run_trial, trial(pairs[index]))]

@@ -5,14 +5,14 @@ from __future__ import annotations
 import os
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from functools import partial
+from functools import lru_cache, partial
 from itertools import starmap
 from typing import Any, Unpack
 
 from cluster.estimators.child import Request
 from cluster.estimators.digests import method_digest, pinned
 from cluster.estimators.methods import Baseline, Estimator, Method, Predictions, Preset, Submission
-from cluster.estimators.pool import borrowed, pooled_job
+from cluster.estimators.pool import borrowed, load, pooled_job
 from cluster.estimators.remembered import Remembered, enter, network_key, remembered_in, run_key, stands
 from cluster.estimators.suitability import cautions, check_spend, obstacle
 from cluster.estimators.variants import variants_of
@@ -133,11 +133,15 @@ def score(
         def lacks_states(target: Target) -> bool:
             return states and not by and target.rectified and target.saturation is None
 
+        @lru_cache(2)
+        def network_at(index: int) -> Network:
+            return targets[index].network()
+
         def calls(index: int) -> list[Call]:
             target = targets[index]
             if not planned(target) and not lacks_states(target):
                 return []
-            network, own = target.network(), rules[target.sizes]
+            network, own = network_at(index), rules[target.sizes]
             seeds = estimator_seeds(network, repeats)
             runs: list[Call] = [
                 partial(_run, job, name, estimators[name], network, target.label, own, seeds[repeat])
@@ -189,7 +193,8 @@ def score(
                 by,
             )
 
-        results = resumed(executor, saved, len(targets), calls, keys, "score", CHILD_BYTES, holds)
+        ahead = (lambda index: load(network_at(index))) if estimators else None
+        results = resumed(executor, saved, len(targets), calls, keys, "score", CHILD_BYTES, holds, ahead)
         return concluded(starmap(scored, enumerate(results)), conclude)
 
 

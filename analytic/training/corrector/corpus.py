@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
+from itertools import islice
 
 import numpy as np
 import torch
@@ -78,7 +79,7 @@ def load_corpus(targets: Sequence[Target], examples: Sequence[Example], device: 
     links = torch.empty((*means.shape, means.shape[-1]), dtype=torch.float16, device=device)
 
     def fill(index: int) -> None:
-        for layer, matrix in enumerate(targets[index].network().unloaded().weights[1:]):
+        for layer, matrix in enumerate(islice(targets[index].network().matrices(), 1, None)):
             scaled = link(xp.array(matrix), sigma[layer, index], 1 / sigma[layer + 1, index])
             links[layer, index] = scaled.clamp(-_HALF_LIMIT, _HALF_LIMIT)
 

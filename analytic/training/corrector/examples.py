@@ -31,7 +31,7 @@ def make_example(network: Network, base: Learned | OwnBase, device: str = "cpu")
     if on_gpu := resolve(device) == "cuda":
         xp = TorchNamespace(import_module("torch"), device="cuda")
     rows, sigmas = [], []
-    weights = network.unloaded().model(xp.array)
+    weights = network.model(xp.array)
     if isinstance(base, OwnBase):
         means, values = base.run(network)
         layers = layers_of(xp, weights, xp.array(means), values, base.features)
