@@ -115,6 +115,8 @@ def misfit(subject: Subject, sizes: Sequence[int], activations: Sequence[str], b
     """Why a network is left out, to follow its name."""
     if isinstance(subject, Tapped):
         name, why = subject.name, subject.obstacle(sizes, activations, biased)
+    elif set(activations) == {"relu"}:
+        return None
     else:
         name, why = "the preset", obstacle_to(subject, activations)
     return why and f"does not suit {name}, which {why}"

@@ -11,8 +11,8 @@ import numpy as np
 
 import cluster
 from sampling.portable import baselines
-from truth.scoring.rules import estimator_seeds
 from truth.scoring.targets import load_targets
+from truth.seeds import estimator_seeds
 
 SIZES, BUDGET, SHIFTS = [256] * 33, 272 * 10**9, 60
 

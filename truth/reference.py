@@ -119,6 +119,9 @@ class Reference:
         if record["mlp_seed"] is not None:  # WhestBench's name for it stands for its own network of that seed
             attributes["seed" if "activations" in record else "mlp_seed"] = record["mlp_seed"]
         attributes |= _attributes(best(tuple(range(len(snapshots)))))
+        for snapshot in snapshots:  # a more precise bake leaves the data set's seed as it is
+            if "estimator_seed" in (origin := snapshot.attributes.get("origin", {})):
+                attributes.setdefault("estimator_seed", origin["estimator_seed"])
         return cls(name, attributes, variables, pair_layers)
 
     def read(self, variable: str, layers: slice = slice(None)) -> np.ndarray:

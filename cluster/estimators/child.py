@@ -188,6 +188,8 @@ class Session:
             estimator, _ = load_estimator_from_path(entry, submission.class_name)
             if submission.attributes:
                 estimator = with_attributes(estimator, submission.attributes)
+            if hasattr(estimator, "mlptruth_timed"):  # a corrector, whose score must owe nothing to a clock
+                estimator.mlptruth_timed = False
             if request.taps:
                 vars(estimator)["tap"] = self._tap
             shape = (network.width, network.depth)

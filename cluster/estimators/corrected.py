@@ -6,27 +6,38 @@ import hashlib
 import json
 import os
 import shlex
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
 
 from analytic.weights_file import CORRECTION, SUBMISSION, read_correction
 from cluster.estimators.methods import MAX_BYTES, MAX_FILES, Submission
 from cluster.estimators.modules import with_modules
 from sampling.errors import UserError
+from truth.scoring.scores import NetworkScore
 from truth.selector import shape_name
 
 OWN, SOURCE = "_mlptruth_own.py", "source.json"
 _CORRECTION_BYTES = 2**20
+_LATE_OUTSIDE, _LATE = 0.3, 100.0
+"""About the seconds, outside flopscope and in all, past which the entry's clock gives up."""
 ENTRY = '''"""An estimator, in {own}, followed by its corrector, which mlptruth made (MIT licence)."""
 
+import time
 from pathlib import Path
 
 import flopscope
 from whestbench import BaseEstimator
 
 import {module} as own
-from analytic.portable.correction import Correction
+from analytic.portable.correction import Correction, layers_of
+from analytic.portable.engine import COVARIANCE, Engine
+from sampling.portable.clock import CALLS, OUTSIDE_SECONDS, Allowance, Clock, setting_up, uncollected
 from sampling.portable.namespace import FlopscopeNamespace
+
+FIRST_CALLS, LAYER_CALLS = 800, 250
+"""Bounds on the time of the corrector's first layer and of a later one, in flopscope calls."""
+LATE_SETUP_SECONDS = 2.0
+"""After a set-up this long, the clock takes the usual price of a call and spends no time measuring it."""
 
 
 def own_class():
@@ -37,7 +48,9 @@ def own_class():
 
 
 class Estimator(BaseEstimator):
-    values = None
+    values, clock = None, Allowance()
+    mlptruth_timed = True
+    """Whether it answers uncorrected when a time limit is near. mlptruth score turns that off."""
 
     def __init__(self):
         self.correction = Correction.parse(Path(__file__).with_name("{correction}").read_bytes())
@@ -54,14 +67,40 @@ class Estimator(BaseEstimator):
         return value
 
     def setup(self, context):
+        started = time.perf_counter()
         self.own.setup(context)
+        if self.mlptruth_timed and time.perf_counter() > started + LATE_SETUP_SECONDS:
+            self.clock = Clock(flopscope, CALLS, OUTSIDE_SECONDS)
+        elif self.mlptruth_timed:
+            with setting_up(flopscope) as self.clock:
+                pass
 
     def predict(self, mlp, budget):
+        self.clock.start()
         self.values = {{}} if [mlp.width] * (mlp.depth + 1) == self.correction.sizes else None
         weights = list(mlp.weights)
         means = self.own.predict(mlp, budget)
         values, self.values = self.values, None
-        return self.correction(FlopscopeNamespace(flopscope), weights, means, values)
+        if values is None:
+            return means
+        with uncollected():
+            try:
+                return self.corrected(FlopscopeNamespace(flopscope), weights, means, values)
+            except flopscope.BudgetExhaustedError:  # the call that would overspend is not made
+                return means
+
+    def corrected(self, xp, weights, means, values):
+        """The estimator's calls are not counted. As one, they make the clock overprice the next layer."""
+        if self.clock.must_stop(1, FIRST_CALLS):
+            return means
+        corrector = Engine(COVARIANCE.settings, corrector=self.correction.corrector).on(xp).corrector
+        layers, rows = layers_of(xp, weights, xp.array(means), values, self.correction.features), []
+        calls = LAYER_CALLS + 2 * len(self.correction.features)
+        for layer in corrector(xp, layers):
+            rows.append(layer.post.mean)
+            if len(rows) < len(weights) and self.clock.must_stop(1, calls):
+                return means
+        return xp.stack(rows)
 
     def teardown(self):
         self.own.teardown()
@@ -100,6 +139,18 @@ def run_files(submission: Submission, out: Path, correction: str) -> dict[str, b
 
 def is_corrected(submission: Submission) -> bool:
     return submission.folder and submission.entry.with_name(CORRECTION).is_file()
+
+
+def late_cautions(name: str, submission: Submission, networks: Iterable[NetworkScore]) -> Iterator[str]:
+    if is_corrected(submission):
+        late = sum(
+            (it.residual_seconds or 0) > _LATE_OUTSIDE or (it.longest_seconds or 0) > _LATE for it in networks
+        )
+        if late:
+            yield (
+                f"{name} is near or past a time limit on {late} network(s). Here it is always corrected, but "
+                "under whest run it drops the correction to stay in time: speed your estimator up."
+            )
 
 
 def corrected_cautions(

@@ -6,6 +6,7 @@ and close when they have been idle for a while: nothing has to clean up after a 
 
 from __future__ import annotations
 
+import math
 import os
 import pickle
 import secrets
@@ -15,9 +16,10 @@ import subprocess
 import sys
 import tempfile
 import threading
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
+from itertools import pairwise
 from typing import TYPE_CHECKING
 
 from cluster.estimators.child import GRACE_SECONDS, Answer, Request
@@ -38,9 +40,17 @@ HANDED_WEIGHTS = range(2**18, 2**26 + 1)
 LAUNCH = "import sys, pathlib; from cluster.estimators.child import serve; serve(pathlib.Path(sys.argv[1]))"
 
 
+def _weights(sizes: Sequence[int]) -> int:
+    return sum(map(math.prod, pairwise(sizes)))
+
+
+def is_handed(sizes: Sequence[int]) -> bool:
+    """Whether such a network's weights are drawn here, once for all children."""
+    return _weights(sizes) in HANDED_WEIGHTS
+
+
 def load(network: Network) -> None:
-    """Draw its weights here, once for all children, if that pays."""
-    if network.depth * network.width**2 in HANDED_WEIGHTS:
+    if is_handed(network.sizes):
         _ = network.weights
 
 
@@ -60,10 +70,9 @@ class ChildProcess:
         """Those of the last request, as its run filled them."""
 
     def run(self, request: Request) -> Attempt:
-        """A method whose set-up failed once is not set up again."""
-        if request.network.name != self.held:
-            self.ready = set()
-        if request.method not in self.broken and request.method not in self.ready:
+        """A method whose set-up failed once is not set up again. A large network is loaded as a set-up."""
+        slow = request.network.name != self.held and _weights(request.network.sizes) >= HANDED_WEIGHTS.start
+        if request.method not in self.broken and (slow or request.method not in self.ready):
             setup = replace(request, seed=None, seconds=max(request.seconds, START_SECONDS))
             prepared = self._ask(setup, request.setup_seconds)
             self.setup_seconds = max(self.setup_seconds, prepared.seconds or 0)

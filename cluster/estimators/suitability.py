@@ -15,6 +15,7 @@ from cluster.estimators.methods import Baseline, Method, Preset, Submission
 from sampling.errors import UserError
 from sampling.portable import baselines
 from truth.scoring.rules import Rules
+from truth.scoring.scores import MethodScore
 from truth.scoring.targets import Target
 from truth.selector import shape_name
 
@@ -22,11 +23,15 @@ if TYPE_CHECKING:
     from analytic.portable.learned import Learned
 
 
-def cautions(name: str, method: Method, targets: Sequence[Target], failed: bool) -> Iterator[str]:
+def cautions(
+    name: str, method: Method, targets: Sequence[Target], score: MethodScore | None = None
+) -> Iterator[str]:
+    failed = score and score.failures
     if isinstance(method, Submission):
-        from cluster.estimators.corrected import corrected_cautions
+        from cluster.estimators.corrected import corrected_cautions, late_cautions
 
         yield from corrected_cautions(name, method, [it.name for it in targets], [it.sizes for it in targets])
+        yield from late_cautions(name, method, score.networks if score else ())
     if isinstance(method, Preset):
         yield from _learning_cautions(name, method, targets)
     elif isinstance(method, Submission) and not failed and (forbidden := sorted(_forbidden_imports(method))):

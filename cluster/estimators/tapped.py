@@ -20,7 +20,8 @@ from cluster.estimators.child import Request
 from cluster.estimators.methods import Submission, method_of
 from cluster.estimators.pool import borrowed, pooled_job
 from sampling import Network, UserError
-from truth.scoring.rules import Rules, estimator_seeds
+from truth.scoring.rules import Rules
+from truth.seeds import estimator_seeds
 
 AnyEngine = Preset | EngineFunction
 """A preset, the path of an estimator's file or folder, or a function."""

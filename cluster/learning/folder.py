@@ -22,7 +22,7 @@ from analytic.training.machine import one_thread, require_memory, require_torch
 from analytic.training.records import load_checkpoint, save_checkpoint
 from analytic.weights_file import Location
 from cluster.estimators.corrected import digest_of, joined
-from cluster.estimators.pool import load
+from cluster.estimators.pool import is_handed, load
 from cluster.estimators.tapped import AnyEngine, TappedEstimator, engine_named, started
 from cluster.runtime.executor import Executor, Where
 from cluster.runtime.progress import progress_bar
@@ -177,7 +177,8 @@ class RunFolder:
                 make = partial(make_example, base=replace(base, engine=engine), device=self.device)
                 network_at = lru_cache(2)(lambda index: targets[missing[index]].network().unloaded())
                 networks, count = map(network_at, range(len(missing))), len(missing)
-                made = self.executor.map(make, networks, count, "features", ahead=lambda at: load(network_at(at)))
+                ahead = (lambda index: load(network_at(index))) if is_handed(self.labels.sizes) else None
+                made = self.executor.map(make, networks, count, "features", ahead=ahead)
                 for example, place in zip(made, missing, strict=True):
                     save_checkpoint(paths[place], example)
                     found[place] = example

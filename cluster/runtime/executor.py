@@ -140,7 +140,12 @@ class Executor:
                 yield result
 
     def _results(
-        self, function: Callable[[Item], Result], items: Iterator[Item], count: int, worker_bytes: int, ahead: Ahead
+        self,
+        function: Callable[[Item], Result],
+        items: Iterator[Item],
+        count: int,
+        worker_bytes: int,
+        ahead: Ahead,
     ) -> Iterator[Result]:
         """Here, until the time that an item takes says that a cluster pays for the rest."""
         # One BLAS thread, as on a worker: more round differently, and where an item runs depends on the load.

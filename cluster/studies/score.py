@@ -12,7 +12,7 @@ from typing import Any, Unpack
 from cluster.estimators.child import Request
 from cluster.estimators.digests import method_digest, pinned
 from cluster.estimators.methods import Baseline, Estimator, Method, Predictions, Preset, Submission
-from cluster.estimators.pool import borrowed, load, pooled_job
+from cluster.estimators.pool import borrowed, is_handed, load, pooled_job
 from cluster.estimators.remembered import Remembered, enter, network_key, remembered_in, run_key, stands
 from cluster.estimators.suitability import cautions, check_spend, obstacle
 from cluster.estimators.variants import variants_of
@@ -24,10 +24,11 @@ from sampling.network import Network
 from truth.neuron_states import sampled_saturation
 from truth.scoring.predictions import load_predictions
 from truth.scoring.results import Scores
-from truth.scoring.rules import Rules, estimator_seeds
-from truth.scoring.scores import Attempt, NetworkScore, score_network, summarise
+from truth.scoring.rules import Rules
+from truth.scoring.scores import Attempt, MethodScore, NetworkScore, score_network, summarise
 from truth.scoring.targets import Target, load_targets
 from truth.scoring.widths import swept
+from truth.seeds import estimator_seeds
 
 MAX_REPEATS = 10_000
 MAX_BUDGET = 10**18
@@ -119,7 +120,7 @@ def score(
 
         for name, method in estimators.items():
             if saved and (own := own_targets(name, targets)):
-                notes += enter(saved, name, digests[name], cautions(name, method, own, False))
+                notes += enter(saved, name, digests[name], cautions(name, method, own))
 
         def planned(target: Target) -> list[tuple[str, int]]:
             """Each run's method and repeat."""
@@ -142,7 +143,7 @@ def score(
             if not planned(target) and not lacks_states(target):
                 return []
             network, own = network_at(index), rules[target.sizes]
-            seeds = estimator_seeds(network, repeats)
+            seeds = estimator_seeds(network, repeats, target.estimator_seed)
             runs: list[Call] = [
                 partial(_run, job, name, estimators[name], network, target.label, own, seeds[repeat])
                 for name, repeat in planned(target)
@@ -156,7 +157,10 @@ def score(
             return runs + [f"states/{network_key(network)}"] * lacks_states(target)
 
         def holds(index: int, result: object) -> bool:
-            return not isinstance(result, Attempt) or stands(result, rules[targets[index].sizes])
+            if not isinstance(result, Attempt):
+                return True
+            seeds = estimator_seeds(network_at(index), repeats, targets[index].estimator_seed)
+            return result.seed in (None, *seeds) and stands(result, rules[targets[index].sizes])
 
         def scored(index: int, done: list[Any]) -> dict[str, NetworkScore]:
             if lacks_states(targets[index]):
@@ -169,18 +173,16 @@ def score(
                     runs[name] = method.runs(target, rules[target.sizes])
             return {name: score_network(runs[name], target, rules[target.sizes]) for name in runs}
 
-        def notes_on(name: str, finished: Sequence[Target], failed: bool) -> Iterator[str]:
+        def notes_on(name: str, finished: Sequence[Target], score: MethodScore) -> Iterator[str]:
             if isinstance(method := chosen[name], Remembered):
                 return method.notes(name, own_targets(name, finished), rules)
-            return cautions(name, method, own_targets(name, finished), failed)
+            return cautions(name, method, own_targets(name, finished), score)
 
         def conclude(rows: list[dict[str, NetworkScore]]) -> Scores:
             finished = tuple(targets[: len(rows)])
             ran = {name: own for name in chosen if (own := [row[name] for row in rows if name in row])}
             scores = {name: summarise(own) for name, own in ran.items()}
-            warnings = [
-                it for name, own in scores.items() for it in notes_on(name, finished, own.failures > 0)
-            ]
+            warnings = [it for name, own in scores.items() for it in notes_on(name, finished, own)]
             return Scores(
                 str(store),
                 finished,
@@ -193,7 +195,7 @@ def score(
                 by,
             )
 
-        ahead = (lambda index: load(network_at(index))) if estimators else None
+        ahead = (lambda index: load(network_at(index))) if estimators and any(map(is_handed, rules)) else None
         results = resumed(executor, saved, len(targets), calls, keys, "score", CHILD_BYTES, holds, ahead)
         return concluded(starmap(scored, enumerate(results)), conclude)
 
@@ -230,7 +232,7 @@ def _run(
     # A submission is set up for one shape, and its modules must not meet another's.
     kind = (name, network.sizes) if isinstance(method, Submission) else None
     with borrowed(job, kind) as child:
-        run = child.run(request)
+        run = replace(child.run(request), seed=seed)
         return _charged(replace(run, setup_seconds=child.setup_seconds), rules) if kind else run
 
 

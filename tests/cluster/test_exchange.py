@@ -10,7 +10,7 @@ import xarray
 
 import cluster
 import truth
-from sampling import Network
+from sampling import Network, UserError
 from tests.harness import command, files_of, fill, lab_in, problems_of, uneven_network
 from truth.formats import whest
 
@@ -168,6 +168,72 @@ def test_a_salt_never_reaches_the_store(tmp_path, official):
     cluster.import_truth(official / "salted", tmp_path)
     assert list(truth.open(tmp_path)) == [f"{WIDTH}x{DEPTH}-5"]
     assert not any(SALT.encode() in data for data in files_of(tmp_path).values())
+
+
+SEED_ESTIMATOR = """import flopscope.numpy as fnp
+from whestbench import BaseEstimator
+class Estimator(BaseEstimator):
+    def predict(self, mlp, budget):
+        return fnp.asarray([[mlp.seed >> 16, mlp.seed % 2**16] * (mlp.width // 2)] * mlp.depth)
+"""
+
+
+def seeds_given(store, **options):
+    (path := store.with_name("seed.py")).write_text(SEED_ESTIMATOR)
+    (method,) = cluster.score(store, [path], workers=1, **options).methods.values()
+    return sorted(int(it.final_means[0]) << 16 | int(it.final_means[1]) for it in method.networks)
+
+
+def whests_seeds(folder, salt=SALT):
+    from whestbench import MLP
+
+    version = json.loads((folder / "metadata.json").read_text())["seed_protocol"]["version"]
+    protocol = {"seed_protocol_version": version, "seed_salt": bytes.fromhex(salt)}
+    return sorted(MLP.from_row(row, **protocol).seed for row in rows(folder))
+
+
+def with_protocol(source, folder, **changes):
+    metadata = json.loads((shutil.copytree(source, folder) / "metadata.json").read_text())
+    metadata["seed_protocol"] |= changes
+    (folder / "metadata.json").write_text(json.dumps(metadata))
+    return folder
+
+
+@pytest.mark.parametrize("version", ["2.0", "3.0", "4.0"])
+def test_an_estimator_gets_whestbenchs_seed_whether_or_not_the_seed_gives_the_weights(
+    tmp_path, official, version
+):
+    protocol = {"version": version, "salt": SALT}
+    source = with_protocol(official / "public", tmp_path / "source", **protocol)
+    (path,) = source.glob("data/*")
+    pq.write_table(pq.read_table(path).set_column(2, "mlp_seed", [[4_000_000_000, 5, 3]]), path)
+    cluster.import_truth(source, store := tmp_path / "store")
+    fill(store, Network.from_seed(5, WIDTH, DEPTH), 10 * SAMPLES, stats="means")  # outranks its import
+    assert seeds_given(store) == whests_seeds(source)
+
+
+def test_own_weights_get_the_seed_that_whest_gives_their_export(tmp_path):
+    fill(store := tmp_path / "store", Network.from_weights(Network.from_seed(5, WIDTH, DEPTH).weights))
+    truth.export(truth.open(store), tmp_path / "out", "whest")
+    assert seeds_given(store) == whests_seeds(tmp_path / "out")
+
+
+def test_a_withheld_salt_comes_from_the_environment_and_a_saved_run_follows_it(
+    tmp_path, official, monkeypatch
+):
+    source = with_protocol(official / "salted", tmp_path / "source", salt=None, salt_source="env")
+    store, save = tmp_path / "store", tmp_path / "saved"
+    monkeypatch.delenv("WHEST_SEED_SALT", raising=False)
+    with pytest.warns(UserWarning, match="WHEST_SEED_SALT is not set"):
+        cluster.import_truth(source, store)
+    assert seeds_given(store, save=save) != whests_seeds(source)
+    monkeypatch.setenv("WHEST_SEED_SALT", SALT[::-1])
+    with pytest.raises(UserError, match="WHEST_SEED_SALT is not the salt"):
+        cluster.import_truth(source, store)
+    monkeypatch.setenv("WHEST_SEED_SALT", SALT)
+    cluster.import_truth(source, store)
+    assert seeds_given(store, save=save) == whests_seeds(source)
+    assert not any(SALT.encode() in data for data in (files_of(store) | files_of(save)).values())
 
 
 def test_bake_takes_a_data_sets_networks_and_none_of_its_truth(tmp_path, official, capsys, workers):

@@ -1,6 +1,7 @@
 """A function over many items."""
 
 import os
+import threading
 import time
 from itertools import count
 
@@ -40,6 +41,19 @@ def test_an_items_error_is_raised_in_its_turn(workers):
 def test_no_cluster_starts_where_it_cannot_pay(monkeypatch, options, items):
     monkeypatch.setattr(executor, "START_SECONDS", 1e6)
     assert list(Executor(**options).map(lambda _: os.getpid(), range(items))) == [os.getpid()] * items
+
+
+def test_the_next_item_is_prepared_while_one_runs_and_a_failure_waits_its_turn():
+    begun = [threading.Event() for _ in range(3)]
+
+    def ahead(index):
+        begun[index].set()
+        if index:
+            raise UserError("too early")
+
+    results = Executor(workers=1).map(lambda item: begun[min(item + 1, 2)].wait(30), range(3), ahead=ahead)
+    assert list(results) == [True] * 3
+    assert begun[0].is_set()
 
 
 def test_it_moves_to_a_cluster_once_that_pays(monkeypatch):

@@ -19,7 +19,7 @@ from sampling.portable.baselines import BASELINES
 from sampling.spec import STREAMS
 from tests.harness import command, committed, fill
 from truth.formats.whest import DataSet
-from truth.scoring.rules import estimator_seeds
+from truth.seeds import estimator_seeds
 
 
 def test_a_bake_of_a_billion_samples_at_1024x16_is_billed_to_no_flop_budget(tmp_path, monkeypatch):

@@ -13,7 +13,8 @@ import truth
 from sampling import Network, UserError
 from tests.harness import command, fill, gone, uneven_network, wait_for
 from truth.scoring import results, targets
-from truth.scoring.rules import Rules, estimator_seeds
+from truth.scoring.rules import Rules
+from truth.seeds import estimator_seeds
 from truth.store import locations
 
 SEEDS = (1, 2, 3, 4)

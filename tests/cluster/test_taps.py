@@ -1,6 +1,7 @@
 """A user's own engine, through its taps: injected into, disturbed, corrected and packaged."""
 
 import json
+import pickle
 import shutil
 import subprocess
 import sys
@@ -161,6 +162,24 @@ def test_taps_that_change_nothing_leave_the_bill_and_the_result(tmp_path):
     assert len(set(runs)) == 1
 
 
+def test_a_child_is_handed_large_weights_once_and_no_run_spoils_them(tmp_path, monkeypatch):
+    from cluster.estimators.child import Request
+    from cluster.estimators.methods import method_of
+    from cluster.estimators.pool import borrowed, pooled_job
+
+    spoiling = "return fnp.stack([fnp.multiply(it, 2, out=it)[0] for it in mlp.weights])"
+    method = method_of(str(edited(tmp_path / "mine.py", "return fnp.stack(means)", spoiling))).portable()
+    seeded, other = (Network.from_seed(seed, 384, 2) for seed in (1, 2))
+    own, sent, dump = Network.from_weights(other.weights), [], pickle.dump
+    monkeypatch.setattr(pickle, "dump", lambda it, *rest: (sent.append(it), dump(it, *rest)))
+    with pooled_job(False) as job, borrowed(job, None) as child:
+        for network in (seeded, seeded, own, own, seeded):
+            run = child.run(Request(method, network, "", 10**10, 60, 0, 60))
+            np.testing.assert_array_equal(run.means, [2 * it[0] for it in network.weights])
+    assert sum(bool(it.network.given) for it in sent) == 3
+    assert sum(bool(it.method.files) for it in sent) == 1
+
+
 @pytest.mark.parametrize(
     ("changes", "arguments", "words"),
     [
@@ -237,6 +256,57 @@ def test_the_package_is_valid_and_whest_finds_the_same_bill_and_error(trained, l
     assert [it["final_layer_mse"] for it in theirs] == pytest.approx(
         [it.layer_mse_raw[-1] for it in ours.networks], rel=1e-3
     )
+
+
+def _on_a_clock(entry, cases):
+    """Whether it corrects, and its bill, for each own time (outside flopscope and inside) and budget."""
+    script = f"""
+import json, pathlib
+import flopscope, flopscope.numpy as fnp, numpy as np
+from whestbench import MLP, SetupContext
+from whestbench.loader import load_estimator_from_path
+from sampling import Network
+
+estimator, _ = load_estimator_from_path(pathlib.Path({str(entry)!r}))
+estimator.setup(SetupContext({WIDTH}, {DEPTH}, 10**9, "1.0", None, {str(entry.parent)!r}))
+mlp = MLP({WIDTH}, {DEPTH}, [fnp.asarray(it) for it in Network.from_seed(27, {WIDTH}, {DEPTH}).weights])
+own, clock, now, found = estimator.own.predict, estimator.clock, [0.0], []
+clock._read, clock._scale = lambda: now[0], 1.0
+
+def predict(mlp, budget):
+    found.append(own(mlp, budget))
+    now[0] += outside
+    clock._started -= inside
+    return found[-1]
+
+estimator.own.predict, results = predict, []
+for outside, inside, budget in {cases}:
+    clock.call_seconds = 25e-6
+    with flopscope.BudgetContext(budget or results[0][1] - 1000, quiet=True) as meter:
+        means = estimator.predict(mlp, 10**9)
+    results.append((not np.array_equal(means, found[-1]), meter.flops_used))
+print(json.dumps(results))
+"""
+    return json.loads(subprocess.run([sys.executable, "-c", script], check=True, capture_output=True).stdout)
+
+
+def test_a_packaged_corrector_gives_way_before_any_limit(trained, labels, tmp_path):
+    cluster.package(labels / "out", tmp_path / "entry")
+    cases = [(0, 0, 10**9), (0.2, 80, 10**9), (0.35, 0, 10**9), (0, 110, 10**9), (0, 0, None)]
+    corrected, bills = zip(*_on_a_clock(tmp_path / "entry/estimator.py", cases), strict=True)
+    assert corrected == (True, True, False, False, False)
+    assert bills[2] == bills[3] < bills[4] < bills[0] == bills[1]
+
+
+def test_score_corrects_a_late_estimator_and_says_that_its_package_will_not(trained, labels, tmp_path):
+    late = shutil.copytree(labels / "out/submission", tmp_path / "late")
+    start = "    def predict(self, mlp, budget):\n"
+    (own := late / "_mlptruth_own.py").write_text(
+        own.read_text().replace(start, f"{start}        __import__('time').sleep(0.45)\n")
+    )
+    scores = cluster.score(labels / "unseen", [labels / "out", late], networks=1, workers=1)
+    assert len({(it.final_mse.value, it.flops.value) for it in scores.methods.values()}) == 1
+    assert f"{late} is near or past a time limit on 1 " in " ".join(scores.cautions)
 
 
 def test_a_changed_estimator_is_noticed_and_its_corrector_keeps_the_old_one(trained, labels, tmp_path):

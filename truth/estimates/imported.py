@@ -34,7 +34,7 @@ class Source:
     """Attributes that the file states: `avg_variance`, `weights_sha256`, `calibrated`, `pair_layers`,
     and `layer_noise`, each layer's mean squared standard error."""
     origin: dict[str, Any] = field(default_factory=dict)
-    """Its labels there: `mlp_name`, and in a data set `split`, `mlp_id` and `mlp_seed`."""
+    """Its labels there: `mlp_name`, and in a data set `split`, `mlp_id`, `mlp_seed`, `estimator_seed`."""
 
     @property
     def key(self) -> str:

@@ -7,7 +7,7 @@ import math
 import re
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
@@ -20,6 +20,7 @@ from sampling.errors import UserError
 from sampling.network import Network
 from truth.estimates.imported import Source
 from truth.reference import Reference
+from truth.seeds import estimator_seeds, seed_rule, stand_in_seed
 
 SPLIT = re.compile(r"[a-z][a-z0-9]*(-[a-z0-9]+)*")
 SHARD = re.compile(r"(.+)-\d{5}-of-\d{5}\.parquet")
@@ -39,6 +40,8 @@ class DataSet:
     count: int
     exported: bool
     """Whether mlptruth wrote it."""
+    protocols: dict[str, dict[str, Any]] = field(repr=False)
+    """Each split's `seed_protocol`, which may hold a secret."""
 
     @classmethod
     def open(cls, folder: Path, split: str | None = None) -> DataSet:
@@ -50,6 +53,7 @@ class DataSet:
             width, depth = int(metadata["width"]), int(metadata["depth"])
             samples = {name: int(own["n_samples"]) for name, own in facts.items()}
             counts = {name: int(own["n_mlps"]) for name, own in facts.items()}
+            protocols = {name: dict(own.get("seed_protocol") or {}) for name, own in facts.items()}
         except OSError as error:
             raise UserError(
                 f"cannot read {folder}/metadata.json: {error.strerror}; give a WhestBench data set's folder"
@@ -73,13 +77,14 @@ class DataSet:
                     f"{folder}/data has {rows} of the {counts[name]} networks of split {name}: "
                     "fetch the rest, or choose another with --split"
                 )
-        return cls(width, depth, shards, samples, sum(counts.values()), exported)
+        return cls(width, depth, shards, samples, sum(counts.values()), exported, protocols)
 
     def networks(self) -> Iterator[Network]:
         """Those that their seeds give hold no weights."""
         return (self._network(row, path) for _, path, row in self._rows())
 
     def sources(self) -> Iterator[Source]:
+        rules = {split: seed_rule(protocol) for split, protocol in self.protocols.items()}
         for split, path, row in self._rows():
             origin = {name: row[name][0].as_py() for name in LABELS if name in row.schema.names}
             means = self._array(row["all_layer_means"], (self.depth, self.width), path).astype(np.float64)
@@ -89,9 +94,14 @@ class DataSet:
             noted = json.loads(row[BREAKDOWN][0].as_py())["mlptruth"] if self.exported else {}
             samples = noted.pop("n_samples", self.samples[split])
             known = {"avg_variance": variance, **noted}
-            yield Source(
-                self._network(row, path), samples, {"means": means}, known, origin | {"split": split}
-            )
+            network, seed = self._network(row, path), origin["mlp_seed"]
+            if (
+                seed is not None
+                and seed >= 0
+                and [given := rules[split](seed)] != estimator_seeds(network, 1)
+            ):
+                origin["estimator_seed"] = given
+            yield Source(network, samples, {"means": means}, known, origin | {"split": split})
 
     def _rows(self) -> Iterator[tuple[str, Path, pa.RecordBatch]]:
         for split, paths in self.shards.items():
@@ -165,8 +175,7 @@ def _table(index: int, weights: np.ndarray, truth: Reference, origin: dict[str, 
     if ((largest > single.max) | ((largest > 0) & (largest < single.tiny))).any():
         raise UserError(f"the means of {stated['name']} do not fit WhestBench's float32: use --format zarr")
     means = exact.astype(np.float32)
-    # Weights that no seed gives still need an `mlp_seed`, which then seeds only the estimator.
-    seed = origin.get("mlp_seed", stated.get("mlp_seed", int(stated["weights_sha256"][:15], 16)))
+    seed = origin.get("mlp_seed", stated.get("mlp_seed", stand_in_seed(stated["weights_sha256"])))
     noted = {name: stated[name] for name in ("n_samples", "calibrated")}
     noted["layer_noise"] = np.mean(truth.read("means_se") ** 2 + (means - exact) ** 2, axis=1).tolist()
     columns = {

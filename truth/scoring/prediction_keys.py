@@ -11,8 +11,8 @@ import numpy as np
 
 from sampling.errors import UserError
 from sampling.network import Network
-from truth.scoring.rules import estimator_seeds
 from truth.scoring.targets import Target
+from truth.seeds import estimator_seeds
 from truth.store import locations
 
 COLUMNS = ("name", "mlp_seed", "mlp_name", "mlp_id")

@@ -1,14 +1,10 @@
-"""WhestBench's budgets, limits, seeds and adjusted score, extended to any shape."""
+"""WhestBench's budgets, limits and adjusted score, extended to any shape."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import pairwise
-
-import numpy as np
-
-from sampling.network import Network
 
 OFFICIAL_BUDGETS = {(256,) * 9: 68 * 10**9, (256,) * 33: 272 * 10**9, (1024,) * 17: 2**41}
 BUDGET_PASSES = 2**16
@@ -46,9 +42,3 @@ class Rules:
 
     def multiplier(self, flops: float, failed: bool) -> float:
         return 1.0 if failed else max(FLOOR, flops / self.budget)
-
-
-def estimator_seeds(network: Network, repeats: int) -> list[int]:
-    """The first is WhestBench's own. All come from child 2 of the seed, which no reference draws from."""
-    root = int(network.sha256, 16) if network.seed is None else network.seed
-    return np.random.SeedSequence(root).spawn(3)[2].generate_state(repeats).tolist()

@@ -33,6 +33,7 @@ class Attempt:
     """The FLOPs of each of flopscope's operations."""
     setup_seconds: float | None = None
     """A submission's, for its import and ``setup``."""
+    seed: int | None = None
 
 
 @dataclass(frozen=True)

@@ -48,6 +48,8 @@ class Target:
     network: Callable[[], Network]
     row: int | None = None
     """Its `mlp_id`, if it came from a WhestBench data set."""
+    estimator_seed: int | None = None
+    """That data set's, if it is not the usual one."""
 
     @property
     def form(self) -> str:
@@ -167,4 +169,5 @@ def _from_store(references: References, name: str) -> Target | None:
         activations,
         network,
         facts.get("mlp_id"),
+        facts.get("estimator_seed"),
     )

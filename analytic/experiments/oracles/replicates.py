@@ -100,7 +100,9 @@ def best_replicates(
         if needs.variable in it.arrays and (independent or "spec" in it.attributes)
     )
     datasets = (references.pick(**{kind: it})[name].assign_attrs(replicate=it) for kind, it in picks)
-    found = list(islice((it for it in datasets if needs.are_in(it) and _has_every_layer(it)), 2))
+    found = list(
+        islice((it for it in datasets if needs.are_in(it) and (not is_import(it) or _has_every_layer(it))), 2)
+    )
     if len(found) == 2 and any(map(is_import, found)):
         _check_apart(name, *found)
     return found
