@@ -5,7 +5,9 @@ from __future__ import annotations
 import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from importlib import import_module
 from itertools import pairwise
+from types import ModuleType
 
 import numpy as np
 import scipy.special
@@ -19,7 +21,7 @@ from analytic.weights_file import Preset, engine_on
 from sampling import UserError
 from sampling.network import MAX_DEPTH, MAX_WIDTH, Activations, Network, per_layer
 from sampling.portable.model import Model
-from sampling.portable.namespace import Namespace, NumpyNamespace
+from sampling.portable.namespace import FlopscopeNamespace, Namespace, NumpyNamespace, TorchNamespace
 
 _LEAST_VARIANCE = 1e-8
 """Below this, the floors that keep the engine's quotients finite would move its means."""
@@ -74,15 +76,15 @@ def propagate(
     activations: Activations | None = None,
     states: bool = False,
     hooks: Hooks | None = None,
-    xp: Namespace | None = None,
+    xp: ModuleType | Namespace | None = None,
 ) -> Propagation:
     """Every neuron's mean under Gaussian input, without sampling.
 
     Layer l takes ``h @ weights[l]``, adds its vector of any `biases`, and applies one of `activations`: a
     name, or one for each layer, and by default ReLU. A `sampling.Network` as `weights` brings its own.
-    It computes in the type of `weights`, on numpy unless `xp` is another library's namespace. `states` also
-    returns every layer's cumulants, slices and taps, and `hooks` can replace them on the way. `preset` can
-    also be the path of a trained corrector or a fit, or an `Engine` with settings of your own.
+    It computes in the type of `weights`, with the module `xp`: numpy (the default), torch or flopscope.numpy.
+    `states` also returns every layer's cumulants, slices and taps, and `hooks` can replace them on the way.
+    `preset` can also be the path of a trained corrector or a fit, or an `Engine` with settings of your own.
 
     >>> propagate([[[3.0, 0.0], [4.0, 0.0]]]).means.round(3)
     array([[1.995, 0.   ]])
@@ -91,7 +93,7 @@ def propagate(
     """
     matrices, vectors, names = _parts(weights, biases, activations)
     single = all(matrix.dtype.kind == "f" and matrix.itemsize <= 4 for matrix in matrices)
-    xp = xp or NumpyNamespace(np, scipy.special, "float32" if single else "float64")
+    xp = xp if isinstance(xp, Namespace) else _namespace(xp or np, "float32" if single else "float64")
     sizes = sizes_of(matrices)
     model = Model(map(xp.array, matrices), map(xp.array, vectors), names)
     engine = engine_on(preset, model).on(xp)
@@ -122,6 +124,17 @@ def propagate(
             stacklevel=2,
         )
     return Propagation(means, np.array(trust), engine.settings.sphere, tuple(found) if states else None)
+
+
+def _namespace(library: ModuleType, dtype: str) -> Namespace:
+    match getattr(library, "__name__", None):
+        case "numpy":
+            return NumpyNamespace(np, scipy.special, dtype)
+        case "torch":
+            return TorchNamespace(library, dtype)
+        case "flopscope" | "flopscope.numpy":
+            return FlopscopeNamespace(import_module("flopscope"), dtype)
+    raise UserError(f"xp cannot be {library!r}: give the module numpy, torch or flopscope.numpy")
 
 
 def _parts(

@@ -184,3 +184,19 @@ def test_hooks_that_return_the_engines_own_values_change_nothing():
     weights = [matrix.astype(np.float64) * 50 for matrix in seeded(64, 8, seed=5)]
     means = analytic.propagate(weights).means
     np.testing.assert_allclose(analytic.propagate(weights, hooks=RoundTrip()).means, means, rtol=1e-9)
+
+
+@pytest.mark.parametrize("library", ["numpy", "torch", "flopscope.numpy"])
+@pytest.mark.parametrize(("dtype", "tolerance"), [("float32", 1e-4), ("float64", 1e-9)])
+def test_xp_is_an_array_librarys_own_module(library, dtype, tolerance):
+    weights = [matrix.astype(dtype) for matrix in seeded(48, 3)]
+    usual, found = (
+        analytic.propagate(weights, states=True, xp=xp) for xp in (None, pytest.importorskip(library))
+    )
+    np.testing.assert_allclose(found.means, usual.means, atol=tolerance)
+    np.testing.assert_allclose(found.states[-1].pre["k3"], usual.states[-1].pre["k3"], atol=10 * tolerance)
+
+
+def test_another_xp_is_refused():
+    with pytest.raises(UserError, match="give the module numpy, torch"):
+        analytic.propagate([[[1.0]]], xp="numpy")
