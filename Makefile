@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint requirements.lock
 
-.PHONY: demo test lint lock
+.PHONY: demo test lint docs lock
 
 demo: .venv/.product
 	$(BIN)/mlptruth bake demo.zarr --seeds 7 --width 256 --depth 8 --samples 3e6
@@ -18,9 +18,13 @@ lint: .venv/.tests
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
+docs: .venv/.docs
+	$(BIN)/python -m sphinx --quiet --fresh-env --fail-on-warning docs site
+	@echo "The manual is at site/index.html"
+
 # Needs uv. torch and triton are held at the pair that the tests are known to pass with.
 lock:
-	printf 'torch==2.13.0\n' | uv pip compile pyproject.toml --extra test --constraint - --universal \
+	printf 'torch==2.13.0\n' | uv pip compile pyproject.toml --extra test --extra docs --constraint - --universal \
 		--python-version 3.11 --no-header --no-annotate --quiet --output-file requirements.lock
 
 $(BIN)/python:
@@ -32,4 +36,8 @@ $(BIN)/python:
 
 .venv/.tests: pyproject.toml requirements.lock | $(BIN)/python
 	$(INSTALL) --editable ".[test]"
+	touch $@
+
+.venv/.docs: pyproject.toml requirements.lock | $(BIN)/python
+	$(INSTALL) --editable ".[docs]"
 	touch $@

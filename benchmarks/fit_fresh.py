@@ -2,7 +2,7 @@
 
     python benchmarks/fit_fresh.py [--shape 64x4] [--steps 1000]
 
-The stored recipe is that of docs/fitting.md: 192 networks of 2.6e5 samples for each 1,000 steps. Its labels
+The stored recipe follows docs/how-to/fit.md: 192 networks of 2.6e5 samples for each 1,000 steps. Its labels
 stay in memory, so it pays for no store. Both fits are then compared on networks that neither has seen.
 """
 

@@ -2,15 +2,12 @@
 
 import re
 import shlex
-import textwrap
 from dataclasses import dataclass
 
 from tests.harness import ROOT
 
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
-BLOCK = re.compile(
-    r"^```python\n(?P<fenced>(?s:.*?))^```|(?<=\n\n)(?P<indented>(?: {4}.*\n(?:\n(?= {4}))?)+)", re.M
-)
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
+BLOCK = re.compile(r"^```(?P<language>python|sh)\n(?P<text>.*?)^```", re.M | re.S)
 WIDTH, DEPTH, DEEPEST, NETWORKS = 32, 6, 10, 6
 SMALLER = {
     r"(--width )\d+(,\d+)+": r"\g<1>8,16",
@@ -59,8 +56,8 @@ class Example:
 
 def examples_of(page):
     for block in BLOCK.finditer(page.read_text()):
-        text = block["fenced"] or textwrap.dedent(block["indented"])
-        if block["fenced"] or text.startswith("import "):
+        text = block["text"]
+        if block["language"] == "python":
             yield Example(text, python=True)
         else:
             yield from (Example(line) for line in text.replace("\\\n", "").splitlines() if line.strip())

@@ -1,5 +1,5 @@
 """The engine, as a submission carries it: it runs on Python 3.10 and takes its array library as an argument.
 
 Modules here import only the standard library, each other and `sampling.portable`.
-docs/engine.md defines the notation beside the names.
+docs/reference/engine.md defines the notation beside the names.
 """

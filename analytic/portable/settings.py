@@ -24,9 +24,9 @@ class Cuts:
     births: Threshold
     """Neurons with a above this are linear, and start no third cumulant."""
     rows: Threshold
-    """Neurons with |a| below this read their k3 from the sources."""
+    """Neurons with abs(a) below this read their k3 from the sources."""
     pairs: Threshold
-    """Neurons with |a| below this also read their rows of k21."""
+    """Neurons with abs(a) below this also read their rows of k21."""
 
 
 @dataclass(frozen=True)
@@ -72,7 +72,7 @@ class Settings:
     tilted: bool = False
     """Fold the chain term's (3,1) slice into k21, by reading each row with its neuron held at zero."""
     tilt_limit: float = math.inf
-    """The folds expand around z_i = 0, which is |a| standard deviations away; past this they stop growing."""
+    """The folds expand around z_i = 0, which is abs(a) deviations away; past this they stop growing."""
     bent_links: bool = False
     """Keep the second-order effect on a source's legs of the first rectifier that they pass."""
     trace: bool = False

@@ -25,7 +25,7 @@ from truth.store import locations
 SERVED = "http://127.0.0.1:8765"
 ELSEWHERE = re.compile(r"://(HOST|head|bucket)|--scheduler|dask_|labels/")
 """What needs other machines, or labels at full size. Only its syntax and options are checked."""
-each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
 
 
 @pytest.fixture(scope="module")
@@ -84,10 +84,14 @@ def test_a_pages_commands_options_scripts_and_links_exist(page):
     text = page.read_text()
     commands = typer.main.get_command(build_app(["--help"])).commands
     options = {name: {it for option in own.params for it in option.opts} for name, own in commands.items()}
+    assert not re.search(r"\n\n {4}\S", re.sub(r"```.*?```", "", text, flags=re.S)), (
+        "fence it, so that it runs"
+    )
     for example in examples_of(page):
         if example.python:
             ast.parse(example.text)
-    for name, rest in re.findall(r"(?:^ {4}|`)mlptruth (\w+)([^`#\n]*)", text.replace("\\\n", ""), re.M):
+    quoted = "".join(f"`{it.text}\n" for it in examples_of(page) if not it.python) + text
+    for name, rest in re.findall(r"`mlptruth ([a-z]+)([^`#\n]*)", quoted):
         assert set(re.findall(r" (--[\w-]+)", rest)) <= options[name], (name, rest)
     for script in re.findall(r"\b(?:benchmarks|examples|labels)/\w+\.py", text):
         assert (ROOT / script).is_file()
@@ -104,11 +108,11 @@ def test_the_readme_has_its_three_jobs_and_a_link_to_every_page():
     used = {example.words[1] for example in examples if example.text.startswith("mlptruth ")}
     assert used >= {"bake", "serve", "score", "inject", "train"}
     assert any(example.python and SERVED in example.text for example in examples)
-    assert all(f"(docs/{page.name})" in PAGES[0].read_text() for page in PAGES[1:])
+    assert all(f"({page.relative_to(ROOT)})" in PAGES[0].read_text() for page in PAGES[1:])
 
 
 def test_the_paths_in_the_architecture_exist():
-    paths = re.findall(r"`([\w/]+(?:\.py|/))`", (ROOT / "docs/architecture.md").read_text())
+    paths = re.findall(r"`([\w/]+(?:\.py|/))`", (ROOT / "docs/reference/architecture.md").read_text())
     held = [f"/{path.relative_to(ROOT)}" for package in PACKAGES for path in (ROOT / package).rglob("*.py")]
     assert len(paths) > 30
     assert [path for path in paths if not any(f"/{path}" in file for file in held)] == []
