@@ -20,3 +20,10 @@ def billed(weights, preset, allowance=None, sizes=None):
     with flopscope.BudgetContext(10**15, quiet=True) as meter:
         means = predictor(weights)
     return np.array(means), meter
+
+
+def without_clock(submission):
+    """The packaged folder, with so much time that a busy machine changes nothing."""
+    for path in submission.rglob("*.py"):
+        path.write_text(path.read_text().replace("OUTSIDE_SECONDS = 0.4", "OUTSIDE_SECONDS = 1e3"))
+    return submission

@@ -46,7 +46,7 @@ class Engine:
     sizes: Sequence[int] | None = None
     """Those of the networks that a head or a corrector learned from."""
     elsewhere: Engine | None = None
-    """A head or a corrector acts only on the `sizes` that it learned. This engine takes all others."""
+    """What was learned acts only on its `sizes`. On all others, what this engine learned takes its place."""
     form: str = ""
     """The `Model.form` of the networks that it learned from. It acts on no other."""
 
@@ -58,7 +58,9 @@ class Engine:
     def for_sizes(self, sizes: Sequence[int], form: str = "") -> Engine:
         """What runs on a network with these sizes: the input's dimension, then each layer's width."""
         if self.elsewhere is not None and (list(sizes), form) != (list(self.sizes or ()), self.form):
-            return self.elsewhere.for_sizes(sizes, form)
+            fitted = isinstance(self.constants, FittedConstants)
+            own = {"settings": self.settings} | ({} if fitted else {"constants": self.constants})
+            return replace(self.elsewhere, **own).for_sizes(sizes, form)
         constants = self.constants
         if isinstance(constants, FittedConstants):
             constants = constants.at_width(min(sizes[1:]))

@@ -69,6 +69,8 @@ class Clock(Allowance):
         self.call_seconds = _UNTIMED_CALL_SECONDS
         self._born = self._started = time.perf_counter()
         self._outside, self._scale = 0.0, 1.0
+        self._seen, self._stall = (0.0, 0.0), 0.0
+        """The calls and seconds at the last look, and the most that a step has taken beyond its calls."""
 
     def time_calls(self, exact: Callable[[], float] | None) -> None:
         """`exact` reads the time outside flopscope, if that can be done. Large calls cool the caches."""
@@ -94,6 +96,7 @@ class Clock(Allowance):
 
     def start(self) -> None:
         self._started, self._outside = time.perf_counter(), self._read()
+        self._seen, self._stall = (0.0, 0.0), 0.0
 
     def finish(self, made: float) -> None:
         """The next run starts from this one's pace, and so from a price whose buffers are made."""
@@ -109,8 +112,11 @@ class Clock(Allowance):
         return calls > self._fit(made, _SPENT) or time.perf_counter() - self._started > _HURRY_SECONDS
 
     def _fit(self, made: float, share: float) -> float:
+        """On a busy machine time is lost in lumps, so it leaves room for one like the largest so far."""
         spent, each = self._pace(made)
-        return (self.limit * share - spent) / each
+        self._stall = max(self._stall, spent - self._seen[1] - (made - self._seen[0]) * each)
+        self._seen = made, spent
+        return (self.limit * share - spent - self._stall) / each
 
     def _pace(self, made: float) -> tuple[float, float]:
         """The seconds outside flopscope so far, and those to expect of a call."""

@@ -24,6 +24,8 @@ _LARGEST, _KEPT = 400 * 10**6, 2650 * 10**6
 """Bytes: see `Room`. WhestBench allows 4 GiB an array, but only 8 GB of address space."""
 _SPARE = 2400 * 10**6
 """What must be left of that for temporaries, and for `whest run` to read the next network."""
+_TEMPORARIES, _PIECE = 600 * 10**6, 30 * 10**6
+"""Bytes: see `_heap_end`. glibc takes arrays of up to 32 MiB from its heap."""
 _VARIANTS = [
     (1 + stretch, shift) for stretch in (0.03, -0.03, 0.06, -0.06, 0.1, -0.1) for shift in (0.03, -0.03)
 ]
@@ -89,6 +91,7 @@ class Pace:
                     self.multiply.buffer_at(place)
             if allowance.may_set_up():
                 xp.make_as(self._shapes)
+            self._heap_end = _heap_end(xp) if allowance.timed else None
         self._early, self._running = len(self.multiply.buffers), 0
 
     def start(self) -> None:
@@ -163,6 +166,16 @@ class Pace:
 
 def _view_calls(places: Iterable[Place]) -> int:
     return sum([leaves.view_calls for _, leaves in places])
+
+
+def _heap_end(xp: Namespace) -> Array:
+    """An array that lies beyond room for a run's temporaries, and so keeps that room in the process.
+
+    Otherwise the C library hands their pages back after each step, which takes a tenth of the time limit.
+    """
+    with suppress(Exception):  # no memory to spare
+        xp.lib.empty(_PIECE // 4 + 4096, dtype="float32")  # freeing this moves smaller ones to the heap
+        return [xp.lib.empty(_PIECE // 4, dtype="float32") for _ in range(_TEMPORARIES // _PIECE)][-1]
 
 
 def _room_on(xp: Namespace) -> Room:

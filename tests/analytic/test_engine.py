@@ -13,7 +13,7 @@ from analytic.portable import presets
 from analytic.portable.constants import Constants
 from analytic.portable.engine import run
 from analytic.portable.rectifier import project_fourth
-from analytic.portable.settings import UNBOUNDED, Compression, Cuts
+from analytic.portable.settings import UNBOUNDED, Compression, Cuts, Settings
 from analytic.portable.state import Step
 from sampling import Network
 from sampling.portable.namespace import FlopscopeNamespace, NumpyNamespace, TorchNamespace
@@ -31,7 +31,7 @@ def weights_of(key):
 
 
 def with_settings(preset, **changes):
-    engine = analytic.PRESETS[preset].elsewhere or analytic.PRESETS[preset]  # these networks are small
+    engine = analytic.PRESETS[preset]
     return replace(engine, settings=replace(engine.settings, **changes))
 
 
@@ -232,3 +232,12 @@ def test_gradients_in_the_weights_match_finite_differences(monkeypatch, large):
     total(0.0).backward()
     slope = (total(1e-6) - total(-1e-6)).item() / 2e-6
     assert (weights[1].grad * direction).sum().item() == pytest.approx(slope, rel=1e-6)
+
+
+@pytest.mark.parametrize("change", [{"constants": [Constants()]}, {"settings": Settings()}])
+def test_a_changed_preset_is_changed_on_shapes_that_its_head_does_not_take(change):
+    weights = weights_of("32x4/1")
+    own, base = (replace(analytic.PRESETS[name], **change) for name in ("corrected", "default"))
+    means = analytic.propagate(weights, own).means
+    np.testing.assert_array_equal(means, analytic.propagate(weights, base).means)
+    assert not np.allclose(means, analytic.propagate(weights, "corrected").means, rtol=1e-6, atol=0)

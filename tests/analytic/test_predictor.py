@@ -238,3 +238,16 @@ def test_the_clock_counts_time_outside_flopscope(monkeypatch):
         now = time.perf_counter
         monkeypatch.setattr(clock, "time", SimpleNamespace(perf_counter=lambda: now() + 0.5))
         assert timed.must_stop(made=100, calls=1)
+
+
+def test_a_run_that_has_stalled_leaves_room_for_another_stall():
+    def calls_left(*readings):
+        timed, left = Clock(flopscope, CALLS, 0.4), None
+        timed._read = iter([0.0, *readings]).__next__
+        timed.start()
+        for step in range(1, len(readings) + 1):
+            left = timed.calls_left(2000 * step)
+        return left
+
+    steady, stalled = calls_left(0.05, 0.10, 0.15, 0.20), calls_left(0.02, 0.16, 0.18, 0.20)
+    assert 0 < stalled < 0.5 * steady

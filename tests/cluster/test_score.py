@@ -11,6 +11,7 @@ import pytest
 import cluster
 import truth
 from sampling import Network, UserError
+from tests.billing import without_clock
 from tests.harness import command, fill, gone, uneven_network, wait_for
 from truth.scoring import results, targets
 from truth.scoring.rules import Rules
@@ -271,6 +272,7 @@ def test_a_hung_estimator_does_not_outlive_a_killed_scorer(store, tmp_path, lab)
 def test_flops_and_raw_mse_are_those_of_whest_run(store, tmp_path):
     truth.export(truth.open(store), tmp_path / "dataset", "whest")
     cluster.package("best-sampler", tmp_path / "packaged")
+    without_clock(tmp_path / "packaged")
     starter = tmp_path / "starter.py"
     starter.write_text(
         "from whestbench.estimators import MeanPropagationEstimator\n"
