@@ -41,7 +41,8 @@ class LayerState:
 
     `pre` has z's mean, variance, k3 and k4, and the slices cov, k21, k31 and k22 (zero on the diagonal, NaN
     where cut), as far as the preset carries them. `post` has h's first four cumulants, and `taps` what
-    a head reads.
+    a head reads. Where `Settings.folds`, as from ``recipe`` up, k21 also holds r k31 / 3 for the part of
+    k31 that the sources make, with r = -mean / variance, and k31 is only the rest.
 
     >>> propagate([[[3.0]]], "covariance", states=True).states[0].pre["variance"]
     array([9.])

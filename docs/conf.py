@@ -32,5 +32,12 @@ def add_commands(app, page, source):
             source[0] += "\n" + text.replace("* `--help`: Show this message and exit.\n", "")
 
 
+def skip_packages(app, kind, name, member, options, lines):
+    """A package's own docstring is for those who change it."""
+    if kind == "module":
+        lines.clear()
+
+
 def setup(app):
+    app.connect("autodoc-process-docstring", skip_packages)
     app.connect("source-read", add_commands)

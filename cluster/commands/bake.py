@@ -64,17 +64,22 @@ def command(
     mse: Annotated[
         str | None, Option(metavar="X", help="The final layer's mean squared standard error.")
     ] = None,
-    stats: Annotated[str | None, Option(metavar="means|cumulants|pairs", help="[default: cumulants]")] = None,
+    stats: Annotated[
+        str | None, Option(metavar="means|cumulants|pairs", help="What to keep.  [default: cumulants]")
+    ] = None,
     layers: Annotated[
-        str | None, Option(metavar="8-15", help="Get pair slices.  [default: the last]")
+        str | None,
+        Option(metavar="8-15", help="Get pair slices; from 0, with both ends.  [default: the last]"),
     ] = None,
     replicate: Annotated[int | None, Option(metavar="K", help="An independent repeat.  [default: 0]")] = None,
     design: Annotated[
         str | None,
         Option(metavar="NAME", help="kerdock (default), frames, whitened, antithetic, lattice or iid."),
     ] = None,
-    precision: Annotated[str | None, Option(metavar="mixed|float32", help="[default: mixed]")] = None,
-    device: Annotated[str, Option(metavar="auto|cpu|cuda")] = "auto",
+    precision: Annotated[
+        str | None, Option(metavar="mixed|float32", help="Both are unbiased.  [default: mixed]")
+    ] = None,
+    device: Annotated[str, Option(metavar="auto|cpu|cuda", help="Where to sample.")] = "auto",
     workers: Workers = None,
     scheduler: Scheduler = None,
     dry_run: Annotated[bool, Option("--dry-run", help="Estimate the time, and write nothing.")] = False,

@@ -70,7 +70,7 @@ def command(
     layers: Annotated[
         list[str] | None, Option(metavar="8-15", help="window: a window; repeat it. truncation: the gate.")
     ] = None,
-    rank: Annotated[str | None, Option(metavar="R,...", help="truncation.")] = None,
+    rank: Annotated[str | None, Option(metavar="R,...", help="truncation: the ranks to keep.")] = None,
     age: Annotated[
         str | None,
         Option(metavar="A", help="The youngest source disturbed (2). closure: the oldest kept (1,2,4)."),

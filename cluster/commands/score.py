@@ -33,7 +33,7 @@ def command(
         str | None, Option(metavar="F", help="What a baseline spends at most.  [default: a tenth of B]")
     ] = None,
     budget: Annotated[
-        str | None, Option(metavar="B", help="[default: the official one for the shape]")
+        str | None, Option(metavar="B", help="An estimator's FLOPs.  [default: the official budget]")
     ] = None,
     repeats: Annotated[str, Option(metavar="R", help="Runs on each network, with different seeds.")] = "1",
     networks: Networks = None,
