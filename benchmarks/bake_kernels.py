@@ -41,7 +41,7 @@ def main(shape="1024x16"):
         for precision in reversed(device.costs):
             copy = make_copy(device, pilot, precision, False, ())
             kernel = device.kernel(copy)
-            outputs.append(last_layer(device, kernel, copy, first_layer, pilot[-1]))
+            outputs.append(last_layer(device, kernel, pilot, first_layer))
             seconds = seconds_a_point(kernel, first_layer, np.zeros((1, 2, depth, pilot[0].columns)))
             gap = (outputs[-1] - outputs[0]).var(axis=0).sum() / outputs[0].var(axis=0).sum()
             print(

@@ -12,14 +12,10 @@ from typing import Any
 from distributed import Worker, get_worker
 
 from sampling.devices import gpu_ordinal, open_device, resolve
-from sampling.errors import UserError
+from sampling.errors import UnfitWorkerError, UserError
 
 PACKAGES = ("analytic", "cluster", "sampling", "truth")
 SOURCES = ("*.py", "*.json")
-
-
-class UnfitWorkerError(UserError):
-    """The worker cannot do this client's tasks."""
 
 
 @cache
@@ -38,9 +34,12 @@ def admit(expected: str | None, device: str, dask_worker: Worker) -> str:
             f"it has mlptruth version {build()} and the client has {expected}: install the same on both"
         )
     try:
-        return "cpu" if resolve(device) == "cpu" else open_device(device, gpu_ordinal(dask_worker.name)).kind
+        opened = None if resolve(device) == "cpu" else open_device(device, gpu_ordinal(dask_worker.name))
     except (UserError, ImportError, OSError, RuntimeError) as error:  # as from a broken torch or driver
         raise UnfitWorkerError(str(error)) from None
+    if opened and opened.fault:
+        raise UnfitWorkerError(opened.fault)
+    return opened.kind if opened else "cpu"
 
 
 def run_admitted(expected: str | None, device: str, call: bytes, *shared: bytes) -> Any:

@@ -1,4 +1,4 @@
-"""The one exception that means "the user can fix this"."""
+"""The exceptions that mean "the user can fix this"."""
 
 
 class UserError(ValueError):
@@ -9,3 +9,7 @@ class UserError(ValueError):
     Traceback (most recent call last):
     sampling.errors.UserError: width 0 is out of range: use 1 to 8,192
     """
+
+
+class UnfitWorkerError(UserError):
+    """The worker cannot do this client's tasks, though another may."""

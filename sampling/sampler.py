@@ -12,8 +12,8 @@ import numpy as np
 
 from sampling.kernels.arrangement import Arrangement
 from sampling.kernels.device import Device, Launch, Pass
-from sampling.kernels.multilevel import choose_levels, weighted_runs
-from sampling.kernels.pilot import run_pilot
+from sampling.kernels.multilevel import choose_levels, exact_rows, weighted_runs
+from sampling.kernels.pilot import out_of_range, run_pilot
 from sampling.kernels.tally import Pairs, Tally
 from sampling.layout import layout_of
 from sampling.moments import neuron_cumulants, neuron_rows
@@ -22,8 +22,6 @@ from sampling.portable.library import Array
 from sampling.spec import Spec
 from sampling.sums import Sums
 
-TRIAL_ROUND, TRIAL_BATCHES = 2**40, 4
-"""Where the design's usual gain may not hold, it is measured in a round that no bake reaches."""
 ROUNDED_SHARE = 16
 """A level with less than one row in so many has its slices in float32, since it magnifies their rounding."""
 
@@ -33,6 +31,7 @@ class Sampler:
 
     def __init__(self, network: Network, spec: Spec, device: Device) -> None:
         self.spec, self.device, self.sha256, self.depth = spec, device, network.sha256, network.depth
+        self._overflow = out_of_range(network, "has activations whose powers overflow", network.depth)
         self.layout = layout_of(network.sizes, spec)
         self.tile_bytes = device.tile_bytes
         design = self.layout.design
@@ -43,10 +42,8 @@ class Sampler:
             pilot = run_pilot(network, device, spec.stream(self.sha256, "pilot"), spec.pair_layers)
             trial = spec.stream(self.sha256, "trial")
             self._first_weights = pilot[0].weights
-            usual = spec.precision != "mixed" or (network.all_relu and network.homogeneous)
-            first = TRIAL_ROUND * design.batches
-            batches = None if usual else self._first_layer(range(first, first + TRIAL_BATCHES))
-            self.levels = choose_levels(device, self._pairs, pilot, spec, design, trial, batches)
+            unusual = None if network.all_relu and network.homogeneous else self._first_layer
+            self.levels = choose_levels(device, self._pairs, pilot, spec, design, trial, unusual)
             self._arrangement = Arrangement(
                 device, pilot, spec, design.radial if network.homogeneous else None
             )
@@ -61,7 +58,7 @@ class Sampler:
     def sums(self, blocks: range, merge: bool = True) -> list[Sums]:
         """Each block's sums in order; with `merge`, those of a whole round are added into one."""
         size, pieces = self.layout.round_blocks, list[Sums]()
-        with self.device.working():
+        with self.device.working(), np.errstate(over="ignore", invalid="ignore"):
             for index, sums in self._each_block(blocks):
                 origin = index - index % size
                 if merge and index > origin >= blocks.start and origin + size <= blocks.stop:
@@ -70,7 +67,7 @@ class Sampler:
                     pieces.append(sums)
             pieces = [piece.map(self.device.fetch) for piece in pieces]
         if not all(np.isfinite(array).all() for piece in pieces for array in piece.scatter.values()):
-            raise FloatingPointError(f"blocks {blocks.start} to {blocks.stop - 1} overflowed")
+            raise self._overflow
         return pieces
 
     def _each_block(self, blocks: range) -> Iterator[tuple[int, Sums]]:
@@ -101,8 +98,7 @@ class Sampler:
         self._arrangement.leave_units(moments, 1)
         self._arrangement.leave_units(scatter, 2)
         design = self.layout.design
-        whole = [level for level in self.levels[:-1] if level.precision != "int8"] or self.levels[-1:]
-        exact = whole[0].rows * design.points // design.rows
+        exact = exact_rows(self.levels) * design.points // design.rows
         for i, count in enumerate(batches.sum(axis=1).tolist()):
             sums = Sums(
                 1, count, count * exact, len(blocks[i]) - 1, moments, scatter, self._arrangement.scales

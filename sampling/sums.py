@@ -28,6 +28,8 @@ class Scales:
     """How far the arithmetic may be off in z, and in h."""
     magnitude: np.ndarray
     """The size of the terms that add up to z."""
+    miscounted: np.ndarray
+    """Roughly the chance that the arithmetic is wrong about whether z is positive."""
 
 
 @dataclass(frozen=True)

@@ -61,7 +61,8 @@ class Goal:
             raise UserError(
                 f"--mse {self.mse:g} is below the {rounding:.0e} that rounding leaves: ask for a larger error"
             )
-        shortfall = _shortfall(self.mse, spread, unseen, rounding, total, others or Noise())
+        own = total.samples * total.layout.design.gain
+        shortfall = (others or Noise()).shortfall(self.mse, own, spread, unseen, rounding)
         if total.scales is None:  # its errors do not allow for rare events until it has one more block
             shortfall = max(shortfall, 1 + 0.5 / total.blocks)
         if total.samples * shortfall > MAX_SAMPLES:
@@ -74,17 +75,3 @@ class Goal:
         if total.blocks < calibrated_at < blocks:
             blocks = max(calibrated_at, CALIBRATION_DROP * blocks)
         return layout.whole_rounds(math.ceil(blocks))
-
-
-def _shortfall(
-    mse: float, spread: float, unseen: float, rounding: float, total: Total, others: Noise
-) -> float:
-    """The factor on `total`'s samples that brings the pool's `Noise.floor` to `mse`: a quadratic's root."""
-    own = total.samples * total.layout.design.gain
-    share, shared = others.weight / own, others.rounding / own
-    square = mse - rounding
-    linear = spread + 2 * shared * rounding**0.5 - 2 * mse * share
-    constant = unseen + others.independent / own**2 + shared**2 - mse * share**2
-    if linear + constant <= square:
-        return 1.0
-    return (linear + math.sqrt(linear**2 + 4 * constant * square)) / (2 * square)

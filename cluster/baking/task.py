@@ -9,7 +9,7 @@ from weakref import WeakValueDictionary
 
 from cluster.runtime.queue import this_worker
 from sampling.devices import gpu_ordinal, open_device
-from sampling.errors import UserError
+from sampling.errors import UnfitWorkerError, UserError
 from sampling.network import Network
 from sampling.sampler import Sampler
 from sampling.spec import Spec
@@ -57,9 +57,9 @@ def sample(network: Network, identity: str, spec: Spec, device: str, blocks: ran
             sampler = slot.sampler = slot.sampler or Sampler(network.unloaded(), spec, opened)
         start = time.perf_counter()
         pieces = sampler.sums(blocks, merge)
+    except UnfitWorkerError:
+        raise
     except UserError as error:
         raise RefusedNetworkError(str(error), network.name) from None
-    except FloatingPointError as error:
-        raise RefusedNetworkError(f"{network.name}'s {error}: rescale it", network.name) from None
     seconds, kernels = time.perf_counter() - start, "+".join(it.precision for it in sampler.levels)
     return Sampled(pieces, sampler.sha256, seconds, address, sampler.device.hardware, kernels)

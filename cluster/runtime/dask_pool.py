@@ -80,6 +80,13 @@ class DaskPool(Pool):
             }
             self.threads = {worker: present[worker]["nthreads"] for worker in self.kinds}
 
+    def doubt_all(self) -> None:
+        """Have the next survey ask every worker again, since one has found a fault in itself."""
+        with self._lock:
+            self._answers = {
+                it: answer for it, answer in self._answers.items() if not isinstance(answer, str)
+            }
+
     def _stalled(self, present: dict[str, Any]) -> dict[str, str]:
         stalled, before, self._heartbeats = {}, self._heartbeats, {}
         for worker, facts in present.items():

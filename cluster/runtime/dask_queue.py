@@ -202,12 +202,19 @@ class DaskQueue(TaskQueue[Tag]):
         if head.future.cancelled():
             head.future.result()
         error = head.future.exception()
+        if isinstance(error, UnfitWorkerError):
+            self.pool.doubt_all()
         self.pool.survey()
         if not self.pool.threads:
+            if (
+                isinstance(error, UnfitWorkerError) and self.pool.build is None
+            ):  # no other local one will come
+                raise error
             return
+        trusted = head.confined and self.pool.refused.keys().isdisjoint(head.confined)
         if isinstance(error, KilledWorker):
             head.outlive(KILLED)
-        elif head.confined or not (self.pool.in_doubt or isinstance(error, UnfitWorkerError | ImportError)):
+        elif trusted or not (self.pool.in_doubt or isinstance(error, UnfitWorkerError | ImportError)):
             raise error
         for task in self._tasks:
             if task.future.status == "error":

@@ -8,13 +8,13 @@ import numpy as np
 
 from sampling.kernels.device import Device
 from sampling.kernels.pilot import PilotLayer
+from sampling.kernels.rounding import FLOAT32_ERROR
 from sampling.moments import NEURON_ORDERS, PAIR_ORDERS, PRE, Table, neuron_rows, shift_neurons
-from sampling.portable.activations import ACTIVATIONS
 from sampling.portable.library import Array
 from sampling.spec import Spec
 from sampling.sums import Scales
 
-FLOAT32_ERROR, FLOAT64_ERROR, FORMULA_ERROR = 2.0**-22, 2.0**-50, 2.0**-41
+FLOAT64_ERROR, FORMULA_ERROR = 2.0**-50, 2.0**-41
 """Relative: of a sum to the size of its terms, and of an activation other than ReLU."""
 
 
@@ -37,20 +37,20 @@ class Arrangement:
         origin, post_origin = (0 * centre, 0 * level) if radial else (centre, level)
         exact = all(layer.activation == "relu" for layer in pilot)
         error = FLOAT64_ERROR if exact else FORMULA_ERROR
-        rounding = FLOAT32_ERROR * (found("fluctuation") + present / 64) + error * found("magnitude")
-        jumps = np.array([ACTIVATIONS[layer.activation].jumps for layer in pilot])[:, None]
-        zero = found("zero")  # a z in that band is on the wrong side of a jump
-        missed = jumps * np.sqrt(found("post_variance")) * zero / (found("deviation") + zero + 1e-300)
-        post_rounding = rounding + (not exact) * (error * np.abs(level) + FLOAT32_ERROR / 4) + missed
+        rounding = found("rounding") + FLOAT32_ERROR * present / 64 + error * found("magnitude")
+        post_rounding = (
+            rounding + (not exact) * (error * np.abs(level) + FLOAT32_ERROR / 4) + found("post_shift")
+        )
         self.scales = Scales(
             origin=origin * unit,
             post_origin=post_origin * post_unit,
             pre_event=found("pre_event") * unit,
             post_event=found("post_event") * post_unit,
             firing=found("firing") * post_unit,
-            rounding=rounding * unit,
+            rounding=(rounding + found("shift")) * unit,
             post_rounding=post_rounding * post_unit,
             magnitude=found("magnitude") * unit,
+            miscounted=found("miscounted"),
         )
         orders = np.array(NEURON_ORDERS[: neuron_rows(spec.stats)])
         units = np.array([*[post_unit] * 4, *[unit] * 5])[: len(orders)]

@@ -54,6 +54,11 @@ class Copy:
     layers: list[CopyLayer]
 
     @property
+    def complete(self) -> bool:
+        """The int8 copy leaves out rare neurons, and clips the others."""
+        return self.precision != "int8"
+
+    @property
     def operations(self) -> int:
         """In one point's products."""
         return sum(2 * before.codes * after.columns for before, after in pairwise(self.layers))
@@ -106,6 +111,8 @@ class Device(Library):
     """The largest int8 weight."""
     tile_bytes: int
     """The working memory to aim for."""
+    fault: str | None = None
+    """Why it failed a self-check, after which it is given no more work."""
 
     def kernel(self, copy: Copy) -> Kernel:
         raise NotImplementedError

@@ -9,7 +9,7 @@ error costs (sum of sqrt(V C))^2 (Giles, multilevel Monte Carlo, 2008).
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import combinations, pairwise
 
@@ -26,6 +26,8 @@ from sampling.portable.library import Array
 from sampling.spec import Spec
 
 TRIAL_POINTS = 256
+TRIAL_ROUND, TRIAL_BATCHES = 2**40, 4
+"""Where the design's usual gain may not hold, it is measured in a round that no bake reaches."""
 WHOLE_ROUND = 0.6
 """Roughly what a whole round leaves of the variance between its batches."""
 WORTHWHILE = 1.1
@@ -40,14 +42,19 @@ class Level:
     kernel: Kernel
     rows: int
     """It runs on this many leading rows of each batch."""
+    complete: bool
+    """Whether its copy has every neuron, and codes with room for a rare event."""
 
 
 @dataclass(frozen=True)
 class _Candidate:
-    precision: str
+    copy: Copy
     kernel: Kernel
     cost: float
     output: np.ndarray
+
+    def level(self, rows: int) -> Level:
+        return Level(self.copy.precision, self.kernel, rows, self.copy.complete)
 
 
 def choose_levels(
@@ -57,37 +64,30 @@ def choose_levels(
     spec: Spec,
     design: Design,
     rng: np.random.Generator,
-    batches: Array | None,
+    first_layer: Callable[[range], Array] | None,
 ) -> list[Level]:
     """The levels that a trial on fresh points finds cheapest. For tiny networks that is float32 alone.
 
-    The design's gain is measured on the first layers of some `batches`, if they are given.
+    The design's gain is measured on the first layers of some batches, if `first_layer` is there to give them.
     """
     first, last = pilot[0].weights, pilot[-1]
     trial = (device.normal(rng, (TRIAL_POINTS // (1 + design.mirrored), first.shape[0])) @ first)[None]
     signs = (1, -1) if design.mirrored else (1,)
-    precisions = list(device.costs) if spec.precision == "mixed" else ["float32"]
-    if any(layer.neurons.event_ratio() > HEAVY_TAIL for layer in pilot):
-        precisions = [precision for precision in precisions if precision != "int8"]
-    if any(
-        layer.neurons.crowded.any()
-        for layer in pilot
-        if spec.stats != "means" or ACTIVATIONS[layer.activation].jumps
-    ):
-        precisions = ["float32"]
     candidates = []
-    for precision in precisions:
+    for precision in _usable_precisions(device, pilot, spec):
         copy = make_copy(device, pilot, precision, spec.stats != "means", spec.pair_layers)
         kernel = device.kernel(copy)
-        output = (
-            sum(last_layer(device, kernel, copy, sign * trial, last) for sign in signs) / len(signs) ** 0.5
-        )
-        candidates.append(_Candidate(precision, kernel, _cost(device, pairs, copy, kernel, spec), output))
+        output = sum(last_layer(device, kernel, pilot, sign * trial) for sign in signs) / len(signs) ** 0.5
+        candidates.append(_Candidate(copy, kernel, _cost(device, pairs, copy, kernel, spec), output))
 
-    unit = last.neurons.post_unit / last.neurons.post_unit.max()
+    unit = _relative_units(last)
     variance = float(last.neurons.post_variance @ unit**2) / design.gain
-    if batches is not None and candidates[1:]:
-        powers = device.zeros((len(batches), 2, len(pilot), max(layer.columns for layer in pilot)))
+    if first_layer and candidates[1:]:
+        start = TRIAL_ROUND * design.batches
+        batches, powers = (
+            first_layer(range(start, start + TRIAL_BATCHES)),
+            _powers(device, pilot, TRIAL_BATCHES),
+        )
         trip = Pass(batches, design.mirrored, range(len(batches) + 1), design.points**-0.5)
         candidates[1].kernel.add(trip, powers)
         between = device.fetch(powers)[:, 0, -1, : len(unit)].var(axis=0, ddof=1) @ unit**2
@@ -97,12 +97,25 @@ def choose_levels(
     choices = [(*some, exact) for count in range(len(candidates)) for some in combinations(cheap, count)]
     best = min(choices, key=lambda levels: _effort(levels, variance))
     shares = [math.sqrt(v / level.cost) for v, level in zip(_variances(best, variance), best, strict=True)]
-    chosen = [Level(best[0].precision, best[0].kernel, design.rows)]
+    chosen = [best[0].level(design.rows)]
     for candidate, share in zip(best[1:], shares[1:], strict=True):
         above = chosen[-1].rows
         rows = device.convenient_rows(max(design.rows * share / shares[0], above / 64))
-        chosen.append(Level(candidate.precision, candidate.kernel, max(1, min(rows, above // 2))))
+        chosen.append(candidate.level(max(1, min(rows, above // 2))))
     return chosen
+
+
+def _usable_precisions(device: Device, pilot: Sequence[PilotLayer], spec: Spec) -> list[str]:
+    counted = (layer for layer in pilot if spec.stats != "means" or ACTIVATIONS[layer.activation].jumps)
+    if spec.precision != "mixed" or any(layer.neurons.crowded.any() for layer in counted):
+        return ["float32"]
+    heavy = any(layer.neurons.event_ratio() > HEAVY_TAIL for layer in pilot)
+    return [precision for precision in device.costs if precision != "int8" or not heavy]
+
+
+def exact_rows(levels: Sequence[Level]) -> int:
+    """The rows of a batch that go through a copy which would show a rare event."""
+    return next(level.rows for level in levels if level.complete)
 
 
 def weighted_runs(levels: Sequence[Level]) -> Iterator[tuple[Level, slice, float]]:
@@ -129,18 +142,18 @@ def _cost(device: Device, pairs: Pairs, copy: Copy, kernel: Kernel, spec: Spec) 
     return products + passes + slices * device.costs[pairs.precision]
 
 
-def last_layer(
-    device: Device, kernel: Kernel, copy: Copy, first_layer: Array, last: PilotLayer
-) -> np.ndarray:
+def last_layer(device: Device, kernel: Kernel, pilot: Sequence[PilotLayer], first_layer: Array) -> np.ndarray:
     """The last layer's activations, less a constant for each neuron, in its largest unit."""
-    depth, neurons = len(copy.layers), last.neurons
-    powers = device.zeros((1, 2, depth, max(layer.columns for layer in copy.layers)))
-    parts: list[np.ndarray] = []
-    watchers = {depth - 1: lambda group, centred: parts.append(device.fetch(centred))}
-    kernel.add(Pass(first_layer, False, [0, 1], 1.0, watchers), powers)
+    last, parts = pilot[-1], list[np.ndarray]()
+    watchers = {len(pilot) - 1: lambda group, centred: parts.append(device.fetch(centred))}
+    kernel.add(Pass(first_layer, False, [0, 1], 1.0, watchers), _powers(device, pilot, 1))
     d = np.concatenate(parts)
-    return (
-        last.post(np.pad(d, ((0, 0), (0, last.columns - d.shape[1]))))
-        * neurons.post_unit
-        / neurons.post_unit.max()
-    )
+    return last.post(np.pad(d, ((0, 0), (0, last.columns - d.shape[1])))) * _relative_units(last)
+
+
+def _powers(device: Device, pilot: Sequence[PilotLayer], groups: int) -> Array:
+    return device.zeros((groups, 2, len(pilot), max(layer.columns for layer in pilot)))
+
+
+def _relative_units(layer: PilotLayer) -> np.ndarray:
+    return layer.neurons.post_unit / layer.neurons.post_unit.max()

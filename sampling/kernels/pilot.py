@@ -21,6 +21,7 @@ import numpy as np
 from sampling.errors import UserError
 from sampling.gaussian import activate
 from sampling.kernels.device import Device
+from sampling.kernels.rounding import Rounding
 from sampling.network import Network
 from sampling.portable.activations import ACTIVATIONS
 from sampling.portable.library import Array
@@ -34,7 +35,6 @@ OUT_OF_REACH = 32
 """A neuron this many times its own scale from zero is taken never to cross it."""
 SMOOTH_REACH = 6
 """Under a smooth activation, an event goes no further than this many scales."""
-ZERO = 2.0**-18
 LEAST_UNIT, FAR = 2.0**-230, 1e30
 """They keep a unit's fourth power inside float64, and a centre inside float32."""
 
@@ -67,9 +67,15 @@ class Neurons:
     """For a neuron that hardly ever fires, how far it may."""
     crowded: np.ndarray
     """Whether z is so often at or near zero that any rounding would change how often it fires."""
-    fluctuation: np.ndarray
     magnitude: np.ndarray
-    """The root sum of squares of the terms that add up to d, and of those that add up to the centre."""
+    """The root sum of squares of the terms that add up to the centre."""
+    rounding: np.ndarray
+    """How far float32 may be off in z."""
+    shift: np.ndarray
+    post_shift: np.ndarray
+    """How far the means of z and of h are moved by the jumps that are miscounted up to here."""
+    miscounted: np.ndarray
+    """Roughly the chance that float32 is wrong about whether it fires."""
 
     @property
     def drop(self) -> np.ndarray:
@@ -119,13 +125,15 @@ def run_pilot(
     e, rows = _points(network, device, rng), np.arange(inputs)
     unit, level, power = np.ones(inputs), np.zeros(inputs), np.ones(inputs)
     layers: list[PilotLayer] = []
+    rounding = Rounding(network, device, e[:PLAIN])
     for index, matrix in enumerate(network.weights):
         weights, width = device.array(device.array(matrix), "float64"), matrix.shape[1]
         bias = network.biases[index].astype(np.float64) if network.biases else np.zeros(width)
         base = device.fetch(device.array(level, "float64") @ weights) + bias
-        terms = device.array(np.array([unit * unit, unit * unit * power, level * level]), "float64")
-        natural, fluctuation, magnitude = np.sqrt(device.fetch(terms @ (weights * weights)))
-        natural = _power_of_two(natural)
+        zero = rounding.enter(weights, unit * unit * power, level, bias)
+        natural = _power_of_two(
+            np.sqrt(device.fetch(device.array(unit * unit, "float64") @ (weights * weights)))
+        )
         weights *= device.array(unit, "float64")[:, None]
         weights /= device.array(natural, "float64")
         weights = device.array(weights)
@@ -137,19 +145,19 @@ def run_pilot(
         centre, reach = base + natural * mean, np.abs(ends).max(axis=(0, 1))
         size = float(np.max(np.abs(centre) + natural * reach))
         if size and not 1 / FAR < size < FAR:
-            raise UserError(f"{network.name} has activations of size {size:.0e} at layer {index}: rescale it")
+            raise out_of_range(
+                network, f"has activations of size {size:.0e} at layer {index}, outside 1e-30 to 1e30", index
+            )
         unit = _power_of_two(natural * np.where(reach > 1e-30, reach, 1))
         gain = natural / unit
         d *= device.array(gain)
         activation = network.activations[index]
-        zero = zero_band(fluctuation, magnitude) * (bias == 0)
         e, found = _activate(device, rng, activation, d, centre, zero, unit, ends * gain)
-        sizes = {
-            "centre": centre,
-            "zero": zero,
-            "fluctuation": fluctuation,
-            "magnitude": np.hypot(magnitude, bias),
-        }
+        deviations = found["deviation"] * unit, np.sqrt(found["post_variance"]) * found["post_unit"]
+        z = d[:PLAIN] + device.array(np.clip(centre / unit, -FAR, FAR))
+        sizes, found["miscounted"] = rounding.leave(z, unit, centre, *deviations)
+        found["post_shift"] = sizes.pop("post_shift") / found["post_unit"]
+        sizes |= {"centre": centre, "zero": zero}
         neurons = Neurons(
             unit, offset=-mean * gain, **found, **{name: it / unit for name, it in sizes.items()}
         )
@@ -166,9 +174,13 @@ def run_pilot(
     return layers
 
 
-def zero_band(fluctuation: np.ndarray, magnitude: np.ndarray) -> np.ndarray:
-    """`Neurons.zero`, for a neuron without a bias."""
-    return ZERO * np.minimum(magnitude + fluctuation, 8 * fluctuation)
+def out_of_range(network: Network, symptom: str, layers: int) -> UserError:
+    """The refusal of a network whose first `layers` take it past what float32 holds."""
+    squares = network.activations[:layers].count("square")
+    advice = "use fewer layers" if network.seed is not None else "rescale its weights"
+    if squares > 2:
+        advice = "each square layer squares the ratio between two inputs' sizes, so use fewer of them"
+    return UserError(f"{network.name} {symptom}: {advice}")
 
 
 def _points(network: Network, device: Device, rng: np.random.Generator) -> Array:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from sampling.errors import UserError
+from sampling.errors import UnfitWorkerError
 from sampling.kernels.arrangement import Arrangement
 from sampling.kernels.device import Device, Launch, Pass
 from sampling.kernels.pilot import run_pilot
@@ -60,8 +60,9 @@ def check_launch(device: Device, launch: Launch) -> None:
         found = (np.concatenate(parts) + pilot[layer].neurons.centre) * pilot[layer].neurons.unit
         gaps.append(np.abs(np.mean(found**2 - z[layer] ** 2, axis=0)) / allowed[1, layer])
     if not all(np.all(gap < 1) for gap in gaps):
-        raise UserError(
+        device.fault = (
             f"the {launch.precision} kernel on {device.hardware} fails its self-check "
             f"({launch.activation}, {launch.stats}, {launch.rows} rows): "
             "unset any TF32 override, or use --device cpu"
         )
+        raise UnfitWorkerError(device.fault)

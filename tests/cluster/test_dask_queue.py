@@ -3,6 +3,7 @@
 import asyncio
 import os
 import shutil
+from contextlib import nullcontext
 from functools import partial
 from pathlib import Path
 from types import SimpleNamespace
@@ -69,6 +70,28 @@ def test_whatever_a_worker_raised_before_it_was_refused_does_not_end_the_job(poo
     queue.push(None, work, near=unfit)
     assert drain(queue) == ["done"]
     assert unfit in pool.refused
+
+
+@pytest.mark.parametrize("faulty", [1, 2])
+def test_a_worker_that_finds_a_fault_in_itself_is_refused_from_then_on(workers, faulty):
+    pool, found = DaskPool(workers, "cpu", local=True), admission.UnfitWorkerError("it fails its self-check")
+    pool.survey()
+    wait_for(lambda: not any(pool.client.processing().values()))
+    unfit = list(pool.threads)[:faulty]
+
+    async def ask(worker):
+        return found if worker in unfit else "cpu"
+
+    def work():
+        if address() in unfit:
+            raise found
+        return "done"
+
+    queue, pool._ask = DaskQueue(pool), ask
+    queue.push(None, work, near=unfit[0])
+    with pytest.raises(UserError, match="self-check") if faulty == 2 else nullcontext():
+        assert drain(queue) == ["done"]
+    assert set(pool.refused) == set(unfit)
 
 
 def test_an_admitted_workers_error_is_raised_even_if_it_reads_like_a_refusal(pool, tmp_path):

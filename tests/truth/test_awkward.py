@@ -16,7 +16,7 @@ from sampling.gaussian import first_layer_cumulants
 from sampling.kernels.cpu.processors import usable_processors
 from sampling.sampler import Sampler
 from tests.baking import estimates, int8_device, plain_monte_carlo, total_of
-from truth.estimates.standard_errors import final_mse
+from truth.estimates.standard_errors import final_mse, final_mse_parts
 from truth.estimates.total import Total
 
 LIMIT = 6
@@ -216,4 +216,31 @@ def test_the_sign_of_a_difference_of_nearly_equal_neurons(gap, output):
     values, errors = (it["neuron"][:, 1, 0] for it in estimates(total_of(network, Spec(), 1e6)))
     rows = [8, 0] if output == "heaviside" else [8]
     assert np.all(np.abs(values[rows] - 0.25 - gap / 2 / np.pi) < LIMIT * errors[rows])
-    assert np.all(errors[rows] < 2e-5 / gap)
+    assert np.all(errors[rows] < 3e-4 + 1e-6 / gap)
+
+
+@pytest.mark.parametrize("gap", [2.0**-12, 2.0**-16, 2.0**-21, 2.0**-28])
+@pytest.mark.parametrize("middle", ["relu", "heaviside"])
+@pytest.mark.parametrize(("first", "beside"), [("relu", 0), ("relu", -1), ("tanh", 0)])
+def test_nearly_equal_neurons_that_cancel_are_inside_the_error_bars_of_all_that_they_feed(
+    first, beside, middle, gap
+):
+    """A third neuron `beside` them hides their tiny difference, except where it is silent."""
+    rng = np.random.default_rng(0)
+    weights = he(rng, (6, 8, 4, 4, 3))
+    weights[0][:, 1] = weights[0][:, 0] + gap * rng.standard_normal(6)
+    weights[1][:, 0] = 1, -1, beside, 0, 0, 0, 0, 0
+    weights[2][0], weights[2][1:, 0] = np.array([1, -1, 3, 1]) / (1 if beside or middle != "relu" else gap), 0
+    network = Network.from_weights(weights, activations=[first, middle, "relu", "relu"])
+    expected, spread = (it["neuron"] for it in plain_monte_carlo(network, [], batches=32, points=2**12))
+    values, errors = (it["neuron"] for it in estimates(total_of(network, Spec(), 2e5)))
+    compared = (spread > 0) & (expected[8] > 0.01)
+    assert np.all((np.abs(values - expected) < LIMIT * np.hypot(errors, spread))[compared])
+
+
+@pytest.mark.parametrize(("width", "depth", "activation"), [(8, 48, "relu"), (64, 24, "heaviside")])
+def test_rounding_does_not_pile_up_in_an_ordinary_deep_network(width, depth, activation):
+    for seed in range(3):
+        total = total_of(Network.from_seed(seed, width, depth, activation), Spec(stats="means"), 1)
+        spread, _, rounding = final_mse_parts(total)
+        assert rounding <= spread / 100

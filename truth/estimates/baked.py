@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import asdict
+from dataclasses import asdict, fields
 from typing import Any
 
 import numpy as np
@@ -105,7 +105,10 @@ def total_of(snapshot: Snapshot, sizes: tuple[int, ...]) -> Total:
         names = {family: f"{prefix}_{family}_{kind}" for family in ("neuron", "pair")}
         return {family: snapshot.read(name) for family, name in names.items() if name in snapshot.arrays}
 
-    scales = Scales(*snapshot.read("scales")) if "scales" in snapshot.arrays else None
+    scales = None
+    if "scales" in snapshot.arrays:  # a field that is not stored is zero
+        stored = snapshot.read("scales")
+        scales = Scales(*stored, *np.zeros_like(stored)[: len(fields(Scales)) - len(stored)])
     parts = {
         name: Sums(**counts, moments=table(name, "moments"), scatter=table(name, "scatter"), scales=scales)
         for name, counts in snapshot.attributes["parts"].items()

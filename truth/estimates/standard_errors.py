@@ -14,10 +14,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from sampling.kernels.arrangement import FLOAT32_ERROR
-from sampling.kernels.pilot import ZERO, zero_band
+from sampling.kernels.rounding import BAND
 from sampling.moments import ACTIVE, PAIR_ORDERS, POST, PRE, Table
-from sampling.sums import Scales, Sums
+from sampling.sums import Sums
 from truth.estimates.total import Total
 
 ORDERS = np.arange(1, 5)[:, None, None]
@@ -117,7 +116,7 @@ def rounding_errors(pooled: Sums) -> np.ndarray:
     if (scales := pooled.scales) is None:
         return errors
     if len(moments) > ACTIVE:
-        errors[ACTIVE] = np.maximum(ZERO * (scales.rounding > 0), _taken_for_zero(moments, scales))
+        errors[ACTIVE] = np.maximum(BAND * (scales.rounding > 0), scales.miscounted)
     for rows, rounding in ((POST, scales.post_rounding), (PRE, scales.rounding))[
         : 1 + (len(moments) > ACTIVE)
     ]:
@@ -127,10 +126,3 @@ def rounding_errors(pooled: Sums) -> np.ndarray:
         deviation = np.sqrt(np.abs(square - mean * mean))
         errors[rows] = orders * error * (deviation + error) ** (orders - 1) + CANCELLATION * size**orders
     return errors
-
-
-def _taken_for_zero(moments: np.ndarray, scales: Scales) -> np.ndarray:
-    """Roughly the chance of a z that is positive and counts as rounding. It grows as z's terms cancel."""
-    band = zero_band(scales.rounding / FLOAT32_ERROR, scales.magnitude)
-    (mean, square), active = moments[PRE][:2], moments[ACTIVE].clip(0, 1)
-    return active * (1 - active) * band / np.maximum(np.sqrt(np.abs(square - mean * mean)), band + 1e-300)

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from sampling.kernels.arrangement import FLOAT32_ERROR
+from sampling.kernels.rounding import FLOAT32_ERROR
 from sampling.layout import Layout, layout_of
 from sampling.moments import PRE, Table, cumulants, shift_table
 from sampling.spec import Spec

@@ -75,6 +75,24 @@ class Noise:
     def floor(self) -> float:
         return (self.independent + self.rounding**2) / self.weight**2
 
+    def shortfall(self, mse: float, own: float, spread: float, unseen: float, rounding: float) -> float:
+        """The factor, 1 or more, on the weight `own` of one more bake that brings `floor` down to `mse`.
+
+        That bake's `spread` falls as one over its weight, and `unseen` as the square of that.
+        """
+
+        def excess(factor: float) -> float:
+            grown = own * factor
+            independent = self.independent + own**2 * (spread * factor + unseen)
+            pool = Noise(self.weight + grown, independent, self.rounding + grown * rounding**0.5)
+            return pool.floor - mse
+
+        low, high = 0.0, 0.0 if excess(1) <= 0 else 64.0  # as powers of two
+        while high - low > 1e-12:
+            middle = (low + high) / 2
+            low, high = (middle, high) if excess(2**middle) > 0 else (low, middle)
+        return 2**high
+
 
 def figures(pool: Sequence[Stored]) -> dict[str, Any]:
     """The attributes of the first, with the pool's figures in place of its own."""
