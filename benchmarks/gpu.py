@@ -25,8 +25,8 @@ from bake_bias import distances, references
 import cluster
 from analytic.portable.presets import UNFITTED
 from sampling import Network, Spec
+from sampling.designs import DESIGNS
 from sampling.devices import open_device
-from sampling.portable.designs import DESIGNS
 from sampling.sampler import Sampler
 from truth.store.storage import LocalStorage
 

@@ -13,7 +13,8 @@ from dataclasses import dataclass
 from functools import lru_cache
 from itertools import pairwise
 
-from sampling.portable.designs import DESIGNS, Design
+from sampling.designs import DESIGNS
+from sampling.portable.designs import Design
 from sampling.spec import Spec
 
 BATCH_POINTS = 2048

@@ -9,8 +9,8 @@ from numbers import Integral
 
 import numpy as np
 
+from sampling.designs import DESIGNS
 from sampling.errors import UserError
-from sampling.portable.designs import DESIGNS
 
 FORMAT = 2
 """Raise it when the layout of blocks or the meaning of sums change, and migrate the stored totals."""

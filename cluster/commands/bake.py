@@ -74,7 +74,9 @@ def command(
     replicate: Annotated[int | None, Option(metavar="K", help="An independent repeat.  [default: 0]")] = None,
     design: Annotated[
         str | None,
-        Option(metavar="NAME", help="kerdock (default), frames, whitened, antithetic, lattice or iid."),
+        Option(
+            metavar="NAME", help="kerdock (default), frames, whitened, antithetic, lattice, sobol or iid."
+        ),
     ] = None,
     precision: Annotated[
         str | None, Option(metavar="mixed|float32", help="Both are unbiased.  [default: mixed]")

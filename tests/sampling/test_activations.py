@@ -8,9 +8,9 @@ import pytest
 import cluster
 import truth
 from sampling import Network, Spec, UserError
+from sampling.designs import DESIGNS
 from sampling.gaussian import activate, first_layer_cumulants
 from sampling.portable.activations import ACTIVATIONS
-from sampling.portable.designs import DESIGNS
 from sampling.sampler import Sampler
 from tests.baking import TEXTBOOK, estimates, int8_device, plain_monte_carlo, total_of
 from tests.harness import problems_of

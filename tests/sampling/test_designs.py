@@ -6,7 +6,8 @@ import numpy as np
 import pytest
 from scipy.special import ndtri
 
-from sampling.portable.designs import DESIGNS, Frames, Kerdock, Lattice, Whitened
+from sampling.designs import DESIGNS
+from sampling.portable.designs import Frames, Kerdock, Lattice, Whitened
 from sampling.portable.kerdock import KerdockBases
 from sampling.portable.library import Library
 from sampling.portable.rotation import rotate

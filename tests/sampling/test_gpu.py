@@ -11,13 +11,13 @@ import numpy as np
 import pytest
 
 from sampling import Network, Spec, UserError, devices, layout
+from sampling.designs import DESIGNS
 from sampling.devices import gpu_count, resolve
 from sampling.kernels import multilevel
 from sampling.kernels.cpu.device import CpuDevice
 from sampling.kernels.cpu.pairs import CpuPairs
 from sampling.kernels.selfcheck import check_kernels
 from sampling.portable.activations import ACTIVATIONS
-from sampling.portable.designs import DESIGNS
 from sampling.sampler import Sampler
 from tests.baking import estimates
 from truth.estimates.total import Total

@@ -4,11 +4,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from sampling import Spec
+from sampling.designs import DESIGNS
 from sampling.kernels.cpu.pairs import CpuPairs
 from sampling.kernels.tally import Pairs
 from sampling.layout import MIN_DEGREES, layout_of
 from sampling.moments import PAIR_ORDERS, cumulants, shift_neurons
-from sampling.portable.designs import DESIGNS
 from tests.baking import plain_cumulants, plain_slices
 
 quick = settings(max_examples=40, derandomize=True, deadline=None, database=None)

@@ -3,10 +3,12 @@ from functools import cache
 import numpy as np
 import pytest
 
+import cluster
+import truth
 from sampling import Network, Spec, UserError
+from sampling.designs import DESIGNS
 from sampling.gaussian import first_layer_cumulants
 from sampling.kernels.cpu.device import CpuDevice
-from sampling.portable.designs import DESIGNS
 from sampling.sampler import Sampler
 from tests.baking import estimates, int8_device, plain_monte_carlo, total_of
 from truth.estimates.total import Total
@@ -112,3 +114,14 @@ def test_heavy_tails_leave_the_int8_copys_k4_about_as_precise_as_float32s():
         return np.median([estimates(total)[1]["neuron"][7, -1] ** 2 for total in totals], axis=0)
 
     assert np.mean(variance("mixed") / variance("float32")) < 1.8
+
+
+@pytest.mark.parametrize("design", DESIGNS)
+def test_a_bake_that_is_extended_has_the_bits_of_one_made_at_once(design, tmp_path):
+    network = example(True)[0]
+    for store, samples in (("twice", 1), ("twice", 4e5), ("once", 4e5)):
+        cluster.bake(tmp_path / store, [network], samples=samples, design=design, workers=1)
+    twice, once = (truth.open(tmp_path / store)[network.name] for store in ("twice", "once"))
+    assert (once.design, once.calibrated) == (design, True)
+    for name in ("post_cumulants", "post_cumulants_se"):
+        np.testing.assert_array_equal(twice[name], once[name])

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from sampling import Network, Spec
-from sampling.portable.designs import DESIGNS
+from sampling.designs import DESIGNS
 from tests.baking import estimates, total_of
 from truth.estimates.standard_errors import final_mse, is_calibrated
 

@@ -10,7 +10,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from sampling.portable.designs import DESIGNS
+from sampling.designs import DESIGNS
 from sampling.spec import STATS
 from truth.store.snapshot import Snapshot
 

@@ -99,6 +99,6 @@ class CpuDevice(Device):
 
 
 def _ndtri(uniform: np.ndarray) -> np.ndarray:
-    from scipy.special import ndtri  # slow to import, and only the lattice needs it
+    from scipy.special import ndtri  # slow to import, and few designs need it
 
     return ndtri(uniform)
