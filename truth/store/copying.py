@@ -6,6 +6,7 @@ import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
+from itertools import compress
 from typing import Any
 
 from sampling.errors import UserError
@@ -63,13 +64,17 @@ class Copier:
     key: str | None = None
     damage: list[DamagedError] = field(default_factory=list)
     """What was found in the source, and left there."""
+    _held: set[str] = field(default_factory=set)
+    """The target's names at the start, in lower case since some file systems ignore it."""
 
     def run(self, report: Callable[[int, int], None]) -> list[Copied]:
         """`report` is called with the networks that are done, and all of them."""
         names, remote = self.source.names(), max(self.source, self.target, key=lambda it: it.storage.threads)
         if self.key is not None and not (names := [it for it in names if self.key in self.source.keys(it)]):
             raise UserError(f"no chosen network has the spec {self.key}: see mlptruth info")
-        if clashes := [name for name, it in zip(names, remote.each(self._clashes, names), strict=True) if it]:
+        self._held = {name.lower() for name in self.target.names()}
+        shared = [name for name in names if name.lower() in self._held]
+        if clashes := list(compress(shared, remote.each(self._clashes, shared))):
             raise UserError(
                 f"{self.source.storage.location} and {self.target.storage.location} have different networks "
                 f"named {clashes[0]}{f' (and {len(clashes) - 1} more)' * (len(clashes) > 1)}: "
@@ -112,13 +117,16 @@ class Copier:
         keys = [WEIGHTS] * ("weights_sha256" in record) + [
             key for key in source.keys(name) if self.key in (None, key)
         ]
-        places = [self._place(source, name, key) for key in keys]
-        return _Network(name, None if self.target.whole(name) else record, list(filter(None, places)))
+        new = name.lower() not in self._held and self.target.storage.size(marker_path(name)) is None
+        places = [self._place(source, name, key, new) for key in keys]
+        return _Network(
+            name, record if new or not self.target.whole(name) else None, list(filter(None, places))
+        )
 
-    def _place(self, source: Store, name: str, key: str) -> _Place | None:
+    def _place(self, source: Store, name: str, key: str, new: bool) -> _Place | None:
         """Bakes of one spec are the same samples, so the longer stands for both."""
-        history, group = self.target.history(name, key), f"{name}/{key}"
-        held, snapshot = history.sound(), source.history(name, key).current(on_damage=self.damage.append)
+        group, held = f"{name}/{key}", None if new else self.target.history(name, key).sound()
+        snapshot = source.history(name, key).current(on_damage=self.damage.append)
         try:
             theirs = source.node(group)
         except DamagedError as error:
@@ -126,7 +134,7 @@ class Copier:
             return None
         if theirs is None:
             return None
-        ours = self.target.whole(group)
+        ours = None if new else self.target.whole(group)
         if (
             held
             and snapshot
@@ -180,7 +188,7 @@ class Copier:
         assert place.snapshot
         history, storage = self.target.history(place.name, place.key), self.target.storage
         if storage.size(opening := place.snapshot.path + OPEN) is not None:
-            storage.delete(opening)
+            storage.delete(opening, file=True)
         elif not (held := history.sound()) or held.attributes["count"] < place.snapshot.attributes["count"]:
             return place
         if place.replaces:

@@ -115,7 +115,7 @@ class History:
         if self.storage.get(path + OPEN) is None:
             self.storage.put({path + OPEN: b""})
         for part in (marker_path(path), path, path + OPEN):
-            self.storage.delete(part)
+            self.storage.delete(part, file=part != path)
 
 
 def commit_all(storage: Storage, groups: Sequence[tuple[str, Contents]]) -> list[Snapshot]:
@@ -135,7 +135,7 @@ def commit_all(storage: Storage, groups: Sequence[tuple[str, Contents]]) -> list
         if storage.get(snapshot.path + OPEN) is None:  # it stalled, and another took its work for litter
             history.delete(snapshot.path)
             return commit_all(storage, [(history.group, new[snapshot.path])])[0]
-        storage.delete(snapshot.path + OPEN)
+        storage.delete(snapshot.path + OPEN, file=True)
         history.prune()
         return snapshot
 

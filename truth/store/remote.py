@@ -169,9 +169,10 @@ class ObjectStorage:
                 )
             list(pool.map(partial(self._retried, _put, objects), files, files.values()))
 
-    def delete(self, path: str) -> None:
+    def delete(self, path: str, file: bool = False) -> None:
         with self._errors(), ThreadPoolExecutor(self.threads) as pool:
-            inside = [item["path"] for item in self._ask(lambda: obstore.list(self.objects, path).collect())]
+            listing = [] if file else self._ask(lambda: obstore.list(self.objects, path).collect())
+            inside = [item["path"] for item in listing]
             list(pool.map(partial(self._retried, _delete, self.objects), [*inside, path]))
 
     def check_writable(self) -> None:

@@ -50,8 +50,8 @@ class Storage(Protocol):
         If `atomic`, each appears whole or not at all. If not, it must be new, or a part of the same bytes.
         """
 
-    def delete(self, path: str) -> None:
-        """Remove a file or a folder, if it is there."""
+    def delete(self, path: str, file: bool = False) -> None:
+        """Remove a file or a folder, if it is there. Saying that it is a `file` saves S3 a listing."""
 
     def check_writable(self) -> None:
         """Refuse a place that cannot take a store, leaving nothing behind."""
@@ -116,7 +116,7 @@ class LocalStorage:
             raise
         _sync([*(() if atomic else written), *(changed if os.name == "posix" else ())])
 
-    def delete(self, path: str) -> None:
+    def delete(self, path: str, file: bool = False) -> None:
         if os.path.isdir(target := f"{self.root}/{path}"):
             shutil.rmtree(target, ignore_errors=True)  # another writer may be pruning it too
         else:
