@@ -1,5 +1,6 @@
 """Whatever a killed writer or a failing disk leaves, readers get no wrong number and a bake mends it."""
 
+import pickle
 import shutil
 import warnings
 from contextlib import suppress
@@ -11,17 +12,28 @@ import xarray
 
 import cluster
 import truth
-from tests.harness import assert_same_bits, command, committed, files_of, problems_of, uneven_network
+from sampling import Spec
+from tests.harness import (
+    assert_same_bits,
+    command,
+    committed,
+    contents,
+    files_of,
+    problems_of,
+    uneven_network,
+)
 from truth import DamagedError
 
 NETWORK = uneven_network()
 
 
 @pytest.fixture
-def bake(workers):
+def bake(monkeypatch):
+    monkeypatch.setattr("os.fsync", lambda _: None)  # a kill loses nothing that is not synced
+
     def baked(store, *sample_counts, networks=(NETWORK,)):
         for samples in sample_counts:
-            cluster.bake(store, networks, samples=samples, stats="means", client=workers)
+            cluster.bake(store, networks, samples=samples, stats="means", workers=1)
         return store
 
     return baked
@@ -33,9 +45,9 @@ def test_a_writer_killed_at_every_file_system_step_loses_nothing(tmp_path, lab, 
     bake(base, *range(100_000, 100_000 * rounds + 1, 100_000))
     goal = 100_000 * (rounds + 1)
     clean = bake(tmp_path / "clean", goal)
-    outcome = lab.python(
-        Path(__file__).with_name("killed_writer.py"), base, tmp_path / "left", goal
-    ).outcome()
+    spec = Spec(stats="means")
+    (new := tmp_path / "new").write_bytes(pickle.dumps((NETWORK, spec, contents(NETWORK, spec, goal))))
+    outcome = lab.python(Path(__file__).with_name("killed_writer.py"), base, tmp_path / "left", new).outcome()
     assert outcome.status == 0, outcome.err
     stores = sorted((tmp_path / "left").iterdir(), key=lambda path: int(path.name))
     seen = [committed(store) for store in stores]
@@ -83,7 +95,7 @@ def test_damage_to_any_file_gives_no_wrong_number_is_named_and_is_repaired(tmp_p
         assert not problems_of(store)
 
 
-def test_damaged_markers_are_reported_and_the_stored_bake_still_goes_on(tmp_path, bake, capsys, workers):
+def test_damaged_markers_are_reported_and_the_stored_bake_still_goes_on(tmp_path, bake, capsys):
     store = bake(tmp_path / "store", 1)
     (spec,) = store.glob("*/kerdock-*")
     for folder in (store, spec.parent):
@@ -94,6 +106,6 @@ def test_damaged_markers_are_reported_and_the_stored_bake_still_goes_on(tmp_path
     assert f"{spec.parent}/zarr.json is damaged" in info.err
     assert verified.out.count("zarr.json is damaged") == 3
     with pytest.warns(UserWarning, match="writing it again"):
-        (baked,) = cluster.bake(store, samples=1, client=workers)
+        (baked,) = cluster.bake(store, samples=1, workers=1)
     assert (baked.key, baked.new_samples) == (spec.name, 0)
     assert command(capsys, "verify", store, "--json").json["ok"]
