@@ -2,11 +2,19 @@
 
 python benchmarks/own_engine.py gain DIR    the corrector on unseen networks of 128x8, with and without taps
 python benchmarks/own_engine.py time DIR    each job at 1024x16, against the estimator's own runs in it
+python benchmarks/own_engine.py dear DIR    the same for an estimator that takes several seconds a network
+
+Names of jobs after DIR time only those.
 """
 
+import shutil
 import sys
+import tempfile
 import time
+from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
+from unittest import mock
 
 import analytic
 import cluster
@@ -29,44 +37,68 @@ def gain(folder):
         print(name, *scores.as_json()["comparisons"], flush=True)
 
 
-def timed(title, job):
-    """The runs' seconds include those spent in their taps."""
+@contextmanager
+def counting():
+    """The seconds of each run that is made in the block."""
     seconds, run = [], ChildProcess.run
 
     def counted(child, request):
-        attempt = run(child, request)
-        seconds.append(attempt.seconds)
+        seconds.append((attempt := run(child, request)).seconds)
         return attempt
 
-    ChildProcess.run, start = counted, time.perf_counter()
-    job()
-    took, ChildProcess.run = time.perf_counter() - start, run
-    print(
-        f"{title}: {took:.1f} s, of which {sum(seconds):.1f} in {len(seconds)} runs",
-        flush=True,
-    )
+    with mock.patch.object(ChildProcess, "run", counted):
+        yield seconds
 
 
-def times(folder, *wanted):
-    store, out = folder / "oracles.zarr", folder / "large"
+def times(folder, estimator, *wanted):
+    """A run's own seconds include its taps, so a job is set against as many plain runs."""
+    store, scratch = folder / "oracles.zarr", Path(tempfile.mkdtemp(dir=folder))
     networks = [Network.from_seed(seed) for seed in (1_000_000, 1_000_001)]
     for replicate in (0, 1):
         cluster.import_truth(LABELS / f"cumulants-1024x16-r{replicate}.npz", store)
-    own, short = {"engine": EXAMPLE, "workers": 1}, analytic.Recipe(epochs=1)
+    own, out = {"engine": estimator, "workers": 1}, folder / f"{estimator.stem}-corrected"
+    score = partial(cluster.score, "official", networks=8, workers=1)
+    inject = partial(cluster.inject, store, independent=True, **own)
+
+    def train():
+        shutil.rmtree(out, ignore_errors=True)
+        labels, short = LABELS / "train-1024x16-0.npz", analytic.Recipe(epochs=1)
+        cluster.train(labels, out, short, ensemble=1, networks=8, **own)
+
     jobs = {
-        "inject": lambda: cluster.inject(store, independent=True, compare=True, **own),
+        "score": lambda: score([estimator]),
+        "score-save": lambda: score([estimator], save=scratch / "score"),
+        "inject": lambda: inject(compare=True),
+        "inject-one-save": lambda: inject(channels="variance", save=scratch / "inject"),
         "noise": lambda: cluster.budget(analytic.NoiseBudget(), networks, **own),
         "window": lambda: cluster.budget(analytic.WindowBudget(), networks, **own),
-        "train": lambda: cluster.train(
-            LABELS / "train-1024x16-0.npz", out, short, ensemble=1, networks=6, **own
-        ),
-        "score": lambda: cluster.score("official", [EXAMPLE], networks=4, workers=1),
-        "corrected": lambda: cluster.score("official", [out], networks=4, workers=1),
+        "train": train,
+        "corrected": lambda: score([out], networks=2),
     }
+    (method,) = score([estimator], networks=2).methods.values()
+    print(f"a plain run: {(plain := method.seconds.value):.2f} s", flush=True)
     for name in wanted or jobs:
-        timed(name, jobs[name])
+        with counting() as runs:
+            start = time.perf_counter()
+            jobs[name]()
+            took = time.perf_counter() - start
+        print(
+            f"{name}: {took:.1f} s, of which {sum(runs):.1f} in {len(runs)} runs, "
+            f"{took / sum(runs) - 1:+.0%}; over as many plain runs, {took / (plain * len(runs)) - 1:+.0%}",
+            flush=True,
+        )
+    shutil.rmtree(scratch)
+
+
+def dear(folder, *wanted):
+    """The example with ten more products in each layer."""
+    line = "            centre = mean @ weights\n"
+    more = "            for _ in range(10):\n                weights.T @ mlp.weights[layer - 1]\n"
+    (path := folder / "dear.py").write_text(EXAMPLE.read_text().replace(line, line + more))
+    times(folder, path, *wanted)
 
 
 if __name__ == "__main__":
-    Path(sys.argv[2]).mkdir(parents=True, exist_ok=True)
-    {"gain": gain, "time": times}[sys.argv[1]](Path(sys.argv[2]), *sys.argv[3:])
+    (desk := Path(sys.argv[2])).mkdir(parents=True, exist_ok=True)
+    jobs = {"gain": gain, "time": lambda folder, *wanted: times(folder, EXAMPLE, *wanted), "dear": dear}
+    jobs[sys.argv[1]](desk, *sys.argv[3:])

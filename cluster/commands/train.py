@@ -56,3 +56,4 @@ def command(
     print(training_document(result))
     print(f"\nWrote {result.weights}, with curves in report.html. Score it on other networks with:")
     print(f"  mlptruth score STORE {shlex.quote(preset)} {shlex.quote(str(result.weights))}")
+    print(f"Make it a submission with:\n  mlptruth package {shlex.quote(str(out))} submission.tar.gz")

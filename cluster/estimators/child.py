@@ -12,6 +12,7 @@ import sys
 import threading
 import time
 import traceback
+import warnings
 from collections import defaultdict
 from collections.abc import Callable
 from contextlib import nullcontext, suppress
@@ -182,6 +183,7 @@ class Session:
             (entry.parent / name).parent.mkdir(parents=True, exist_ok=True)
             (entry.parent / name).write_bytes(data)
         _limit_memory(MEMORY_BYTES + 16 * network.depth * network.width**2)
+        _warn_as(entry.parent, submission.entry.parent)
         self.imports = Imports(entry.parent.resolve())
 
         def load() -> Attempt:
@@ -243,6 +245,12 @@ def _import_whestbench_lightly() -> None:
         return getattr(package, name)
 
     package.__getattr__ = complete
+
+
+def _warn_as(copy: Path, original: Path) -> None:
+    """A warning names the user's own file, and not our copy of it."""
+    usual = warnings.formatwarning
+    warnings.formatwarning = lambda *it, **named: usual(*it, **named).replace(str(copy), str(original))
 
 
 def _limit_memory(size: int) -> None:

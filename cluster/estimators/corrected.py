@@ -109,8 +109,8 @@ class Estimator(BaseEstimator):
 
 def digest_of(submission: Submission) -> str:
     """Of the files that it would ship. A lone file may have any name."""
-    files = sorted(submission.portable().files if not submission.files else submission.files)
-    listed = [(name * submission.folder, hashlib.sha256(data).hexdigest()) for name, data in files]
+    lone, files = not submission.folder and submission.entry.name, submission.portable().files
+    listed = sorted((name * (name != lone), hashlib.sha256(data).hexdigest()) for name, data in files)
     return hashlib.sha256(repr(listed).encode()).hexdigest()
 
 
@@ -120,6 +120,10 @@ def joined(submission: Submission) -> dict[str, bytes]:
     if any(name.startswith("_mlptruth_") for name in own):
         raise UserError(f"mlptruth made {submission.entry.parent}: train on its preset, or on your estimator")
     own[OWN] = own.pop(submission.entry.name)
+    if "estimator.py" in own:
+        raise UserError(
+            f"{submission.entry.name} imports estimator.py, the name of a submission's entry: rename that"
+        )
     ours = with_modules(ENTRY.format(own=OWN, module=Path(OWN).stem, correction=CORRECTION))
     files, size = MAX_FILES - len(ours) - 1, MAX_BYTES - sum(map(len, ours.values())) - _CORRECTION_BYTES
     if len(own) > files or sum(map(len, own.values())) > size:

@@ -13,7 +13,6 @@ from typing import TYPE_CHECKING, TypeVar
 
 from cluster.estimators.methods import Baseline, Estimator, Preset, Submission
 from cluster.estimators.modules import ROOT
-from cluster.estimators.sources import needed
 from cluster.runtime.saved import Saved, digest
 from sampling.errors import UserError
 
@@ -33,7 +32,7 @@ def pinned(method: Pinned, saved: Saved | None) -> Pinned:
         return method
     if method.folder and saved.storage.root.resolve().is_relative_to(method.entry.parent):
         raise UserError(f"--save would become part of {method.entry.parent}: put it outside")
-    return method.portable(None if method.folder else needed(method.entry))  # type: ignore[return-value]
+    return method.portable()  # type: ignore[return-value]
 
 
 def method_digest(method: Estimator) -> str:

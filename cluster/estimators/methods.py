@@ -8,6 +8,7 @@ from pathlib import Path
 
 from cluster.counts import parse_count
 from cluster.estimators.archives import ARCHIVES, unpacked
+from cluster.estimators.sources import needed
 from sampling.errors import UserError
 from sampling.portable.baselines import BASELINES
 
@@ -41,15 +42,16 @@ class Submission:
     attributes: tuple[tuple[str, str], ...] = ()
     """Class attributes to set, each with its value as it was typed."""
 
-    def portable(self, paths: list[Path] | None = None) -> Submission:
-        """With the files that ``whest package`` would ship: one (or else `paths`), or a folder's."""
+    def portable(self) -> Submission:
+        """With the files that ``whest package`` ships of a folder, or those that a lone file leads to."""
         if self.files:
             return self
-        paths = paths or [self.entry]
         if self.folder:
             from whestbench.packaging import collect_submission_files
 
             paths = collect_submission_files(self.entry.parent)
+        else:
+            paths = needed(self.entry)
         if len(paths) > MAX_FILES or sum(path.stat().st_size for path in paths) > MAX_BYTES:
             raise UserError(f"{self.entry.parent} is past a submission's limits: keep to 50 files and 50 MiB")
         files = tuple((path.relative_to(self.entry.parent).as_posix(), path.read_bytes()) for path in paths)

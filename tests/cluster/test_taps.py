@@ -309,6 +309,18 @@ def test_score_corrects_a_late_estimator_and_says_that_its_package_will_not(trai
     assert f"{late} is near or past a time limit on 1 " in " ".join(scores.cautions)
 
 
+def test_a_lone_file_brings_the_files_that_it_leads_to(trained, labels, tmp_path, capfd):
+    mine, out = shutil.copytree(labels / "mine", tmp_path / "mine"), tmp_path / "out"
+    (mine / "helper.py").write_text("import warnings\nwarnings.warn('look here')\nFLOOR = 1e-12\n")
+    (mine / "notes.txt").write_text("private")
+    cluster.train(labels / "unseen", out, analytic.Recipe(epochs=1), engine=mine / "estimator.py", ensemble=1)
+    assert f"{mine}/helper.py:2: UserWarning" in capfd.readouterr().err
+    (mine / "table.json").write_text("1.1")
+    with pytest.warns(UserWarning, match="has changed"):
+        files = cluster.package(out, tmp_path / "entry")
+    assert {"helper.py", "table.json", "notes.txt"} & set(files) == {"helper.py", "table.json"}
+
+
 def test_a_changed_estimator_is_noticed_and_its_corrector_keeps_the_old_one(trained, labels, tmp_path):
     for name in ("mine", "out"):
         shutil.copytree(labels / name, tmp_path / name)
