@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from functools import lru_cache
 from numbers import Real
 from typing import Any
@@ -78,3 +79,18 @@ def dataset_of(reference: Reference) -> xarray.Dataset:
 def _coordinates(*axes: tuple[str, Sequence[int]]) -> xarray.Coordinates:
     """A dataset takes a copy, which is quicker than building the indexes."""
     return xarray.Coordinates({name: np.array(values) for name, values in axes})
+
+
+@dataclass(frozen=True)
+class _Held:
+    array: xarray.DataArray
+
+    def read(self, layers: slice) -> np.ndarray:
+        return self.array.isel(layer=layers, pair_layer=layers, missing_dims="ignore").values
+
+
+def reference_of(dataset: xarray.Dataset) -> Reference:
+    """For reading a dataset that its user may have changed."""
+    variables: Any = {name: _Held(array) for name, array in dataset.items()}
+    pair_layers = dataset["pair_layer"].values.tolist() if "pair_layer" in dataset.dims else []
+    return Reference(dataset.attrs["name"], dataset.attrs, variables, pair_layers)

@@ -16,7 +16,7 @@ import subprocess
 import sys
 import tempfile
 import threading
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from itertools import pairwise
@@ -26,6 +26,7 @@ from cluster.estimators.child import GRACE_SECONDS, Answer, Request
 from cluster.estimators.clock import Watch
 from cluster.estimators.methods import Submission
 from cluster.runtime.clusters import THREAD_VARIABLES
+from cluster.runtime.executor import Ahead
 from sampling.network import Network
 from truth.scoring.scores import Attempt
 
@@ -44,14 +45,16 @@ def _weights(sizes: Sequence[int]) -> int:
     return sum(map(math.prod, pairwise(sizes)))
 
 
-def is_handed(sizes: Sequence[int]) -> bool:
-    """Whether such a network's weights are drawn here, once for all children."""
-    return _weights(sizes) in HANDED_WEIGHTS
-
-
-def load(network: Network) -> None:
-    if is_handed(network.sizes):
+def _load(network: Network) -> None:
+    """Draw its weights here, once for all children, if that pays."""
+    if _weights(network.sizes) in HANDED_WEIGHTS:
         _ = network.weights
+
+
+def loading(network_at: Callable[[int], Network], shapes: Iterable[Sequence[int]]) -> Ahead:
+    """An executor's `ahead`. `network_at` must keep the last two networks that it gave."""
+    pays = any(_weights(sizes) in HANDED_WEIGHTS for sizes in shapes)
+    return (lambda index: _load(network_at(index))) if pays else None
 
 
 class ChildProcess:
@@ -116,7 +119,7 @@ class ChildProcess:
         if network.name == self.held:
             network = replace(network, given=None, biases=None)
         else:
-            load(network)
+            _load(network)
             network = replace(network, given=vars(network).get("weights", network.given))
         self.held = network.name
         return replace(request, method=method, network=network)

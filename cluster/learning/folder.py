@@ -5,9 +5,11 @@ from __future__ import annotations
 import json
 import sys
 from collections.abc import Collection, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import asdict, replace
 from functools import lru_cache, partial
+from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Unpack
 
@@ -22,7 +24,7 @@ from analytic.training.machine import one_thread, require_memory, require_torch
 from analytic.training.records import load_checkpoint, save_checkpoint
 from analytic.weights_file import Location
 from cluster.estimators.corrected import digest_of, joined
-from cluster.estimators.pool import is_handed, load
+from cluster.estimators.pool import loading
 from cluster.estimators.tapped import AnyEngine, TappedEstimator, engine_named, started
 from cluster.runtime.executor import Executor, Where
 from cluster.runtime.progress import progress_bar
@@ -120,7 +122,8 @@ class RunFolder:
             raise UserError(f"{self.option} and --cache would become part of {engine.name}: put them outside")
         engine = replace(engine, submission=submission.portable())
         joined(engine.submission)
-        with started(engine, True) as running:
+        with started(engine, True) as running, ThreadPoolExecutor(1) as meanwhile:
+            meanwhile.submit(import_module, "torch")
             return replace(
                 OwnBase.of(running, self.labels.sizes, digest_of(engine.submission)), engine=engine
             )
@@ -177,7 +180,7 @@ class RunFolder:
                 make = partial(make_example, base=replace(base, engine=engine), device=self.device)
                 network_at = lru_cache(2)(lambda index: targets[missing[index]].network().unloaded())
                 networks, count = map(network_at, range(len(missing))), len(missing)
-                ahead = (lambda index: load(network_at(index))) if is_handed(self.labels.sizes) else None
+                ahead = loading(network_at, [self.labels.sizes])
                 made = self.executor.map(make, networks, count, "features", ahead=ahead)
                 for example, place in zip(made, missing, strict=True):
                     save_checkpoint(paths[place], example)

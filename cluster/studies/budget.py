@@ -15,6 +15,7 @@ from analytic.experiments.budgets.kinds import Experiment
 from analytic.experiments.budgets.results import Budget
 from analytic.tapping import Subject, Tapped, misfit
 from cluster.estimators.digests import pinned, subject_digest
+from cluster.estimators.pool import loading
 from cluster.estimators.remembered import network_key
 from cluster.estimators.tapped import AnyEngine, engine_named, started
 from cluster.runtime.executor import Executor, Where
@@ -93,7 +94,7 @@ def budget(
             len(chosen) - len(done),
         )
 
-    network_at = lru_cache(1)(lambda index: chosen[index].unloaded())
+    network_at = lru_cache(2)(lambda index: chosen[index].unloaded())
     with started(pinned(named, saved), executor.local) as subject:
         anatomy = anatomy_of(subject, first.sizes, partial(network_at, 0))
         experiment = experiment.checked(anatomy, first.width, first.depth)
@@ -113,6 +114,7 @@ def budget(
             lambda index: [f"budget/{digest(own, network_key(chosen[index]))}"],
             "budget",
             working_bytes(first.sizes),
+            ahead=loading(network_at, [first.sizes]),
         )
         return concluded((shifts for (shifts,) in results), conclude)
 

@@ -29,6 +29,7 @@ from analytic.experiments.oracles.selection import Pair, Selection, misfits_in, 
 from analytic.experiments.oracles.trial import Findings, Outcome, Trial, run_trial
 from analytic.tapping import Tapping
 from cluster.estimators.digests import pinned, subject_digest
+from cluster.estimators.pool import loading
 from cluster.estimators.remembered import network_key
 from cluster.estimators.tapped import AnyEngine, engine_named, started
 from cluster.runtime.executor import Executor, Where
@@ -89,7 +90,7 @@ def inject(
         name, deepest = max(sizes.items(), key=lambda item: (not misfits[item[0]], len(item[1])))
         if misfits[name]:
             raise UserError(f"{name} {misfits[name]}")
-        network_named = lru_cache(1)(references.network)
+        network_named = lru_cache(2)(references.network)
         settings = anatomy_of(subject, deepest, partial(network_named, name))
         if not channels_of(settings):
             raise UserError(f'{title} taps no channel: pass one through tap(layer, "variance", value)')
@@ -109,7 +110,7 @@ def inject(
             return pair.common_pair_layers if compare else needs_at(len(pair.sizes) - 1).pair_layers
 
         def trial(pair: Pair) -> Trial:
-            oracles = [Oracle.read(dataset, slice_layers(pair), "float32") for dataset in pair.datasets]
+            oracles = [Oracle.read(oracle, slice_layers(pair), "float32") for oracle in pair.oracles]
             return Trial(network_named(pair.name), oracles, subject, settings, plans, compare)
 
         def calls(index: int) -> list[Call]:
@@ -117,7 +118,7 @@ def inject(
 
         def keys(index: int) -> list[str]:
             """A snapshot's attributes hold the digests of its arrays."""
-            name, used = pairs[index].name, [dataset.attrs["key"] for dataset in pairs[index].datasets]
+            name, used = pairs[index].name, [oracle.attrs["key"] for oracle in pairs[index].oracles]
             held = sorted(json.dumps(it.attributes, sort_keys=True) for it in references.snapshots(name))
             return [
                 f"inject/{digest(own, plans, compare, network_key(references.network(name)), used, held)}"
@@ -126,7 +127,8 @@ def inject(
         own = saved and subject_digest(subject, deepest)
         worker_bytes = max(_bytes(pair.sizes, len(slice_layers(pair))) for pair in pairs)
         conclude = partial(_conclude, references, title, selection, plans, saved)
-        results = resumed(executor, saved, len(pairs), calls, keys, "inject", worker_bytes)
+        ahead = loading(lambda index: network_named(pairs[index].name), (pair.sizes for pair in pairs))
+        results = resumed(executor, saved, len(pairs), calls, keys, "inject", worker_bytes, ahead=ahead)
         return concluded((found for (found,) in results), conclude)
 
 
@@ -162,7 +164,7 @@ def _conclude(
     return Injections(
         references.store.storage.location,
         preset,
-        {pair.name: [dataset.attrs["replicate"] for dataset in pair.datasets] for pair in pairs},
+        {pair.name: [oracle.attrs["replicate"] for oracle in pair.oracles] for pair in pairs},
         baseline,
         rows,
         noise,

@@ -12,7 +12,7 @@ from typing import Any, Unpack
 from cluster.estimators.child import Request
 from cluster.estimators.digests import method_digest, pinned
 from cluster.estimators.methods import Baseline, Estimator, Method, Predictions, Preset, Submission
-from cluster.estimators.pool import borrowed, is_handed, load, pooled_job
+from cluster.estimators.pool import borrowed, loading, pooled_job
 from cluster.estimators.remembered import Remembered, enter, network_key, remembered_in, run_key, stands
 from cluster.estimators.suitability import cautions, check_spend, obstacle
 from cluster.estimators.variants import variants_of
@@ -195,7 +195,7 @@ def score(
                 by,
             )
 
-        ahead = (lambda index: load(network_at(index))) if estimators and any(map(is_handed, rules)) else None
+        ahead = loading(network_at, rules) if estimators else None
         results = resumed(executor, saved, len(targets), calls, keys, "score", CHILD_BYTES, holds, ahead)
         return concluded(starmap(scored, enumerate(results)), conclude)
 

@@ -19,6 +19,7 @@ from analytic.portable.settings import Settings
 from analytic.weights_file import engine_of
 from sampling import Network, UserError
 from tests.baking import plain_cumulants, plain_slices
+from truth.dataset import reference_of
 
 pytestmark = pytest.mark.filterwarnings("ignore::analytic.DampedWarning")
 
@@ -158,7 +159,7 @@ def test_the_net_error_is_unbiased_even_where_an_oracles_noise_follows_its_own_m
 @pytest.mark.parametrize("preset", PRESETS)
 def test_a_branch_equals_a_run_from_the_start_bit_for_bit(preset):
     engine = engine_of(preset, NETWORK.sizes)
-    oracle = Oracle.read(own_values(NETWORK, "covariance")).for_engine(NETWORK, engine.settings)
+    oracle = Oracle.read(reference_of(own_values(NETWORK, "covariance"))).for_engine(NETWORK, engine.settings)
     hooks = [
         Injector(CheckedInjection(("variance",), (layer,)), oracle, engine.settings) for layer in (5, 2, 2)
     ]

@@ -313,7 +313,8 @@ def test_a_lone_file_brings_the_files_that_it_leads_to(trained, labels, tmp_path
     mine, out = shutil.copytree(labels / "mine", tmp_path / "mine"), tmp_path / "out"
     (mine / "helper.py").write_text("import warnings\nwarnings.warn('look here')\nFLOOR = 1e-12\n")
     (mine / "notes.txt").write_text("private")
-    cluster.train(labels / "unseen", out, analytic.Recipe(epochs=1), engine=mine / "estimator.py", ensemble=1)
+    short, options = analytic.Recipe(epochs=1), {"ensemble": 1, "networks": 6, "workers": 1}
+    cluster.train(labels / "train", out, short, engine=mine / "estimator.py", **options)
     assert f"{mine}/helper.py:2: UserWarning" in capfd.readouterr().err
     (mine / "table.json").write_text("1.1")
     with pytest.warns(UserWarning, match="has changed"):

@@ -149,12 +149,14 @@ def inject(
     >>> inject(network.weights, truth.open("truth.zarr")[network.name], channels="k3", layers=1).means.shape
     (3, 32)
     """
+    from truth.dataset import reference_of
+
     network = weights if isinstance(weights, Network) else Network.from_weights(weights)
     engine = engine_on(preset, network.model())
     plan = Injection(channels, layers).checked(engine.settings, network.depth)
     needs = plan.needs(network.depth)
-    check_holds(oracle, needs)
-    ready = Oracle.read(oracle, needs.pair_layers).for_engine(network, engine.settings)
+    check_holds(reference := reference_of(oracle), needs)
+    ready = Oracle.read(reference, needs.pair_layers).for_engine(network, engine.settings)
     injector = Injector(plan, ready, engine.settings)
     result = propagate(weights, preset, states=states, hooks=injector)
     return replace(result, means=injector.reported(result.means, result.trust))

@@ -8,7 +8,6 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING
 
 import numpy as np
 import scipy.special
@@ -29,10 +28,7 @@ from sampling.moments import (
     shift_neurons,
 )
 from sampling.portable.namespace import NumpyNamespace
-
-if TYPE_CHECKING:
-    import xarray
-
+from truth.reference import Reference
 
 Values = Mapping[str, np.ndarray]
 """One layer's statistics, by channel. `pre_mean` is the mean of z."""
@@ -85,22 +81,22 @@ class Oracle:
 
     @classmethod
     def read(
-        cls, dataset: xarray.Dataset, slice_layers: Iterable[int] = (), precision: str = "float64"
+        cls, reference: Reference, slice_layers: Iterable[int] = (), precision: str = "float64"
     ) -> Oracle:
         """The means, any cumulants, and the slices of `slice_layers`, which are held in `precision`."""
-        sizes, means = dataset.attrs["sizes"], dataset["means"].values
+        sizes, means = reference.attrs["sizes"], reference.read("means")
         stacks = {"mean": means}
-        if "pre_cumulants" in dataset:
-            stacks |= dict(zip(CUMULANTS, dataset["pre_cumulants"].values, strict=True))
+        if "pre_cumulants" in reference.variables:
+            stacks |= dict(zip(CUMULANTS, reference.read("pre_cumulants"), strict=True))
         layers = [
             {name: stack[layer, :width] for name, stack in stacks.items()}
             for layer, width in enumerate(sizes[1:])
         ]
         for layer in slice_layers:
-            square = (slice(sizes[layer + 1]),) * 2
+            square, at = (0, *(slice(sizes[layer + 1]),) * 2), reference.pair_layers.index(layer)
             for name in SLICES:
-                layers[layer][name] = dataset[name].sel(pair_layer=layer).values[square].astype(precision)
-        return cls(dataset.attrs["name"], dataset.attrs["weights_sha256"], sizes[0], means, layers)
+                layers[layer][name] = reference.read(name, slice(at, at + 1))[square].astype(precision)
+        return cls(reference.name, reference.attrs["weights_sha256"], sizes[0], means, layers)
 
     def for_engine(self, network: Network, settings: Anatomy) -> Oracle:
         """For the input that the engine carries its state for. The network must be the one that was baked."""

@@ -8,13 +8,16 @@ from __future__ import annotations
 
 import shlex
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import count, islice
 from typing import TYPE_CHECKING
+
+import numpy as np
 
 from analytic.experiments.channels import checked_layers, layers_text
 from sampling import UserError
 from truth import References
+from truth.reference import Reference
 
 if TYPE_CHECKING:
     import xarray
@@ -33,9 +36,9 @@ class Needs:
     pair_layers: frozenset[int] = frozenset()
 
     @classmethod
-    def met_by(cls, dataset: xarray.Dataset) -> Needs:
-        pair_layers = dataset["pair_layer"].values.tolist() if "cov" in dataset else ()
-        return cls("pre_cumulants" in dataset, frozenset(pair_layers))
+    def met_by(cls, oracle: Reference) -> Needs:
+        pair_layers = oracle.pair_layers if "cov" in oracle.variables else ()
+        return cls("pre_cumulants" in oracle.variables, frozenset(pair_layers))
 
     def __or__(self, other: Needs) -> Needs:
         return Needs(self.cumulants or other.cumulants, self.pair_layers | other.pair_layers)
@@ -59,8 +62,8 @@ class Needs:
             else f"--stats {self}"
         )
 
-    def are_in(self, dataset: xarray.Dataset) -> bool:
-        held = Needs.met_by(dataset)
+    def are_in(self, oracle: Reference) -> bool:
+        held = Needs.met_by(oracle)
         return held | self == held
 
 
@@ -82,45 +85,46 @@ def replicates(
     >>> [oracle.attrs["replicate"] for oracle in replicates(truth.open("truth.zarr"), network.name)]
     [0, 1]
     """
+    from truth.dataset import dataset_of
+
     depth = references[name].attrs["depth"]
     wanted = list(pair_layers)
     needs = Needs(cumulants, frozenset(wanted and checked_layers(wanted, depth)))
     if len(found := best_replicates(references, name, needs, independent)) < 2:
         raise UserError(shortfall(references, [name], needs, independent))
-    return found
+    return list(map(dataset_of, found))
 
 
-def best_replicates(
-    references: References, name: str, needs: Needs, independent: bool
-) -> list[xarray.Dataset]:
+def best_replicates(references: References, name: str, needs: Needs, independent: bool) -> list[Reference]:
     """Up to two, in the order of `References.snapshots`: luck would move an estimated noise floor."""
     picks = dict.fromkeys(
         ("replicate", it.attributes["spec"]["replicate"]) if "spec" in it.attributes else ("key", it.key)
         for it in references.snapshots(name)
         if needs.variable in it.arrays and (independent or "spec" in it.attributes)
     )
-    datasets = (references.pick(**{kind: it})[name].assign_attrs(replicate=it) for kind, it in picks)
-    found = list(
-        islice((it for it in datasets if needs.are_in(it) and (not is_import(it) or _has_every_layer(it))), 2)
+    held = ((it, references.pick(**{kind: it}).find(name)) for kind, it in picks)
+    oracles = (
+        replace(own, attrs=own.attrs | {"replicate": it}) for it, own in held if own and needs.are_in(own)
     )
+    found = list(islice((it for it in oracles if not is_import(it) or _has_every_layer(it)), 2))
     if len(found) == 2 and any(map(is_import, found)):
         _check_apart(name, *found)
     return found
 
 
-def is_import(oracle: xarray.Dataset) -> bool:
+def is_import(oracle: Reference) -> bool:
     """An import has its key in place of a replicate's number."""
     return isinstance(oracle.attrs["replicate"], str)
 
 
-def _has_every_layer(dataset: xarray.Dataset) -> bool:
-    return not dataset["means"][:, 0].isnull().any()
+def _has_every_layer(oracle: Reference) -> bool:
+    return not np.isnan(oracle.read("means")[:, 0]).any()
 
 
-def _check_apart(name: str, first: xarray.Dataset, second: xarray.Dataset) -> None:
+def _check_apart(name: str, first: Reference, second: Reference) -> None:
     """Independent oracles differ by at least the smaller one's noise, so a copy shows."""
-    noise = min(float((it["means_se"] ** 2).mean()) for it in (first, second))
-    if float(((first["means"] - second["means"]) ** 2).mean()) <= COPY_SHARE * noise:
+    noise = min(np.nanmean(it.read("means_se") ** 2) for it in (first, second))
+    if np.nanmean((first.read("means") - second.read("means")) ** 2) <= COPY_SHARE * noise:
         raise UserError(
             f"two oracles of {name} agree far better than their errors allow, so one is a copy of the other: "
             "leave out --independent, or use a store without the copy"
@@ -130,10 +134,11 @@ def _check_apart(name: str, first: xarray.Dataset, second: xarray.Dataset) -> No
 def shortfall(references: References, names: Sequence[str], needs: Needs, independent: bool) -> str:
     """Why the first of `names` has no two oracles, and the commands that bake them for it and its like."""
     held = _all_replicates(references, names[0])
-    ready = [dataset[needs.variable] for dataset in held.values() if needs.are_in(dataset)]
-    partial = [number for number, dataset in held.items() if not needs.are_in(dataset)]
+    ready = [oracle.variables[needs.variable] for oracle in held.values() if needs.are_in(oracle)]
+    partial = [number for number, oracle in held.items() if not needs.are_in(oracle)]
     unused = islice((number for number in count() if number not in held), 2)
-    samples = next((int(like.attrs["n_samples"]) for like in (*ready, *held.values())), DEFAULT_SAMPLES)
+    likes = [*(it.attrs for it in ready), *(it.attrs for it in held.values())]
+    samples = int(likes[0]["n_samples"]) if likes else DEFAULT_SAMPLES
     usable = len(best_replicates(references, names[0], needs, independent))
     wanted = dict.fromkeys([*partial, *unused][: 2 - usable], samples)
     imports = not independent and any("spec" not in it.attributes for it in references.snapshots(names[0]))
@@ -164,17 +169,17 @@ def bake_commands(
     )
 
 
-def check_holds(dataset: xarray.Dataset, needs: Needs) -> None:
-    """For a dataset that the caller chose, whose store is not known."""
-    facts = dataset.attrs
-    if not needs.are_in(dataset) or not _has_every_layer(dataset):
+def check_holds(oracle: Reference, needs: Needs) -> None:
+    """For one that the caller chose, whose store is not known."""
+    facts = oracle.attrs
+    if not needs.are_in(oracle) or not _has_every_layer(oracle):
         raise UserError(
             f"the oracle {facts['name']} lacks some of the {needs}: bake them with mlptruth bake STORE "
             f"{needs.options} --replicate {facts.get('replicate', 0)} --samples {facts['n_samples']}"
         )
 
 
-def _all_replicates(references: References, name: str) -> dict[int, xarray.Dataset]:
+def _all_replicates(references: References, name: str) -> dict[int, Reference]:
     specs = (snapshot.attributes.get("spec") for snapshot in references.snapshots(name))
     numbers = sorted({spec["replicate"] for spec in specs if spec})
-    return {number: references.pick(replicate=number)[name] for number in numbers}
+    return {number: it for number in numbers if (it := references.pick(replicate=number).find(name))}

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 from analytic.experiments.oracles.replicates import (
     Needs,
@@ -17,10 +16,8 @@ from analytic.experiments.oracles.replicates import (
 from analytic.tapping import Subject, misfit
 from sampling import UserError
 from truth import References
+from truth.reference import Reference
 from truth.selector import Selector
-
-if TYPE_CHECKING:
-    import xarray
 
 
 @dataclass(frozen=True)
@@ -29,12 +26,12 @@ class Pair:
 
     name: str
     sizes: Sequence[int]
-    datasets: Sequence[xarray.Dataset]
+    oracles: Sequence[Reference]
     needs: Needs
 
     @property
     def common_pair_layers(self) -> frozenset[int]:
-        return Needs.met_by(self.datasets[0]).pair_layers & Needs.met_by(self.datasets[1]).pair_layers
+        return Needs.met_by(self.oracles[0]).pair_layers & Needs.met_by(self.oracles[1]).pair_layers
 
 
 @dataclass(frozen=True)
@@ -79,10 +76,10 @@ def select(
             unfit[why].append(name)
         elif last_layer >= len(own) - 1:
             unfit[f"has no layer {last_layer}: inject earlier"].append(name)
-        elif len(datasets := best_replicates(references, name, needs, independent)) < 2:
+        elif len(oracles := best_replicates(references, name, needs, independent)) < 2:
             lacking.append(name)
         else:
-            pairs.append(Pair(name, own, datasets, needs))
+            pairs.append(Pair(name, own, oracles, needs))
         if len(pairs) == limit:
             break
     reasons = {f"{names[0]} {reason}": len(names) for reason, names in unfit.items()}
@@ -98,11 +95,11 @@ def noise_note(references: References, pairs: Sequence[Pair], noise: float, erro
     """Asks for enough samples to bring the noise to a quarter of the error, or a hundredfold at most."""
     first, factor = pairs[0], min(4 * noise / error, 100) if error > 0 else 100
     rough = f"The replicates' noise ({noise:.1e}) is larger than the engine's error, so the ratios are rough."
-    if any(map(is_import, first.datasets)):
+    if any(map(is_import, first.oracles)):
         return rough
     samples = {
-        dataset.attrs["replicate"]: int(dataset[first.needs.variable].attrs["n_samples"] * factor)
-        for dataset in first.datasets
+        oracle.attrs["replicate"]: int(oracle.variables[first.needs.variable].attrs["n_samples"] * factor)
+        for oracle in first.oracles
     }
     commands = bake_commands(references, [pair.name for pair in pairs], first.needs, samples)
     return f"{rough} Bake more with: {commands}"
