@@ -2,7 +2,8 @@
 
     python benchmarks/commands.py FOLDER [INPUT...] [--only TEXT...]
 
-It prints a Markdown table. See `inputs.py` for FOLDER and the inputs.
+It prints a Markdown table. See `inputs.py` for FOLDER and the inputs. A row that says "that" needs
+the row that makes it.
 """
 
 import os
@@ -20,11 +21,16 @@ ONE = "--workers 1"
 COMMANDS = {
     "`--help`": ("--help", SMALL),
     "`bake`, with nothing to do": ("bake {store} --samples 1", BAKED),
+    "`bake STORE` alone, with nothing to do": ("bake {store}", BAKED),
     "`bake --dry-run`": (f"bake {{store}} --samples 1e8 --dry-run {ONE}", BAKED),
     "`info`": ("info {store}", ALL - {"corpus"}),
     "`verify`": (f"verify {{store}} {ONE}", BAKED),
+    "`copy`": ("copy {store} ../{name}.copy", ALL),
+    "`copy`, with nothing new": ("copy {store} ../{name}.copy", ALL),
+    "`remove`, of that copy": ("remove ../{name}.copy --only * --yes", LOCAL),
     "`export --format npz`": ("export {store} out.npz --format npz", ALL),
-    "`export --format zarr`": ("export {store} out.zarr --format zarr", ALL),
+    "`export --format zarr`": ("export {store} ../{name}.zarr --format zarr", ALL),
+    "`import`, of that export": (f"import ../{{name}}.zarr copy.zarr {ONE}", BAKED),
     "`export --format whest`": (f"export {{store}} ../{{name}}.whest --format whest {ONE}", BAKED),
     "`import`, of that data set": (f"import ../{{name}}.whest copy.zarr {ONE}", BAKED),
     "`import`, of an `.npz`": (f"import {{folder}}/truth.npz copy.zarr {ONE}", LOCAL),
@@ -43,8 +49,10 @@ COMMANDS = {
 
 def cell(arguments, given, store, folder):
     """The memory is that of the largest process, with the children that it waited for."""
-    words = arguments.format(store=store, folder=folder, name=folder.name, options=given.options)
+    name = folder.name + "-served" * given.served
+    words = arguments.format(store=store, folder=folder, name=name, options=given.options)
     with tempfile.TemporaryDirectory(dir=scratch) as place:
+        os.sync()  # or this command would wait for what the last one wrote
         start = time.perf_counter()
         process = subprocess.Popen(command_line(words), cwd=place, stdout=subprocess.DEVNULL)
         _, process.returncode, usage = os.wait4(process.pid, 0)

@@ -54,6 +54,9 @@ def opened(given, root):
     folder = Path(root, f"{given.count}-{given.width}x{given.depth}").absolute()
     if not (folder / "guess.npz").exists():
         _make(given, folder)
+    for path in (folder / "run.zarr").rglob("*"):  # into the file system's cache
+        if path.is_file():
+            path.read_bytes()
     if not given.served:
         yield str(folder / "run.zarr"), folder
         return

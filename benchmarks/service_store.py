@@ -71,7 +71,7 @@ def serving(store, readers):
             times = 1e3 * np.array(layer_seconds(url, store, 100))
             print(f"a served layer: median {np.median(times):.1f} ms, slowest of 100 {times.max():.1f} ms")
             context = multiprocessing.get_context("forkserver")
-            context.set_forkserver_preload(["truth", "xarray", "zarr"])
+            context.set_forkserver_preload(["truth", "xarray"])
             ready, results = context.Barrier(readers), context.SimpleQueue()
             for _ in range(readers):
                 context.Process(target=reader, args=(url, store, ready, results)).start()
