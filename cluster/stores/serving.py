@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import io
 import ipaddress
 import json
 import re
@@ -13,6 +14,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any, TypeVar
+from zipfile import ZipFile
 
 from tornado.httpserver import HTTPServer
 from tornado.iostream import StreamClosedError
@@ -104,20 +106,35 @@ class _Index(_Handler):
 
 
 class _Ahead(_Index):
-    async def get(self, name: str) -> None:
-        if not self.admits(name):
-            raise HTTPError(404)
-        self.write(await self.look(self._answers, name))
+    """Many answers in one, each under the path that it answers."""
 
-    def _answers(self, name: str) -> dict[str, str]:
-        """By their paths: what a reader would get for the network, each spec and its largest snapshot."""
-        groups = [name, *(f"{name}/{key}" for key in self.store.keys(name))]
-        answers = {f"{it}/{INDEX}": json.dumps({"children": self._children(f"{it}/")}) for it in groups}
-        largest = [path for it in groups[1:] for path in History(self.store.storage, it).paths()[:1]]
-        for path in map(marker_path, (*groups, *largest)):
-            if (data := self.store.storage.get(path)) is not None:
-                answers[path] = data.decode("latin-1")
-        return answers
+    async def get(self, group: str) -> None:
+        gather = self._markers if NAME.fullmatch(group) else self._arrays
+        if not self.admits(group) or not (NAME.fullmatch(group) or re.fullmatch(SNAPSHOT, group)):
+            raise HTTPError(404)
+        with ZipFile(packed := io.BytesIO(), "w") as archive:
+            for path, data in (await self.look(gather, group)).items():
+                if data is not None:
+                    archive.writestr(path, data)
+        self.set_header("Content-Type", "application/zip")
+        self.write(packed.getvalue())
+
+    def _markers(self, name: str) -> dict[str, bytes | None]:
+        """Of the network, each spec and its largest snapshot, with the listings that lead to them."""
+        storage, groups = self.store.storage, [name, *(f"{name}/{key}" for key in self.store.keys(name))]
+        largest = [path for it in groups[1:] for path in History(storage, it).paths()[:1]]
+        found = {path: storage.get(path) for path in map(marker_path, (*groups, *largest))}
+        return found | {
+            f"{it}/{INDEX}": json.dumps({"children": self._children(f"{it}/")}).encode() for it in groups
+        }
+
+    def _arrays(self, snapshot: str) -> dict[str, bytes | None]:
+        """The small files. From S3, a reader's own requests go side by side, and so are quicker."""
+        if not isinstance(storage := self.store.storage, LocalStorage):
+            return {}
+        folders = [f"{snapshot}/{name}" for name in storage.children(snapshot)]
+        paths = filter(FILE.fullmatch, (f"{it}/{name}" for it in folders for name in storage.children(it)))
+        return {path: storage.get(path) for path in paths if (storage.size(path) or 0) <= SMALL_BYTES}
 
 
 class _Pulse(_Handler):
@@ -213,7 +230,7 @@ def serve(store: Store, host: str, port: int, announce: Callable[[str], None]) -
             ("/", _Front),
             (r"/info\.json", _Info),
             (rf"/(.+/|){re.escape(INDEX)}", _Index),
-            (f"/({NAME.pattern})/{re.escape(AHEAD)}", _Ahead),
+            (f"/(.+)/{re.escape(AHEAD)}", _Ahead),
             (f"/({PULSE.pattern})", _Pulse),
             ("/(.+)", _File),
         ]

@@ -14,6 +14,7 @@ import pytest
 
 import cluster
 import truth
+from cluster.stores.serving import SMALL_BYTES
 from sampling import Network, Spec
 from tests.harness import (
     assert_same_bits,
@@ -23,6 +24,7 @@ from tests.harness import (
     files_of,
     fill,
     lab_in,
+    problems_of,
     uneven_network,
 )
 from truth.store import remote
@@ -78,8 +80,25 @@ def test_one_layer_is_read_without_the_rest(served, monkeypatch):
 
 
 def test_a_server_that_sends_nothing_ahead_is_read_all_the_same(served, monkeypatch):
-    monkeypatch.setattr(remote, "AHEAD", "unknown.json")
+    monkeypatch.setattr(remote, "AHEAD", "unknown.zip")
     assert_same_bits(served.url, served.root)
+    assert not problems_of(served.url)
+
+
+def test_a_copy_takes_a_few_requests_for_a_network_and_one_for_each_large_file(served, tmp_path, monkeypatch):
+    asked = []
+
+    def spy(store, path, options, get=obstore.get):
+        asked.append(path)
+        return get(store, path, options=options)
+
+    monkeypatch.setattr(obstore, "get", spy)
+    fill(served.root, network := Network.from_seed(4, 96, 2), stats="pairs", precision="float32")
+    cluster.copy(served.url, tmp_path, only=network.name)
+    copied, source = files_of(tmp_path / network.name), files_of(served.root / network.name)
+    assert list(copied.values()) == list(source.values())
+    large = [data for data in source.values() if len(data) > SMALL_BYTES]
+    assert large and sum(path.startswith(network.name) for path in asked) == 2 + len(large)
 
 
 def test_a_reader_is_told_of_damage_and_of_removal_behind_a_server(served):
@@ -137,11 +156,11 @@ def test_nothing_but_the_store_is_served(served, tmp_path):
     (link := served.root / "link").symlink_to(tmp_path)
     paths = ["/../zarr.json", "/%2e%2e/zarr.json", "/..%2fzarr.json", f"/{tmp_path}/a-b/zarr.json", "/%00"]
     paths += ["/notes.txt", "/link/a-b/zarr.json", "/../index.json", f"/{NETWORK.name}", "/" + "a" * 5000]
-    paths += ["/../ahead.json"]
+    paths += ["/../ahead.zip", "/link/a-b/ahead.zip"]
     try:
         assert {path: fetch(served, path).status for path in paths} == dict.fromkeys(paths, 404)
         assert json.loads(fetch(served, "/link/index.json").body) == {"children": []}
-        assert b"secret" not in fetch(served, "/link/ahead.json").body
+        assert b"secret" not in fetch(served, "/link/ahead.zip").body
         assert not {"link", "notes.txt"} & set(json.loads(fetch(served, "/index.json").body)["children"])
         assert b"link" not in fetch(served, "/info.json").body
     finally:

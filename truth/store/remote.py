@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import io
 import ipaddress
 import json
 import os
@@ -17,6 +18,7 @@ from datetime import timedelta
 from functools import cache, partial
 from typing import Any, TypeVar
 from urllib.parse import urlsplit
+from zipfile import BadZipFile, ZipFile
 
 import obstore
 from obstore.exceptions import BaseError
@@ -183,7 +185,7 @@ class ObjectStorage:
         except OSError as error:
             raise UserError(f"{error}: {self.advice}") from None
 
-    def ahead(self, name: str) -> Storage:
+    def ahead(self, group: str) -> Storage:
         return self
 
 
@@ -195,19 +197,19 @@ class ServedStorage(ObjectStorage):
     outage = timedelta(seconds=5)
 
     def __init__(self, location: str) -> None:
-        self._sent: dict[str, str] = {}
+        self._sent: dict[str, bytes] = {}
         super().__init__(location)
 
-    def ahead(self, name: str) -> Storage:
+    def ahead(self, group: str) -> Storage:
         """What was sent answers once, so whoever asks again, to see what has changed, hears the server."""
         primed = copy.copy(self)
-        with suppress(ValueError):
-            primed._sent = json.loads(self.get(f"{name}/{AHEAD}") or "{}")
+        with suppress(BadZipFile), ZipFile(io.BytesIO(self.get(f"{group}/{AHEAD}") or b"")) as sent:
+            primed._sent = {path: sent.read(path) for path in sent.namelist()}
         return primed
 
     def get(self, path: str, span: range | None = None) -> bytes | None:
         sent = self._sent.pop(path, None)
-        return super().get(path, span) if sent is None else sent.encode("latin-1")
+        return super().get(path, span) if sent is None or span else sent
 
     def _store(self, options: Any, retry: Any) -> Any:
         options |= {"allow_http": True} | self._route(self.location)

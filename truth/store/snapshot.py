@@ -129,10 +129,11 @@ class Snapshot:
         return files
 
     def _checked(self, names: Iterable[str] | None) -> Iterator[tuple[str, bytes | DamagedError]]:
+        storage = self.storage.ahead(self.path) if names is None else self.storage
         for name in self.arrays if names is None else names:
             for key, digest in self.arrays[name]["files"].items():
                 path = f"{self.path}/{name}/{key}"
-                data = self.storage.get(path) if ARRAY_FILE.fullmatch(f"{name}/{key}") else None
+                data = storage.get(path) if ARRAY_FILE.fullmatch(f"{name}/{key}") else None
                 if data is not None and _digest(data) == digest:
                     yield path, data
                 elif self.storage.get(marker_path(self.path)) is None:

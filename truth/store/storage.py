@@ -23,8 +23,8 @@ MARKER = "zarr.json"
 """A group's attributes."""
 INDEX = "index.json"
 """Under this name a server lists a folder's children."""
-AHEAD = "ahead.json"
-"""Under this name a server gives, at once, the listings and markers that lead to a network's snapshots."""
+AHEAD = "ahead.zip"
+"""Under this name it sends at once what a reader will ask of a network's markers, or a snapshot's files."""
 SYNC_THREADS = 32
 MANY_FILES = 200
 """More than a commit has. So many are synced with their whole file system, which is quicker."""
@@ -56,8 +56,8 @@ class Storage(Protocol):
     def check_writable(self) -> None:
         """Refuse a place that cannot take a store, leaving nothing behind."""
 
-    def ahead(self, name: str) -> Storage:
-        """Itself, for one look at a network's markers and listings, which it may fetch all at once."""
+    def ahead(self, group: str) -> Storage:
+        """Itself, for one look at a network or a snapshot, whose small parts it may fetch all at once."""
 
 
 class LocalStorage:
@@ -138,7 +138,7 @@ class LocalStorage:
             ) from None
         probe.unlink()
 
-    def ahead(self, name: str) -> Storage:
+    def ahead(self, group: str) -> Storage:
         return self
 
 
