@@ -9,7 +9,7 @@ from typing import TypeVar
 
 from sampling.errors import UserError
 from truth.reader import References
-from truth.store.patterns import matches, patterns
+from truth.store.patterns import matches, no_such_name, patterns
 
 Found = TypeVar("Found")
 
@@ -53,7 +53,7 @@ class Selector:
         names = [name for name in store.names() if matches(name, self.only)]
         for pattern in patterns(self.only):
             if not any(matches(name, pattern) and name in references for name in names):
-                raise UserError(f"no network with truth is named like {pattern!r}: see mlptruth info")
+                raise no_such_name(pattern, list(islice(references, 1)), "network with truth")
 
         def admitted(name: str) -> Found | None:
             if self.shape and not (name in references and self.admits(name, store.record(name)["sizes"])):

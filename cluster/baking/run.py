@@ -87,10 +87,11 @@ def bake(
     settings = {name: value for name, value in given.items() if value is not None}
     if only and networks is not None:
         raise UserError("--only picks among the store's networks: leave it out, or name no others")
-    asked, opened = [], Store.for_writing(store)
+    opened = Store.for_writing(store)
     if (samples, mse, networks, settings) == (None, None, None, {}):
-        asked = remembered_requests(opened.narrowed(only), executor.local)
-    if not asked:
+        if not (asked := remembered_requests(opened.narrowed(only), executor.local)):
+            raise UserError(f"{store} holds no bake to finish: check the path, or give --samples or --mse")
+    else:
         goal = Goal(samples, mse, _pool(settings) if mse is not None else None)  # type: ignore[arg-type]
         requests = requests_for(opened.narrowed(only), networks, settings, executor.local)
         asked = [(network, spec, goal) for network, spec in requests]

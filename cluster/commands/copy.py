@@ -34,7 +34,12 @@ def command(
         print_json({"copied": len(new), "networks": list(map(asdict, copied))})
     else:
         old = len(copied) - len(new)
-        print(
-            f"Copied {len(new)} reference(s) of {len({item.name for item in new})} network(s) to {target}"
-            + (f"; {old} had nothing new." if old else ".")
+        done = (
+            f"{len(new)} reference(s) of {len({item.name for item in new})} network(s)" if new else "nothing"
         )
+        print(f"Copied {done} to {target}" + (f"; {old} had nothing new." if old else "."))
+        if twice := [item.overlap for item in copied if item.overlap]:
+            print(
+                f"Both stores had {len(twice)} of the references, so {sum(twice):.3g} samples count once: "
+                "the longer bake is kept.\nFor samples that add up, give each site its own --replicate."
+            )

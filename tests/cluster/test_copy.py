@@ -74,6 +74,15 @@ def test_merged_replicates_are_pooled_and_merging_again_changes_nothing(source, 
     assert changes_of(target) == before
 
 
+def test_samples_that_both_sites_baked_are_reported_and_those_of_a_mirror_are_not(source, target, capsys):
+    samples = truth.open(source)[SEEDED.name].n_samples
+    fill(target, SEEDED, 4e5, stats="means")
+    assert [(it.new, it.overlap) for it in cluster.copy(source, target)] == [(False, samples), (True, 0)]
+    assert "--replicate" in command(capsys, "copy", target, source).out
+    fill(target, SEEDED, 6e5, stats="means")
+    assert [(it.new, it.overlap) for it in cluster.copy(target, source)] == [(True, 0), (False, 0)]
+
+
 def test_a_released_store_is_source_and_target(source, target, tmp_path):
     cluster.copy(RELEASED, target)
     assert tree_of(target) == tree_of(RELEASED)
@@ -108,7 +117,10 @@ def test_a_seed_that_gave_other_weights_elsewhere_is_refused(source, target, cap
 
 def test_mistakes_are_refused_and_write_nothing(source, target, capsys):
     assert "'nothing*'" in command(capsys, "copy", source, target, "--only", "nothing*").refusal
-    assert "spec" in command(capsys, "copy", source, target, "--spec", "nothing").refusal
+    assert SEEDED.name in command(capsys, "copy", source, target, "--only", "1").refusal
+    assert "of its own" in command(capsys, "copy", source, target, "--only", "own,16x3-1").refusal
+    assert MEANS.key in command(capsys, "copy", source, target, "--spec", "r0").refusal
+    assert "check the path" in command(capsys, "bake", target).refusal
     assert "no store" in command(capsys, "copy", target, source).refusal
     assert "other files" in command(capsys, "copy", source, source.parent).refusal
     assert not target.parent.exists()

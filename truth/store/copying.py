@@ -12,6 +12,7 @@ from typing import Any
 from sampling.errors import UserError
 from truth.store.history import OPEN
 from truth.store.nodes import DamagedError, encode_node, marker_path
+from truth.store.patterns import no_such_spec
 from truth.store.requests import exceeds
 from truth.store.snapshot import Snapshot, SnapshotGoneError
 from truth.store.tree import WEIGHTS, Store
@@ -29,6 +30,8 @@ class Copied:
     key: str
     new: bool
     """If not, the target had as many of its samples already."""
+    overlap: int = 0
+    """The samples that both stores had under this spec, unless one is known to have them from the other."""
 
 
 @dataclass
@@ -40,6 +43,7 @@ class _Place:
     marker: dict[str, Any] | None
     snapshot: Snapshot | None
     replaces: bool
+    overlap: int
 
 
 @dataclass
@@ -70,8 +74,10 @@ class Copier:
     def run(self, report: Callable[[int, int], None]) -> list[Copied]:
         """`report` is called with the networks that are done, and all of them."""
         names, remote = self.source.names(), max(self.source, self.target, key=lambda it: it.storage.threads)
-        if self.key is not None and not (names := [it for it in names if self.key in self.source.keys(it)]):
-            raise UserError(f"no chosen network has the spec {self.key}: see mlptruth info")
+        if self.key is not None:
+            keys = dict(zip(names, self.source.each(self.source.keys, names), strict=True))
+            if not (names := [name for name in names if self.key in keys[name]]):
+                raise no_such_spec(self.key, keys.values())
         self._held = {name.lower() for name in self.target.names()}
         shared = [name for name in names if name.lower() in self._held]
         if clashes := list(compress(shared, remote.each(self._clashes, shared))):
@@ -90,7 +96,7 @@ class Copier:
             failed = {it.name for it in self._write([it for it in places if it.key == WEIGHTS])}
             specs = [it for it in places if it.key != WEIGHTS and it.name not in failed]
             self._write(specs)
-            copied += [Copied(it.name, it.key, it.snapshot is not None) for it in specs]
+            copied += [Copied(it.name, it.key, it.snapshot is not None, it.overlap) for it in specs]
             done += len(batch)
         report(done, len(names))
         return copied
@@ -142,11 +148,15 @@ class Copier:
             and self.target.storage.size(held.path + OPEN) == 0
         ):
             self.target.storage.delete(held.path + OPEN)  # an earlier copy was killed at its last step
+        overlap = 0
+        if held and snapshot and key != WEIGHTS and held.path != snapshot.path:
+            mirrored = set(self.target.history(name, key).paths()) & set(source.history(name, key).paths())
+            overlap = 0 if mirrored else min(it.attributes["n_samples"] for it in (held, snapshot))
         if held and snapshot and held.attributes["count"] >= snapshot.attributes["count"]:
             snapshot = None
         asked = (ours or {}).get("request") or (held and held.attributes.get("goal")) or None
         marker = theirs if ours is None or exceeds(theirs.get("request"), asked) else None
-        return _Place(name, key, marker, snapshot, held is not None)
+        return _Place(name, key, marker, snapshot, held is not None, overlap)
 
     def _write(self, places: Sequence[_Place]) -> list[_Place]:
         """Those that it could not copy."""

@@ -9,6 +9,7 @@ from functools import partial
 from sampling.errors import UserError
 from truth.store.history import OPEN
 from truth.store.nodes import DamagedError, marker_path
+from truth.store.patterns import no_such_name, no_such_spec, patterns
 from truth.store.pulses import running
 from truth.store.storage import MARKER, LocalStorage
 from truth.store.tree import WEIGHTS, Store
@@ -38,10 +39,9 @@ class Removal:
         if not only:
             raise UserError("say what to remove with --only PATTERN, which is '*' for every network")
         store.storage.check_writable()
-        items = list(filter(None, store.each(partial(_listed, store, key), store.narrowed(only).names())))
-        if not items:
-            lacking = f"has the spec {key}" if key else "is there"
-            raise UserError(f"no network that is named like that {lacking}: see mlptruth info")
+        names = store.narrowed(only).names()
+        if not (items := list(filter(None, store.each(partial(_listed, store, key), names)))):
+            raise no_such_spec(key, map(store.keys, names)) if key else no_such_name(patterns(only)[0], ())
         removal = cls(store, items)
         removal._check_idle()
         return removal

@@ -112,7 +112,7 @@ class Store:
         """With the networks whose names match these patterns. Each must match one."""
         store = Store(self.storage, patterns(only))
         if store.only:
-            check_patterns(store.only, store.names())
+            check_patterns(store.only, self.names())
         return store
 
     def names(self) -> list[str]:
