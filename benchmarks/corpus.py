@@ -65,6 +65,8 @@ def copying(folder, options):
     def show(what, *commands):
         print(f"{what}: {seconds(*commands):.2f} s", flush=True)
 
+    for path in filter(Path.is_file, source.rglob("*") if options.ways else ()):  # into the cache
+        path.read_bytes()
     with lab_in(folder / "lab") as lab:
         if "local" in options.ways:
             for turn in range(options.repeats):

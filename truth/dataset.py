@@ -61,10 +61,11 @@ def _flat(attributes: Mapping[Any, Any]) -> dict[Any, Any]:
 def dataset_of(reference: Reference) -> xarray.Dataset:
     variables, flat = {}, {}
     for name, own in reference.variables.items():
-        lazy: Any = indexing.CopyOnWriteArray(indexing.LazilyIndexedArray(_Layers(own)))
+        lazy: Any = indexing.LazilyIndexedArray(_Layers(own))
         if id(own.attrs) not in flat:  # most variables share theirs
             flat[id(own.attrs)] = _flat(own.attrs)
-        variables[name] = xarray.Variable(DIMENSIONS[name], lazy, flat[id(own.attrs)], fastpath=True)
+        values = indexing.CopyOnWriteArray(lazy)
+        variables[name] = xarray.Variable(DIMENSIONS[name], values, flat[id(own.attrs)], fastpath=True)
     axes = {
         "layer": range(reference.attrs["depth"]),
         "neuron": range(reference.attrs["width"]),

@@ -116,7 +116,7 @@ def _source(
     held = np.zeros(len(pair_layers), bool)
     for name in padded.keys() & SLICES:
         held |= ~np.isnan(padded[name]).all(axis=(1, 2))
-    own = {"order": slice(None), "layer": slice(row["depth"]), "pair_layer": held}
+    own: dict[str, Any] = {"order": slice(None), "layer": slice(row["depth"]), "pair_layer": held}
     arrays = {
         name: values[tuple(own.get(it, slice(row["width"])) for it in DIMENSIONS[name])]
         for name, values in padded.items()
