@@ -2,7 +2,7 @@
 
     python benchmarks/gpu.py FOLDER [--steps 1,2,3] [--minutes 10] [--rehearse]
 
-1  the GPU tests, and checks for bias
+1  the GPU tests, and checks for bias and of `train`
 2  train `corrected` on fresh networks, and score it
 3  time the bake: against whestbench's sampler, and with pair slices, GELU and each design
 
@@ -23,6 +23,7 @@ import numpy as np
 from bake_bias import distances, references
 
 import cluster
+from analytic import Recipe
 from analytic.portable.presets import UNFITTED
 from sampling import Network, Spec
 from sampling.designs import DESIGNS
@@ -108,6 +109,20 @@ def bias_of_variants(run):
     one = baked(run, networks, 2e7, stats="pairs")
     other = baked(run, networks, 2e7, "cpu", stats="pairs", replicate=1)
     return 0 if agree(run, one, other) else FAILED
+
+
+def corrector(run):
+    """`train` must learn on the card what it learns on the CPU."""
+    networks = [
+        Network.from_seed(seed, min(run.size.width, 128), min(run.size.depth, 8)) for seed in range(16)
+    ]
+    store, errors = baked(run, networks, 1e7, stats="means"), []
+    for device in (run.size.device, "cpu"):
+        out = tempfile.mkdtemp(dir=run.scratch)
+        trained = cluster.train(store, out, Recipe(epochs=10), ensemble=1, preset="covariance", device=device)
+        errors.append(trained.held_out.ratio.interval.value)
+    print(f"held-out error over the preset's, here and on the CPU: {errors}")
+    return 0 if np.isclose(*errors, rtol=0.05) else FAILED
 
 
 def pace(run):
@@ -222,7 +237,7 @@ def variants(run):
 
 
 STEPS = {
-    "1": {tests: 120, bias: 240, bias_of_variants: 90},
+    "1": {tests: 120, bias: 240, bias_of_variants: 90, corrector: 60},
     "2": {pace: 60, train: 2 * REPORT_SECONDS, score: 240},
     "3": {peak: 45, speed: 200, variants: 240},
 }

@@ -58,9 +58,8 @@ class Engine:
     def for_sizes(self, sizes: Sequence[int], form: str = "") -> Engine:
         """What runs on a network with these sizes: the input's dimension, then each layer's width."""
         if self.elsewhere is not None and (list(sizes), form) != (list(self.sizes or ()), self.form):
-            fitted = isinstance(self.constants, FittedConstants)
-            own = {"settings": self.settings} | ({} if fitted else {"constants": self.constants})
-            return replace(self.elsewhere, **own).for_sizes(sizes, form)
+            table = (self.elsewhere if isinstance(self.constants, FittedConstants) else self).constants
+            return replace(self.elsewhere, settings=self.settings, constants=table).for_sizes(sizes, form)
         constants = self.constants
         if isinstance(constants, FittedConstants):
             constants = constants.at_width(min(sizes[1:]))

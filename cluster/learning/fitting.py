@@ -120,7 +120,7 @@ def fit(
         "networks": networks,
         "start": start.provenance,
     }
-    checkpoint = _checkpoint(out, provenance, training)
+    checkpoint = _checkpoint(out, provenance | {"version": None}, training)  # so that it outlasts an upgrade
     released = _checkpoint(out, released_provenance(provenance, preset, str(start_from or preset)), training)
     so_far, left = checkpoint.with_suffix(".json"), 0
 
