@@ -109,6 +109,8 @@ class Device(Library):
     """The relative cost of a product in each usable precision, cheapest first and float32 last."""
     int8_levels = 127
     """The largest int8 weight."""
+    feedback = False
+    """Whether int8 weights are rounded with feedback, which goes row by row in numpy."""
     tile_bytes: int
     """The working memory to aim for."""
     fault: str | None = None

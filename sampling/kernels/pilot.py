@@ -21,6 +21,7 @@ import numpy as np
 from sampling.errors import UserError
 from sampling.gaussian import activate
 from sampling.kernels.device import Device
+from sampling.kernels.feedback import block_covariances
 from sampling.kernels.rounding import Rounding
 from sampling.network import Network
 from sampling.portable.activations import ACTIVATIONS
@@ -106,6 +107,8 @@ class PilotLayer:
     neurons: Neurons
     place: np.ndarray
     """The column of each of the network's own neurons."""
+    covariances: list[np.ndarray]
+    """Of e, in blocks, where the device rounds with feedback."""
 
     @property
     def columns(self) -> int:
@@ -130,10 +133,9 @@ def run_pilot(
         weights, width = device.array(device.array(matrix), "float64"), matrix.shape[1]
         bias = network.biases[index].astype(np.float64) if network.biases else np.zeros(width)
         base = device.fetch(device.array(level, "float64") @ weights) + bias
-        zero = rounding.enter(weights, unit * unit * power, level, bias)
-        natural = _power_of_two(
-            np.sqrt(device.fetch(device.array(unit * unit, "float64") @ (weights * weights)))
-        )
+        squares = weights * weights
+        zero = rounding.enter(weights, squares, unit * unit * power, level, bias)
+        natural = _power_of_two(np.sqrt(device.fetch(device.array(unit * unit, "float64") @ squares)))
         weights *= device.array(unit, "float64")[:, None]
         weights /= device.array(natural, "float64")
         weights = device.array(weights)
@@ -169,7 +171,10 @@ def run_pilot(
         padding = -width % device.multiple
         height = layers[-1].columns if layers else inputs
         arranged = _arrange(device, weights * device.array(gain), rows, order, (height, width + padding))
-        layers.append(PilotLayer(arranged, activation, neurons.arranged(order, padding), np.argsort(order)))
+        covariances = block_covariances(device.take(e[:PLAIN], order)) if device.feedback else []
+        layers.append(
+            PilotLayer(arranged, activation, neurons.arranged(order, padding), np.argsort(order), covariances)
+        )
         rows = order
     return layers
 

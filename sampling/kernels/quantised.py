@@ -23,6 +23,7 @@ from sampling.kernels.device import (
     CopyLayer,
     Device,
 )
+from sampling.kernels.feedback import round_with_feedback
 from sampling.kernels.pilot import FAR, Neurons, PilotLayer
 from sampling.portable.library import Array
 
@@ -61,7 +62,9 @@ def make_copy(
         weights, read = layer.weights if index else None, (code_mean, code_extreme)
         if precision != "float32":
             if index:
-                levels, scale = _levels(device, layer.weights[: len(step), :columns], step, precision)
+                levels, scale = _levels(
+                    device, layer.weights[: len(step), :columns], step, precision, pilot[index - 1]
+                )
                 carried = device.fetch(device.array(code_mean) @ levels)
                 constants[SCALE, :columns], constants[OFFSET, :columns] = scale, -scale * carried
                 weights = device.array(levels, precision)
@@ -105,7 +108,9 @@ def _code_range(layer: PilotLayer, precision: str, headroom: float) -> tuple[np.
     return step, low + 128 * step if precision == "int8" else neurons.post_mean
 
 
-def _levels(device: Device, weights: Array, step: np.ndarray, precision: str) -> tuple[Array, np.ndarray]:
+def _levels(
+    device: Device, weights: Array, step: np.ndarray, precision: str, before: PilotLayer
+) -> tuple[Array, np.ndarray]:
     """The copy's weights, still in float32, and each column's scale."""
     xp = device.xp
     levels = weights * device.array(step)[:, None]
@@ -115,4 +120,6 @@ def _levels(device: Device, weights: Array, step: np.ndarray, precision: str) ->
     else:
         scale = largest / device.int8_levels + 1e-30
     levels /= device.array(scale)
+    if precision == "int8" and device.feedback:
+        round_with_feedback(levels, before.covariances, step, device.int8_levels)
     return levels if precision == "float16" else xp.round(levels, out=levels), scale

@@ -35,13 +35,16 @@ class Rounding:
         self._in_float64 = enumerate(_in_float64(network, device, points))
         self._post_band = self._post_shift = self._jumped = np.zeros(network.sizes[0])
 
-    def enter(self, weights: Array, power: np.ndarray, level: np.ndarray, bias: np.ndarray) -> np.ndarray:
+    def enter(
+        self, weights: Array, squares: Array, power: np.ndarray, level: np.ndarray, bias: np.ndarray
+    ) -> np.ndarray:
         """The band taken for zero. The inputs are about `level`, with the mean square `power` from it."""
         device = self._device
         terms = np.array([power, level**2, self._post_band**2, self._post_shift**2])
-        sizes = np.sqrt(device.fetch(device.array(terms, "float64") @ (weights * weights)))
+        sizes = np.sqrt(device.fetch(device.array(terms, "float64") @ squares))
         fluctuation, magnitude, carried, shift = sizes
-        few = np.minimum(device.fetch(device.xp.sum(weights != 0, axis=0)) / MANY_TERMS, 1) ** 0.5
+        used = device.fetch(device.xp.sum(weights != 0, axis=0, dtype=device.xp.int32))
+        few = np.minimum(used / MANY_TERMS, 1) ** 0.5
         self._own_band = BAND * few * np.minimum(magnitude + fluctuation, 8 * fluctuation)
         self._band = np.hypot(self._own_band, carried)
         self._error = np.hypot(FLOAT32_ERROR * fluctuation, carried / 16)
@@ -62,7 +65,8 @@ class Rounding:
         index, name = next(self._activations)
 
         def above(bands: float) -> np.ndarray:
-            return device.fetch(device.xp.sum(z > device.array(bands * band / unit), axis=0)) / len(z)
+            beyond = z > device.array(bands * band / unit)
+            return device.fetch(device.xp.sum(beyond, axis=0, dtype=device.xp.int16)) / len(z)
 
         def felt(activation: str, spread: np.ndarray, move: np.ndarray) -> np.ndarray:
             """How far a move of z moves an activation that has this `spread`."""

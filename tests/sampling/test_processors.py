@@ -7,10 +7,13 @@ from sampling import Network, Spec
 from sampling.kernels.cpu import processors
 from sampling.kernels.cpu.allocation import aligned
 from sampling.kernels.cpu.device import CpuDevice
-from sampling.kernels.cpu.layers import SCRATCH, OnnxLayer, TiledLayer
+from sampling.kernels.cpu.layers import SCRATCH, OnnxLayer, TiledLayer, _runs
 from sampling.kernels.cpu.passes import Outputs
 from sampling.kernels.cpu.tiles import ROWS
 from sampling.kernels.device import SCALE, CopyLayer, Launch
+from sampling.kernels.multilevel import last_layer
+from sampling.kernels.pilot import run_pilot
+from sampling.kernels.quantised import make_copy
 from sampling.kernels.selfcheck import check_kernels, check_launch
 from sampling.portable.activations import ACTIVATIONS
 from sampling.sampler import Sampler
@@ -74,6 +77,30 @@ def test_the_int8_copy_is_biased_without_its_corrections_and_not_with_them(proce
     assert distance() < 3
     sampler.levels = sampler.levels[:1]
     assert distance() > 6
+
+
+@EVERY_PROCESSOR
+def test_rounding_with_feedback_makes_a_closer_int8_copy(processor):
+    rng, device, gaps = np.random.default_rng(0), CpuDevice(processor), []
+    pilot = run_pilot(Network.from_seed(3, 100, 12), device, rng, ())
+    first_layer = (device.normal(rng, (2048, 100)) @ pilot[0].weights)[None]
+
+    def output(precision):
+        kernel = device.kernel(make_copy(device, pilot, precision, False, range(12)))
+        return last_layer(device, kernel, pilot, first_layer)
+
+    for device.feedback in (False, True):
+        gaps.append((output("int8") - output("float32")).var(axis=0).sum())
+    assert gaps[1] < 0.9 * gaps[0]
+
+
+def test_runs_cover_every_step_and_are_longest_where_the_inputs_vary_least():
+    weights = np.random.default_rng(0).integers(-63, 64, (1024, 16)).astype(np.int8)
+    constants, extreme = np.zeros((7, 16), np.float32), np.repeat([40.0, 10.0], 512)
+    ends, _ = _runs(CopyLayer(weights, constants, constants, "relu", 16, np.zeros(1024), extreme))
+    lengths = np.diff(ends)
+    assert (ends[0], ends[-1]) == (0, 256)
+    assert 0 < 4 * lengths[0] < lengths[-1]
 
 
 def test_any_mix_of_processors_extends_one_total():

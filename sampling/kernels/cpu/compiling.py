@@ -39,7 +39,7 @@ def compiled(function: Callable[..., Any], *variant: object) -> Callable[..., An
     `variant` is what a closure was made for.
     """
     function.__qualname__ = "_".join(map(str, (function.__name__, *variant, _INLINED)))
-    kernel = njit(nogil=True)(function)
+    kernel = njit(nogil=True, _nrt=False)(function)  # kernels allocate nothing, so need no reference counts
     with suppress(RuntimeError):  # numba has found no folder that it can write
         kernel._cache = _OptionalCache(function)
     return kernel

@@ -68,6 +68,7 @@ class CpuDevice(Device):
 
     kind = "cpu"
     multiple = LANES
+    feedback = True
     tile_bytes = 2**25
 
     def __init__(self, processor: Processor | None = None) -> None:
@@ -76,7 +77,7 @@ class CpuDevice(Device):
         reuse_freed_memory()
         self.processor = processor or usable_processors()[0]
         self.hardware = f"{platform.machine()} {llvmlite.binding.get_host_cpu_name()} {self.processor.name}"
-        self.costs, self.int8_levels = self.processor.costs, self.processor.int8_levels
+        self.costs, self.int8_levels = self.processor.costs, self.processor.copy_levels
 
     def kernel(self, copy: Copy) -> CpuKernel:
         return CpuKernel(copy, self.processor)
@@ -95,7 +96,7 @@ class CpuDevice(Device):
         return np.concatenate([self.solve_upper(triangle[..., :half, :half], rest), lower], axis=-2)
 
     def pairs(self, mixed: bool) -> CpuPairs:
-        return CpuPairs("int8" if mixed else "float32", self.int8_levels)
+        return CpuPairs("int8" if mixed else "float32", self.processor.int8_levels)
 
 
 def _ndtri(uniform: np.ndarray) -> np.ndarray:

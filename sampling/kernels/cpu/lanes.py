@@ -74,8 +74,10 @@ def store(typing: Any, array: Any, row: Any, column: Any, value: Any) -> tuple[A
         stored = values[3]
         if array.dtype != types.float32:
             bits = array.dtype.bitwidth
-            stored = _pick(builder, "<", _pick(builder, ">", stored, FLOATS(0.0)), FLOATS(2.0**bits - 1))
             stored = builder.fptosi(stored, ir.VectorType(ir.IntType(32), LANES))
+            for comparison, end in ((">", 0), ("<", 2**bits - 1)):  # which x86 does as it narrows
+                within = builder.icmp_signed(comparison, stored, stored.type(end))
+                stored = builder.select(within, stored, stored.type(end))
             stored = builder.trunc(stored, ir.VectorType(ir.IntType(bits), LANES))
             if array.dtype.signed:
                 stored = builder.xor(stored, stored.type(array.dtype.minval))

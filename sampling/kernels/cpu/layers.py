@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from functools import cache
 
@@ -17,8 +18,10 @@ from sampling.kernels.device import OFFSET, SCALE, SHIFT, CopyLayer
 SLAB_BYTES = 2**18
 """Of the rows that meet every column before the next rows do: few enough to stay in the second cache."""
 SCRATCH = RUN * max(PANEL.values())
-WRAP_MARGIN = 8
+WRAP_MARGIN = 7
 """The standard deviations of a run's sum that 16 bits must hold, at the pilot's farthest point."""
+SMOOTHING = 16
+"""The steps over which that point's terms are averaged, since another has its large ones elsewhere."""
 WIDENING = 1.2
 """What ending a run costs, in steps."""
 
@@ -64,16 +67,17 @@ class TiledLayer(Layer):
         super().__init__(layer, precision)
         self.panel, self.sums = PANEL[processor.bits], np.float32 if precision == "float32" else np.int32
         self.kernel = _tiled_kernel(processor.bits, processor.dot, layer.activation)
-        self.weights, self.steps, self.starts = _packed(layer.weights, self.panel), 0, np.zeros((1, 1), "u4")
+        self.weights, self.starts = _packed(layer.weights, self.panel), np.zeros((1, 1), np.uint32)
+        self.ends = np.zeros(1, np.int64)
         if precision == "int8" and not processor.dot:
-            self.steps, expected = _runs(layer)
+            self.ends, expected = _runs(layer)
             self.starts = _packed((-expected).astype(np.int16), self.panel)
             self.constants[OFFSET] += self.constants[SCALE] * expected.sum(axis=0)
-            self.overhead += WIDENING / self.steps
+            self.overhead += WIDENING * (len(self.ends) - 1) / self.ends[-1]
 
     def run(self, inputs: np.ndarray, out: Outputs, scratch: np.ndarray) -> None:
         product = scratch[: RUN * self.panel].view(self.sums).reshape(RUN, -1)
-        self.kernel(inputs, self.weights, self.starts, self.steps, product, self.constants, self.scales, out)
+        self.kernel(inputs, self.weights, self.starts, self.ends, product, self.constants, self.scales, out)
 
 
 @cache
@@ -96,7 +100,7 @@ def _tiled_kernel(bits: int, dot: bool, activation: str) -> Callable[..., None]:
         inputs: np.ndarray,
         weights: np.ndarray,
         starts: np.ndarray,
-        steps: int,
+        ends: np.ndarray,
         product: np.ndarray,
         constants: np.ndarray,
         scales: np.ndarray,
@@ -109,8 +113,9 @@ def _tiled_kernel(bits: int, dot: bool, activation: str) -> Callable[..., None]:
                 for top in range(first, min(first + slab, len(inputs)), RUN):
                     rows = min(RUN, len(inputs) - top)
                     for i in range(0, rows, ROWS):
-                        where = (top + i, i, left, width, steps)
-                        multiply_tile(inputs, weights, starts, product, where, bits, dot)
+                        multiply_tile(
+                            inputs, weights, starts, ends, product, (top + i, i, left, width), bits, dot
+                        )
                     finish(product, rows, width, constants, scales, activation, out, top, left)
 
     return compiled(multiply_and_finish, bits, dot, activation)
@@ -133,13 +138,18 @@ def _interleaved(matrix: np.ndarray) -> np.ndarray:
     return words
 
 
-def _runs(layer: CopyLayer) -> tuple[int, np.ndarray]:
-    """The steps in a run, and the expected 16-bit sums: two for each run and column."""
+def _runs(layer: CopyLayer) -> tuple[np.ndarray, np.ndarray]:
+    """The steps at which runs start and end, and the expected 16-bit sums: two for each run and column.
+
+    Runs share the variance equally, so they grow longer as the neurons grow less active.
+    """
     weights = layer.weights.astype(np.float32)
-    terms = layer.code_extreme**2 * np.mean(weights * weights, axis=1)
-    per_step = 2 * max(part.mean() for part in np.array_split(terms, 1 + len(terms) // 128))
-    steps = int(np.clip((2**15 / WRAP_MARGIN) ** 2 / (per_step + 1), 1, len(weights) // 4))
+    terms = (layer.code_extreme**2 * np.mean(weights * weights, axis=1)).reshape(-1, 4).sum(axis=1) / 2
+    parts = np.array_split(terms, 1 + len(terms) // SMOOTHING)
+    variance = np.cumsum([0, *np.concatenate([np.full(len(part), part.mean() + 1) for part in parts])])
+    runs = math.ceil(variance[-1] / (2**15 / WRAP_MARGIN) ** 2)
+    shares = np.linspace(0, variance[-1], 1 + min(runs, len(terms)))
+    ends = np.unique(np.interp(shares, variance, np.arange(len(variance))).round().astype(np.int64))
     weights *= 128 + layer.code_mean[:, None].astype(np.float32)
-    weights = np.pad(weights, ((0, -len(weights) % (4 * steps)), (0, 0)))
-    expected = weights.reshape(-1, steps, 2, 2, weights.shape[1]).sum(axis=(1, 3))
-    return steps, np.round(expected).astype(np.int64).reshape(-1, weights.shape[1])
+    expected = np.add.reduceat(weights.reshape(-1, 2, 2, weights.shape[1]).sum(axis=2), ends[:-1])
+    return ends, np.round(expected).astype(np.int64).reshape(-1, weights.shape[1])

@@ -46,22 +46,27 @@ def finish(
         scale, offset = load(constants, SCALE, j), load(constants, OFFSET, j)
         floor, dropped = load(constants, FLOOR, j), offset + load(constants, DROP, j)
         gain, shift = load(constants, GAIN, j), load(constants, SHIFT, j)
-        threshold = load(constants, THRESHOLD, j)
-        e1 = e2 = e3 = e4 = d1 = d2 = d3 = d4 = fired = splat(0.0)
+        e1 = e2 = e3 = e4 = splat(0.0)
         for i in range(rows):
             y = load(product, i, column)
-            d = y * scale + offset
-            e = activate(d, maximum(y * scale + dropped, floor), scales, j, activation)
+            e = activate(y * scale + offset, maximum(y * scale + dropped, floor), scales, j, activation)
             if j < codes.shape[1]:
                 store(codes, top + i, j, e * gain + shift)
             ee = e * e
             e1, e2 = e1 + e, e2 + ee
             if higher:
-                dd = d * d
-                e3, e4, fired = e3 + ee * e, e4 + ee * ee, count_above(fired, d, threshold)
+                e3, e4 = e3 + ee * e, e4 + ee * ee
+        accumulate(powers, 0, j, e1, weight)
+        accumulate(powers, 1, j, e2, weight)
+        if higher:  # in a loop of its own, since AVX2 has no registers for nine sums
+            threshold = load(constants, THRESHOLD, j)
+            d1 = d2 = d3 = d4 = fired = splat(0.0)
+            for i in range(rows):
+                d = load(product, i, column) * scale + offset
+                dd, fired = d * d, count_above(fired, d, threshold)
                 d1, d2, d3, d4 = d1 + d, d2 + dd, d3 + dd * d, d4 + dd * dd
-        sums = (e1, e2, e3, e4, d1, d2, d3, d4, fired)
-        for k in range(powers.shape[0]):
-            accumulate(powers, k, j, sums[k], weight)
+            sums = (e3, e4, d1, d2, d3, d4, fired)
+            for k in range(len(sums)):
+                accumulate(powers, 2 + k, j, sums[k], weight)
         for i in range(rows if len(centred) else 0):
             store(centred, top + i, j, load(product, i, column) * scale + offset)

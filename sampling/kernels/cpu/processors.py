@@ -31,6 +31,14 @@ class Processor:
         """The largest weight with which no two products can saturate."""
         return 127 if self.dot else 63
 
+    @property
+    def copy_levels(self) -> int:
+        """The largest weight of the int8 copy, which may saturate now and then, since it is corrected.
+
+        Past 80, what a closer copy gains is lost to shorter runs.
+        """
+        return self.int8_levels if self.dot or "int8" in self.onnx else 80
+
 
 PROCESSORS = (
     Processor("amx", ("amx-int8", "avx512vnni"), True, OWN | {"int8": 0.5}, 512, ("int8",)),

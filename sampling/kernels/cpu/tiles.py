@@ -56,7 +56,7 @@ class _Emitter:
         return self.builder.add(total, self.pair_sums(codes, weights))
 
     def tile(
-        self, rows: Any, steps: Any, weights: Any, starts: Any, run: Any, out: Any, columns: int
+        self, rows: Any, steps: Any, weights: Any, starts: Any, ends: Any, runs: Any, out: Any, columns: int
     ) -> None:
         b, lanes = self.builder, self.bits // 32
         places = [(row, column) for row in range(ROWS) for column in range(0, columns, lanes)]
@@ -85,31 +85,34 @@ class _Emitter:
             for place in places:
                 b.store(b.load(sums[place]), targets[place], align=1)
             return
-        with cgutils.for_range_slice(b, I64(0), steps, run) as (start, count):
-            initial = vectors(starts, count, self.halves)
+        with cgutils.for_range(b, runs) as run:
+            initial = vectors(starts, run.index, self.halves)
             for row, j in places:
                 b.store(initial[j], sums[row, j])
-            stop = b.add(start, run)
-            add_steps(start, b.select(b.icmp_signed("<", stop, steps), stop, steps))
+            add_steps(*(b.load(b.gep(ends, [b.add(run.index, I64(k))])) for k in (0, 1)))
             for place in places:
                 wide = self.pair_sums(b.load(sums[place]), self.halves(1))
                 b.store(b.add(b.load(targets[place], align=1), wide), targets[place], align=1)
+            # Or LLVM keeps the targets in registers that it does not have, and copies each one twice.
+            b.asm(ir.FunctionType(ir.VoidType(), []), "", "~{memory}", [], side_effect=True)
 
 
 @intrinsic(prefer_literal=True)
 def multiply_tile(
-    typing: Any, inputs: Any, weights: Any, starts: Any, out: Any, where: Any, bits: Any, dot: Any
+    typing: Any, inputs: Any, weights: Any, starts: Any, ends: Any, out: Any, where: Any, bits: Any, dot: Any
 ) -> tuple[Any, Code]:
     """Write six rows of `out` from `inputs` and one panel of the packed `weights` (columns, steps).
 
-    `where` is the first row of `inputs`, that of `out`, the panel's first column, its width, and the steps
-    in a run. `starts` (columns, runs) is packed like the weights. Nothing checks bounds.
+    `where` is the first row of `inputs`, that of `out`, the panel's first column, and its width. Run k is
+    steps ``ends[k]`` to ``ends[k + 1]``. `starts` (columns, runs) is packed like the weights.
+    Nothing checks bounds.
     """
 
     def code(context: Any, builder: Any, signature: Any, values: Any) -> None:
         kinds = signature.args
-        arrays = [context.make_array(kinds[i])(context, builder, values[i]) for i in range(4)]
-        row, target, left, width, run = cgutils.unpack_tuple(builder, values[4])
+        arrays = [context.make_array(kinds[i])(context, builder, values[i]) for i in range(5)]
+        bounds = arrays.pop(3).data
+        row, target, left, width = cgutils.unpack_tuple(builder, values[5])
         emitter = _Emitter(builder, inputs.dtype, bits.literal_value, dot.literal_value)
         steps, runs = (builder.extract_value(array.shape, 1) for array in arrays[1:3])
         offsets = ((row, steps), (left, steps), (left, runs), (target, I64(PANEL[emitter.bits])))
@@ -119,6 +122,6 @@ def multiply_tile(
         )
         for columns in range(LANES, PANEL[emitter.bits] + 1, LANES):
             with builder.if_then(builder.icmp_signed("==", width, I64(columns))):
-                emitter.tile(rows, steps, panel, first, run, results, columns)
+                emitter.tile(rows, steps, panel, first, bounds, runs, results, columns)
 
-    return types.void(inputs, weights, starts, out, types.UniTuple(types.intp, 5), bits, dot), code
+    return types.void(inputs, weights, starts, ends, out, types.UniTuple(types.intp, 4), bits, dot), code
