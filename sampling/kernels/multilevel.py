@@ -115,7 +115,7 @@ def _usable_precisions(device: Device, pilot: Sequence[PilotLayer], spec: Spec) 
 
 def exact_rows(levels: Sequence[Level]) -> int:
     """The rows of a batch that go through a copy which would show a rare event."""
-    return next(level.rows for level in levels if level.complete)
+    return next((level for level in levels if level.complete), levels[-1]).rows
 
 
 def weighted_runs(levels: Sequence[Level]) -> Iterator[tuple[Level, slice, float]]:

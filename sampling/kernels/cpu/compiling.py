@@ -33,13 +33,13 @@ class _OptionalCache(FunctionCache):
             super().save_overload(*arguments)
 
 
-def compiled(function: Callable[..., Any], *variant: object) -> Callable[..., Any]:
+def compiled(function: Callable[..., Any], *variant: object, allocates: bool = True) -> Callable[..., Any]:
     """Cached under a name that holds a digest of the other modules whose code it may take in.
 
-    `variant` is what a closure was made for.
+    `variant` is what a closure was made for. Unless it `allocates`, it is spared the counting of references.
     """
     function.__qualname__ = "_".join(map(str, (function.__name__, *variant, _INLINED)))
-    kernel = njit(nogil=True, _nrt=False)(function)  # kernels allocate nothing, so need no reference counts
+    kernel = njit(nogil=True, _nrt=allocates)(function)
     with suppress(RuntimeError):  # numba has found no folder that it can write
         kernel._cache = _OptionalCache(function)
     return kernel

@@ -91,7 +91,7 @@ def _pass_kernel(activation: str) -> Callable[..., None]:
                 product[start:], rows, product.shape[1], constants, scales, activation, out, top + start, 0
             )
 
-    return compiled(finish_all, activation)
+    return compiled(finish_all, activation, allocates=False)
 
 
 @cache
@@ -118,7 +118,7 @@ def _tiled_kernel(bits: int, dot: bool, activation: str) -> Callable[..., None]:
                         )
                     finish(product, rows, width, constants, scales, activation, out, top, left)
 
-    return compiled(multiply_and_finish, bits, dot, activation)
+    return compiled(multiply_and_finish, bits, dot, activation, allocates=False)
 
 
 def _packed(matrix: np.ndarray, panel: int) -> np.ndarray:
