@@ -4,6 +4,7 @@ python benchmarks/inputs.py FOLDER [INPUT...]
 """
 
 import argparse
+import os
 import subprocess
 import sys
 from contextlib import ExitStack, contextmanager
@@ -54,9 +55,9 @@ def opened(given, root):
     folder = Path(root, f"{given.count}-{given.width}x{given.depth}").absolute()
     if not (folder / "guess.npz").exists():
         _make(given, folder)
-    for path in (folder / "run.zarr").rglob("*"):  # into the file system's cache
-        if path.is_file():
-            path.read_bytes()
+    for place, _, names in os.walk(folder / "run.zarr"):  # into the file system's cache
+        for name in names:
+            Path(place, name).read_bytes()
     if not given.served:
         yield str(folder / "run.zarr"), folder
         return
