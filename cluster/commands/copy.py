@@ -29,6 +29,8 @@ def command(
     except KeyboardInterrupt:
         print("Stopped. The same command copies the rest.", file=sys.stderr)
         raise
+    except OSError as error:
+        raise OSError(f"{error}: once that is mended, the same command copies the rest") from None
     new = [item for item in copied if item.new]
     if json:
         print_json({"copied": len(new), "networks": list(map(asdict, copied))})

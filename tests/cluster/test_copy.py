@@ -4,13 +4,17 @@ import io
 import shutil
 import threading
 from dataclasses import replace
+from unittest.mock import Mock
 
+import numpy as np
 import pytest
 
 import cluster
 import truth
+from cluster.stores import importing
 from sampling import Network, Spec
 from tests.harness import ROOT, assert_same_bits, command, contents, fill, problems_of, uneven_network
+from truth.formats.npz import read_npz
 from truth.store import history
 from truth.store.nodes import encode_node
 from truth.store.snapshot import Snapshot
@@ -134,6 +138,15 @@ def test_damage_is_left_in_the_source_and_repaired_in_the_target(source, target,
     with pytest.warns(UserWarning, match="discarding"):
         cluster.copy(baked, source)
     assert tree_of(source) == tree_of(baked)
+
+
+def test_a_source_that_goes_away_is_named_and_the_same_command_goes_on(source, target, capsys, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr(Snapshot, "files", Mock(side_effect=OSError("the source is away")))
+        outcome = command(capsys, "copy", source, target)
+    assert outcome.status == 1 and "is away" in outcome.err and "the same command" in outcome.err
+    cluster.copy(source, target)
+    assert tree_of(target) == tree_of(source)
 
 
 def test_a_marker_cannot_name_a_file_outside_its_snapshot(source, target):
@@ -288,6 +301,20 @@ def test_import_points_to_copy_and_takes_a_zarr_export(source, target, tmp_path,
     assert not problems_of(target)
     shutil.rmtree(export / "weights")
     assert "weights of own" in command(capsys, "import", export, tmp_path / "other").refusal
+
+
+def test_an_import_that_fails_keeps_what_came_before_across_its_batches(tmp_path, target, monkeypatch):
+    stated = {"means_se": 1e-3, "avg_variance": 0.1, "weights_sha256": "0" * 64, "n_samples": 100}
+    means = np.random.default_rng(0).random((5, 2, 4))
+    np.savez(file := tmp_path / "in.npz", mlp_seed=range(5), width=4, depth=2, means=means, **stated)
+    monkeypatch.setattr(importing, "BATCH_NETWORKS", 2)
+    with monkeypatch.context() as patch:
+        three = map(importing.contents_of_source, read_npz(file)[:3])
+        patch.setattr(importing, "contents_of_source", Mock(side_effect=[*three, KeyboardInterrupt]))
+        with pytest.raises(KeyboardInterrupt):
+            cluster.import_truth(file, target, workers=1)
+    assert [it.new for it in cluster.import_truth(file, target, workers=1)] == [False] * 3 + [True] * 2
+    np.testing.assert_array_equal([it.means for it in truth.open(target).values()], means)
 
 
 def test_every_command_that_takes_a_stores_networks_has_only(source, capsys, lab):
