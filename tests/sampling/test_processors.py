@@ -1,5 +1,7 @@
 """Every kernel that this machine can run."""
 
+from functools import cache
+
 import numpy as np
 import pytest
 
@@ -19,6 +21,8 @@ from sampling.portable.activations import ACTIVATIONS
 from sampling.sampler import Sampler
 from tests.baking import EVERY_PROCESSOR, estimates, int8_device, total_of
 from truth.estimates.total import Total
+
+NETWORK = Network.from_seed(2, 64, 8)
 
 
 @EVERY_PROCESSOR
@@ -62,15 +66,20 @@ def test_the_self_check_passes_right_kernels_in_every_variant(activation):
             check_launch(device, Launch(precision, activation, rows, mirrored, "cumulants", True))
 
 
+@cache
+def in_float32():
+    return estimates(total_of(NETWORK, Spec(precision="float32", stats="means"), 4e6))
+
+
 @EVERY_PROCESSOR
 def test_the_int8_copy_is_biased_without_its_corrections_and_not_with_them(processor):
-    network, spec = Network.from_seed(2, 64, 8), Spec(stats="means")
-    plain, plain_errors = estimates(total_of(network, Spec(precision="float32", stats="means"), 1e6))
+    network, spec = NETWORK, Spec(stats="means")
+    plain, plain_errors = in_float32()
     sampler = Sampler(network, spec, int8_device(processor))
     assert [level.precision for level in sampler.levels] == list(processor.costs)
 
     def distance():
-        values, errors = estimates(total_of(network, spec, 1e6, sampler=sampler))
+        values, errors = estimates(total_of(network, spec, 4e6, sampler=sampler))
         gaps = (values["neuron"] - plain["neuron"]) / np.hypot(errors["neuron"], plain_errors["neuron"])
         return np.mean(gaps[0] ** 2)
 
