@@ -3,6 +3,7 @@
 python benchmarks/own_engine.py gain DIR    the corrector on unseen networks of 128x8, with and without taps
 python benchmarks/own_engine.py time DIR    each job at 1024x16, against the estimator's own runs in it
 python benchmarks/own_engine.py dear DIR    the same for an estimator that takes several seconds a network
+python benchmarks/own_engine.py late DIR    after `time`: the packaged corrector, as its estimator gets slower
 
 Names of jobs after DIR time only those.
 """
@@ -15,6 +16,8 @@ from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 from unittest import mock
+
+import numpy as np
 
 import analytic
 import cluster
@@ -90,6 +93,10 @@ def times(folder, estimator, *wanted):
     shutil.rmtree(scratch)
 
 
+def cheap(folder, *wanted):
+    times(folder, EXAMPLE, *wanted)
+
+
 def dear(folder, *wanted):
     """The example with ten more products in each layer."""
     line = "            centre = mean @ weights\n"
@@ -98,7 +105,35 @@ def dear(folder, *wanted):
     times(folder, path, *wanted)
 
 
+def late(folder):
+    """Metered as by ``whest run``. The estimator sleeps, which is time outside flopscope."""
+    import flopscope
+    import flopscope.numpy as fnp
+    from whestbench import MLP, SetupContext
+    from whestbench.loader import load_estimator_from_path
+
+    entry = folder / "covariance-corrected/submission/estimator.py"
+    estimator, _ = load_estimator_from_path(entry)
+    estimator.setup(SetupContext(1024, 16, 2**41, "1.0", None, str(entry.parent)))
+    mlp, own = MLP(1024, 16, list(map(fnp.asarray, Network.from_seed(7).weights))), estimator.own.predict
+
+    def metered(predict):
+        with flopscope.BudgetContext(2**41, quiet=True) as meter:
+            means = np.array(predict(mlp, 2**41))
+        calls, outside = len(meter.op_log), meter.residual_wall_time_s
+        return (
+            means,
+            f"{calls} calls, {meter.flops_used:.4g} FLOPs, {meter.wall_time_s:.2f} s, {outside:.3f} outside",
+        )
+
+    alone, figures = metered(own)
+    print(f"alone: {figures}")
+    for nap in (0, 0.2, 0.24, 0.26, 0.28, 0.32, 0.36):
+        estimator.own.predict = lambda *given, nap=nap: (time.sleep(nap), own(*given))[1]
+        means, figures = metered(estimator.predict)
+        print(f"{nap} s slower: {figures}, {'uncorrected' if np.array_equal(means, alone) else 'corrected'}")
+
+
 if __name__ == "__main__":
     (desk := Path(sys.argv[2])).mkdir(parents=True, exist_ok=True)
-    jobs = {"gain": gain, "time": lambda folder, *wanted: times(folder, EXAMPLE, *wanted), "dear": dear}
-    jobs[sys.argv[1]](desk, *sys.argv[3:])
+    {"gain": gain, "time": cheap, "dear": dear, "late": late}[sys.argv[1]](desk, *sys.argv[3:])
