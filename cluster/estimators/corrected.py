@@ -18,7 +18,7 @@ from truth.selector import shape_name
 
 OWN, SOURCE = "_mlptruth_own.py", "source.json"
 _CORRECTION_BYTES = 2**20
-_LATE_OUTSIDE, _LATE = 0.3, 100.0
+_LATE_OUTSIDE, _LATE = 0.35, 100.0
 """About the seconds, outside flopscope and in all, past which the entry's clock gives up."""
 ENTRY = '''"""An estimator, in {own}, followed by its corrector, which mlptruth made (MIT licence)."""
 
@@ -34,8 +34,10 @@ from analytic.portable.engine import COVARIANCE, Engine
 from sampling.portable.clock import CALLS, OUTSIDE_SECONDS, Allowance, Clock, setting_up, uncollected
 from sampling.portable.namespace import FlopscopeNamespace
 
-FIRST_CALLS, LAYER_CALLS = 800, 250
-"""Bounds on the time of the corrector's first layer and of a later one, in flopscope calls."""
+LAYER_CALLS = 180
+"""The corrector's flopscope calls for a layer."""
+OWN_CALLS = 16_000
+"""The estimator's calls are not counted. So many fill the limit, near which their number matters."""
 LATE_SETUP_SECONDS = 2.0
 """After a set-up this long, the clock takes the usual price of a call and spends no time measuring it."""
 
@@ -90,15 +92,18 @@ class Estimator(BaseEstimator):
                 return means
 
     def corrected(self, xp, weights, means, values):
-        """The estimator's calls are not counted. As one, they make the clock overprice the next layer."""
-        if self.clock.must_stop(1, FIRST_CALLS):
+        calls, depth = LAYER_CALLS + len(self.correction.features), len(weights)
+
+        def late(done):
+            return done < depth and self.clock.must_stop(OWN_CALLS + done * calls, (depth - done) * calls)
+
+        if late(0):
             return means
         corrector = Engine(COVARIANCE.settings, corrector=self.correction.corrector).on(xp).corrector
         layers, rows = layers_of(xp, weights, xp.array(means), values, self.correction.features), []
-        calls = LAYER_CALLS + 2 * len(self.correction.features)
         for layer in corrector(xp, layers):
             rows.append(layer.post.mean)
-            if len(rows) < len(weights) and self.clock.must_stop(1, calls):
+            if late(len(rows)):
                 return means
         return xp.stack(rows)
 

@@ -292,7 +292,7 @@ print(json.dumps(results))
 
 def test_a_packaged_corrector_gives_way_before_any_limit(trained, labels, tmp_path):
     cluster.package(labels / "out", tmp_path / "entry")
-    cases = [(0, 0, 10**9), (0.2, 80, 10**9), (0.35, 0, 10**9), (0, 110, 10**9), (0, 0, None)]
+    cases = [(0, 0, 10**9), (0.28, 80, 10**9), (0.36, 0, 10**9), (0, 110, 10**9), (0, 0, None)]
     corrected, bills = zip(*_on_a_clock(tmp_path / "entry/estimator.py", cases), strict=True)
     assert corrected == (True, True, False, False, False)
     assert bills[2] == bills[3] < bills[4] < bills[0] == bills[1]
