@@ -80,7 +80,8 @@ def test_seeds_files_and_weights_reach_the_store(tmp_path, capsys, workers):
     assert (
         command(capsys, *bake, "--seeds-file", tmp_path / "seeds.csv", "--width", 8, "--depth", 2).status == 0
     )
-    assert command(capsys, *bake, "--weights", tmp_path / "own.npz", "--name", "mine").status == 0
+    named = ("--name", "mine", "--activation", "relu,relu")
+    assert command(capsys, *bake, "--weights", tmp_path / "own.npz", *named).status == 0
     references = truth.open(store)
     assert list(references) == ["8x2-2", "8x2-10", "mine"]
     assert references.network("mine").sha256 == references["mine"].weights_sha256 == own.sha256

@@ -52,13 +52,12 @@ def test_a_folder_or_many_files_name_their_networks(tmp_path, capsys, monkeypatc
         np.savez(name, w0=OWN.weights[0], w1=OWN.weights[1])
     (tmp_path / "notes.txt").touch()
     for options in (["."], ["step 10.npz", "step-20.npz"], ["step 10.npz", "--weights", "step-20.npz"]):
-        networks = planned(capsys, monkeypatch, "--output", "abs", "--weights", *options, "store")
+        networks = planned(capsys, monkeypatch, "--activation", "relu,abs", "--weights", *options, "store")
         assert [(it.name, it.activations) for it in networks] == [
             (name, ("relu", "abs")) for name in ("step-10", "step-20")
         ]
-    (lone,) = planned(
-        capsys, monkeypatch, "store", "--weights", "step-20.npz", "--input-mean", "-1", "--input-cov", 4
-    )
+    given = ("--activation", "relu,relu", "--input-mean", "-1", "--input-cov", 4)
+    (lone,) = planned(capsys, monkeypatch, "store", "--weights", "step-20.npz", *given)
     assert lone.name == Network.from_weights(OWN.weights).with_input(-1, 4).name
 
 

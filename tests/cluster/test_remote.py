@@ -112,6 +112,7 @@ def test_own_weights_reach_workers_over_tls(tmp_path, lab, workers):
     np.savez(tmp_path / "own.npz", w0=w0, b0=b0, w1=w1, b1=b1)
     variables = {f"DASK_DISTRIBUTED__COMM__TLS__{name}": pem for name in ("CA_FILE", "CLIENT__CERT")}
     options = ["--weights", tmp_path / "own.npz", "--samples", "3e5", "--scheduler", address]
+    options += ["--activation", "relu,relu"]
     outcome = lab.mlptruth("bake", tmp_path / "remote", *options, environment=variables).outcome()
     assert outcome.status == 0, outcome.err
     cluster.bake(tmp_path / "local", [network], samples=3e5, client=workers)

@@ -63,6 +63,8 @@ SAVERS = {
     "header.csv": lambda path: NAMED.to_csv(path, index=False),
     "index.csv": lambda path: NAMED.to_csv(path, header=False),
     "numbered.tsv": lambda path: pandas.DataFrame(COV).to_csv(path, sep="\t"),
+    "printed.txt": lambda path: path.write_text(NAMED.to_string()),
+    "padded.csv": lambda path: path.write_text(NAMED.to_csv().replace("\n", ",\n") + ",,,,\n"),
     "counted.csv": lambda path: pandas.DataFrame(COV).to_csv(path, index=False),
     "excel.csv": lambda path: NAMED.to_csv(
         path, sep=";", decimal=",", encoding="utf-8-sig", lineterminator="\r\n"
@@ -82,6 +84,28 @@ def test_a_vector_is_read_from_a_row_a_column_or_the_command_line(tmp_path):
     np.savetxt(tmp_path / "row.csv", COV[1:2], delimiter=",")
     for given in ("0.5,1,-0.25", *map(str, tmp_path.iterdir())):
         np.testing.assert_array_equal(read_moment(given, "mean").ravel(), COV[1])
+
+
+def test_one_table_gives_the_means_and_the_variances_by_its_headers(tmp_path):
+    pandas.DataFrame({"mean": COV[0], "variance": COV.diagonal()}, list("abc")).to_csv(tmp_path / "x.csv")
+    np.testing.assert_array_equal(read_moment(str(tmp_path / "x.csv"), "mean"), COV[0])
+    np.testing.assert_array_equal(read_moment(str(tmp_path / "x.csv"), "cov"), COV.diagonal())
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "message"),
+    [
+        ("x.csv", "feature,std\na,2\nb,3\n", "it holds std.*not deviations"),
+        ("x.json", '{"mu": [0, 0], "sigma": [2, 3]}', "deviations or variances"),
+        ("x.csv", "#DIV/0!,1\n1,2\n", "cell '#DIV/0!'"),
+        ("x.csv", "n/a,1\n1,2\n", "cell 'n/a'"),
+        ("x.csv", "\n", "no numbers"),
+    ],
+)
+def test_what_may_not_be_variances_is_refused(name, text, message, tmp_path):
+    (tmp_path / name).write_text(text)
+    with pytest.raises(UserError, match=message):
+        read_moment(str(tmp_path / name), "cov")
 
 
 def test_a_file_of_something_else_is_refused(tmp_path):

@@ -20,7 +20,7 @@ def read(tmp_path, arrays, suffix=".npz", **options):
         save_file({name: np.ascontiguousarray(array) for name, array in arrays.items()}, path)
     else:
         np.save(path, arrays) if suffix == ".npy" else np.savez(path, **arrays)
-    return read_weights(path, **options).sha256
+    return read_weights(path, **{"activations": "relu", "output": "relu"} | options).sha256
 
 
 def named(pattern, arrays, first=0, step=1):
@@ -49,6 +49,21 @@ def digest(weights, biases=None):
 )
 def test_names_or_shapes_settle_the_layout(tmp_path, arrays, suffix):
     assert read(tmp_path, arrays, suffix) == digest(W, B)
+
+
+@pytest.mark.parametrize(
+    "arrays", [named("w{}", W), named("w{}", SQUARE[:3]) | named("b{}", [B[1]] * 3)], ids=["uneven", "biased"]
+)
+def test_a_model_s_activations_are_never_guessed(tmp_path, arrays):
+    np.savez(path := tmp_path / "model.npz", **arrays)
+    for options, message in (
+        ({}, "--activation gelu --output linear"),
+        ({"output": "linear"}, "--activation gelu --output linear"),
+        ({"activations": "tanh"}, "--output linear, or --output tanh"),
+    ):
+        with pytest.raises(UserError, match=message):
+            read_weights(path, "in-out", **options)
+    assert read_weights(path, "in-out", None, "tanh,abs,linear").activations == ("tanh", "abs", "linear")
 
 
 def test_pytorch_squares_are_out_in_and_2_sorts_before_10(tmp_path):

@@ -30,12 +30,13 @@ def read_weights(
     """The network in the file at `path`, called `name` or else after its digest.
 
     Layers go in the one order that their names and shapes allow. `activations` is one name or one for
-    each layer, and `output` names the last; by default each layer, the last too, gets a ReLU.
+    each layer, and `output` names the last. They must name every layer's, unless the layers are square
+    and have no biases, as WhestBench's do: then a ReLU is the default, for the last layer too.
     `layout` is ``in-out`` (``x @ W``) or ``out-in`` (``W @ x``). It is needed where neither the arrays'
     names nor their shapes settle it. An ONNX model states all of this itself.
 
     >>> np.savez("model.npz", np.ones((2, 3)), np.ones((3, 4)))
-    >>> read_weights("model.npz", layout="in-out").sizes
+    >>> read_weights("model.npz", layout="in-out", activations="gelu", output="linear").sizes
     (2, 3, 4)
     """
     file = Path(path).expanduser()
@@ -61,9 +62,26 @@ def read_weights(
             for layer, matrix in zip(layers, matrices, strict=True)
         ]
         named = per_layer("relu" if activations is None else activations, len(matrices), output)
-        return Network.from_weights(matrices, biases, name, named)
+        network = Network.from_weights(matrices, biases, name, named)
+        if network.biases or len(set(network.sizes)) > 1:
+            _check_stated(activations, output, network.depth)
+        return network
     except UserError as error:
         raise UserError(f"cannot use {path}: {error}") from None
+
+
+def _check_stated(activations: Activations | None, output: str | None, depth: int) -> None:
+    """A trained model seldom ends in its hidden activation, and a wrong guess still gives precise numbers."""
+    listed = activations.split(",") if isinstance(activations, str) else activations or ()
+    if activations is None and (depth > 1 or output is None):
+        raise UserError(
+            "a file of weights does not say what follows each layer: add, for example, "
+            "--activation gelu --output linear, or --activation relu --output relu"
+        )
+    if output is None and len(listed) < depth:
+        raise UserError(
+            f"it does not say what follows the last layer: add --output linear, or --output {listed[0]}"
+        )
 
 
 def _read_onnx(
