@@ -37,7 +37,7 @@ def _options(
         bool, typer.Option("--version", callback=_show_version, help="Print the version.")
     ] = False,
 ) -> None:
-    """Ground truth for mechanistic estimation: means and cumulants of ReLU networks under Gaussian input."""
+    """Ground truth for mechanistic estimation: means and cumulants of MLPs under Gaussian input."""
 
 
 def build_app(arguments: Sequence[str]) -> typer.Typer:

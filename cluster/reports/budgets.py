@@ -16,7 +16,7 @@ COLUMNS = {
     "added_mse_gated": ("added MSE, gated", ".2e"),
     "coefficient": ("added MSE / sigma^2", ".3g"),
     "exponent": ("fitted exponent", ".3f"),
-    "sensitivity": ("a layer, over the first window's", ".3g"),
+    "sensitivity": ("per layer, over the first window's", ".3g"),
     "sum_of_windows": ("sum of the windows", ".2e"),
     "gain": ("gain from gating", ".3g"),
 }
@@ -70,7 +70,7 @@ def _chart(result: Budget) -> Chart:
             windows = {
                 f"layers {line.labels['layers']}": it for line in rows if (it := line.figures["sensitivity"])
             }
-            draw = partial(charts.ranges, windows, "added MSE a layer, over the first window's", mark=1)
+            draw = partial(charts.ranges, windows, "added MSE per layer, over the first window's", mark=1)
             caption = "How much more a layer's noise costs in each window than in the first."
         case "truncation":
             curves = {"every layer": points(rows, "rank"), "gated": points(rows, "rank", "added_mse_gated")}

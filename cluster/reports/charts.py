@@ -20,6 +20,8 @@ COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#6
 """Mostly Okabe and Ito's, which colour-blind readers can tell apart."""
 MARKERS = "osD^vP*"
 SHARE_COLOURS = ("#b8bfc7", "#56b4e9", "#e69f00", "#7fcfb5", "#e3b2cd")
+WIDTH, LEGEND_CHARACTERS = 6, 64
+"""Inches, and how many characters a row of the legend takes. A phone shows all of it at a legible size."""
 
 Series = Mapping[str, Mapping[Any, "Interval"]]
 """For each name, its figure at each x."""
@@ -35,7 +37,7 @@ def curves(
     guides: Series | None = None,
 ) -> Figure:
     """Lines with their intervals as bands, or single points with bars. `guides` are dashed grey lines."""
-    figure, axes = _figure(4.2)
+    figure, axes = _figure(3.8)
     drawn, guides = [], guides or {}
     for index, points in enumerate(series.values()):
         xs, (value, low, high) = list(points), _columns(points, log_y)
@@ -70,6 +72,9 @@ def ranges(rows: Mapping[str, Interval], x_label: str, *, mark: float | None = N
     if mark is not None:
         axes.axvline(mark, linestyle="--", color="#6e7781", linewidth=1.2)
     axes.set(xlabel=x_label, xscale="log" if np.isfinite(value).any() else "linear")
+    if np.isfinite(value).any() and np.ptp(np.log10(axes.get_xlim())) < 2.5:
+        axes.locator_params("x", subs=(1, 2, 5))
+    axes.xaxis.set_major_formatter("x{x:g}")
     _name_rows(axes, list(rows))
     return figure
 
@@ -106,7 +111,7 @@ def error_shares(errors: Mapping[str, Mapping[str, float]], neurons: Mapping[str
 def _figure(height: float) -> tuple[Figure, Axes]:
     from matplotlib.figure import Figure
 
-    figure = Figure(figsize=(7.5, height))
+    figure = Figure(figsize=(WIDTH, height))
     axes = figure.subplots()
     axes.spines[["top", "right"]].set_visible(False)
     axes.set_axisbelow(True)
@@ -130,8 +135,8 @@ def _name_rows(axes: Axes, names: Sequence[str]) -> None:
 
 def _legend(axes: Axes, drawn: Sequence[Any], names: Sequence[str]) -> None:
     if drawn:
-        legend = axes.legend(
-            drawn, ["."] * len(names), loc="upper left", bbox_to_anchor=(1.01, 1), frameon=False
-        )
+        columns = max(1, LEGEND_CHARACTERS // (max(map(len, names)) + 5))
+        above: Any = {"loc": "lower left", "bbox_to_anchor": (0, 1.02), "borderaxespad": 0, "borderpad": 0}
+        legend = axes.legend(drawn, ["."] * len(names), ncols=columns, frameon=False, **above)
         for text, name in zip(legend.get_texts(), names, strict=True):  # a leading _ or a $ stays text
             text.set(text=name, parse_math=False)

@@ -15,10 +15,10 @@ def bills(scores: Scores) -> Table:
         if total := sum((bill := scores.methods[name].operations).values()):
             shares = [(operation, flops / total) for operation, flops in bill.items()][:OPERATIONS]
             shares = [pair for pair in shares if pair[1] >= LEAST_SHARE]
-            cells = [f"{operation} {share:.1%}" for operation, share in shares]
+            cells = [f"{operation.rpartition('.')[2]} {share:.1%}" for operation, share in shares]
             rest = max(0, 1 - sum(share for _, share in shares))
-            rows.append([name, *cells, *["-"] * (OPERATIONS - len(cells)), f"{rest:.1%}"])
-    return Table(["method", "where its FLOPs go", *["then"] * (OPERATIONS - 1), "others"], rows)
+            rows.append([name, ", ".join(cells + [f"others {rest:.1%}"] * (rest >= LEAST_SHARE))])
+    return Table(["method", "where its FLOPs go"], rows)
 
 
 def times(scores: Scores) -> Table:

@@ -36,7 +36,9 @@ def document_of(result: Injections, compare: bool = False) -> Document:
         sections.append(Section(title, _against_truth(channels), page_only=not compare))
     for name, own in channels.items():
         sections.append(Section(f"{name}, layer by layer", [_channel(own)], page_only=True))
-    return Document(f"Oracles from {result.store} in {result.preset}", summary, sections, result.notes)
+    return Document(
+        f"The truth of {result.store}, injected into {result.preset}", summary, sections, result.notes
+    )
 
 
 def _ratios(result: Injections) -> Table:

@@ -19,12 +19,14 @@ body { font: 16px/1.5 system-ui, sans-serif; color: #1c2128; background: #fff; m
        margin: 2rem auto; padding: 0 1rem; overflow-wrap: anywhere; }
 h1 { font-size: 1.6rem; margin-bottom: 0.3rem; }
 h2 { font-size: 1.2rem; margin: 2.2rem 0 0.5rem; }
-.table { overflow-x: auto; }
+.table { overflow-x: auto; margin: 0.5rem 0 1.2rem;  /* a shadow shows that it goes on to the right */
+         background: linear-gradient(to left, #fff 50%, #fff0) right / 3rem 100% no-repeat local,
+                     linear-gradient(to left, #0004, #0000) right / 1rem 100% no-repeat; }
 table { border-collapse: collapse; font-size: 0.85rem; font-variant-numeric: tabular-nums; }
 th, td { padding: 0.3rem 1.1rem 0.3rem 0; text-align: left; white-space: nowrap; }
 td { border-bottom: 1px solid #d8dee4; }
 th { border-bottom: 2px solid #1c2128; }
-figure { margin: 0.5rem 0; }
+figure { margin: 0.5rem 0 1.2rem; }
 img { max-width: 100%; }
 figcaption { color: #57606a; font-size: 0.9rem; }
 .notice { background: #fff6dd; border-left: 4px solid #d4a72c; padding: 0.5rem 0.8rem;
@@ -43,7 +45,7 @@ def html_of(document: Document) -> str:
     ]
     for section in document.sections:
         if section.shown:
-            lines += [_tag("h2", section.title), *map(_part, section.shown)]
+            lines += [_tag("h2", section.title), *(_part(part, section.title) for part in section.shown)]
     return "\n".join([*lines, "</body></html>\n"])
 
 
@@ -51,11 +53,12 @@ def _tag(name: str, text: str) -> str:
     return f"<{name}>{escape(text)}</{name}>"
 
 
-def _part(part: str | Table | Chart) -> str:
+def _part(part: str | Table | Chart, title: str = "") -> str:
     if isinstance(part, Table):
         rows = [("th", part.header), *(("td", cells) for cells in part.rows)]
         body = "\n".join(f"<tr>{''.join(_tag(kind, cell) for cell in cells)}</tr>" for kind, cells in rows)
-        return f'{_part(part.caption)}<div class="table"><table>{body}</table></div>'
+        caption = "" if title.endswith(part.caption.rstrip(":")) else _part(part.caption)
+        return f'{caption}<div class="table"><table>{body}</table></div>'
     if isinstance(part, Chart):
         image = io.BytesIO()
         part.draw().savefig(image, format="svg", bbox_inches="tight", metadata={"Date": None})

@@ -15,6 +15,10 @@ from truth.scoring.results import Scores
 
 ALL_PAIRS_UP_TO = 4
 """With more methods, a terminal shows only the neighbours in the ranking."""
+TERMS = """\
+The final MSE is the mean squared error of the last layer's means. The noise floor is the truth's own.
+B is the budget. The adjusted score is the final MSE times the share of B spent, or a tenth if that is more.
+A pair's figure is the first method's error over the second's: significant if its interval excludes 1."""
 
 
 def document_of(scores: Scores, per_layer: bool = False) -> Document:
@@ -22,17 +26,18 @@ def document_of(scores: Scores, per_layer: bool = False) -> Document:
     near = [it for it in scores.comparisons if shown or (it.method, it.baseline) in pairwise(scores.ranking)]
     sections = [
         Section("Methods", [_methods(scores)]),
+        Section("Pairs", [_pairs(near)]),
         Section("Error against FLOPs", [_against_flops(scores)], page_only=True),
         Section("Error by layer", [_by_layer(scores)]),
         Section("Error by neuron state", _by_state(scores)),
-        Section("Pairs", [_pairs(near)]),
         Section("Other pairs", [_pairs([it for it in scores.comparisons if it not in near])], page_only=True),
         Section("FLOPs by operation", [costs.bills(scores)]),
         Section("Time limits", [costs.times(scores)]),
         Section("MSE of each layer", [_layers(scores)], page_only=not per_layer),
+        Section("Terms", [TERMS], page_only=True),
     ]
     if scores.by:
-        sections = [*(part for sweep in scores.sweeps for part in sections_of(sweep)), sections[-1]]
+        sections = [*(part for sweep in scores.sweeps for part in sections_of(sweep)), *sections[-2:]]
     return Document(f"Scores on {scores.store}", _summary(scores), sections, scores.notes())
 
 
@@ -48,13 +53,15 @@ def _summary(scores: Scores) -> str:
 
 
 def _methods(scores: Scores) -> Table:
-    rows = []
+    rows, uneven = [], len({frozenset(own.names) for own in scores.methods.values()}) > 1
     for name in scores.ranking:
         own = scores.methods[name]
         figures = [_brief(figure, ".2e") for figure in (own.adjusted, own.final_mse, own.flops)]
+        figures[:0] = [str(len(own.networks))] * uneven
         share = own.flops.value / scores.budget if own.flops and scores.budget else None
         rows.append([name, *figures, cell(share, ".3f"), _brief(own.seconds, ".2f"), str(own.failures)])
-    return Table(["method", "adjusted", "final MSE", "FLOPs", "of B", "seconds", "failed"], rows)
+    header = ["method", *["networks"] * uneven, "adjusted", "final MSE", "FLOPs", "of B", "seconds", "failed"]
+    return Table(header, rows, "Ranked on the networks that all ran on, if there are any:" * uneven)
 
 
 def _pairs(pairs: list[Comparison]) -> Table:
@@ -62,6 +69,8 @@ def _pairs(pairs: list[Comparison]) -> Table:
         [f"{pair.method} / {pair.baseline}", cell(pair.adjusted, ""), str(pair.final_mse), pair.verdict]
         for pair in pairs
     ]
+    if all(adjusted == final for _, adjusted, final, _ in rows):  # as when none spends over a tenth of B
+        return Table(["pair", "final MSE, and adjusted", "verdict"], [[row[0], *row[2:]] for row in rows])
     return Table(["pair", "adjusted", "final MSE", "verdict"], rows)
 
 

@@ -24,7 +24,7 @@ def sections_of(sweep: WidthSweep) -> list[Section]:
         "lies under that width's line.",
     )
     return [
-        Section(f"Error against width: {sweep.title}", [_errors(sweep), _exponents(sweep), against_width]),
+        Section(f"Error against width: {sweep.title}", [_exponents(sweep), against_width, _errors(sweep)]),
         Section(f"Error against FLOPs: {sweep.title}", [against_flops], page_only=True),
     ]
 
@@ -42,8 +42,8 @@ def _errors(sweep: WidthSweep) -> Table:
         for name, trend in sweep.methods.items()
         for width, own in trend.widths.items()
     ]
-    header = ["method", "width", "networks", "final MSE", "FLOPs", "sampling's MSE there"]
-    return Table(header, rows, f"{sweep.title}:", labels=2)
+    header = ["method", "width", "networks", "final MSE", "FLOPs", "sampling at those FLOPs"]
+    return Table(header, rows, labels=2)
 
 
 def _exponents(sweep: WidthSweep) -> Table:
@@ -51,7 +51,7 @@ def _exponents(sweep: WidthSweep) -> Table:
         [name, cell(trend.exponent, ".2f"), cell(trend.flops_exponent, ".2f")]
         for name, trend in sweep.methods.items()
     ]
-    return Table(["method", "exponent in width", "exponent in FLOPs"], rows)
+    return Table(["method", "exponent in width", "exponent in FLOPs"], rows, f"{sweep.title}:")
 
 
 def _against_width(sweep: WidthSweep) -> Figure:
