@@ -68,11 +68,13 @@ class References(Mapping[str, "xarray.Dataset"]):
     def network(self, name: str) -> Network:
         return self.store.network(name)
 
-    def find(self, name: str) -> Reference | None:
-        """What ``self[name]`` holds, without xarray."""
+    def find(self, name: str, strict: bool = True) -> Reference | None:
+        """What ``self[name]`` holds, without xarray. If `strict`, another network's means are refused."""
         if not self._is_name(name) or not (snapshots := self._picked(store := self.store.ahead(name), name)):
             return None
         if is_doubtful(snapshots[0]):
+            if strict:
+                raise UserError(f"{far_from_its_own(name)}, or bake it")
             warnings.warn(f"{far_from_its_own(name)}, or bake it", stacklevel=3)
         try:
             record = store.record(name)
@@ -83,7 +85,7 @@ class References(Mapping[str, "xarray.Dataset"]):
     def __getitem__(self, name: str) -> xarray.Dataset:
         from truth.dataset import dataset_of
 
-        if (reference := self.find(name)) is None:
+        if (reference := self.find(name, strict=False)) is None:
             picked = "".join(f" with {pick} {value}" for pick, value in self.picks.items())
             raise NotBakedError(
                 f"{self.store.storage.location} has no truth for {name}{picked}: see mlptruth info"

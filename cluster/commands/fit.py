@@ -13,7 +13,7 @@ from cluster.commands.options import Json, Only, optional_count, optional_number
 def command(
     *,
     stores: Annotated[
-        list[str] | None, Argument(metavar="[STORE...]", help="Stores, or .npz files of truth.")
+        list[str] | None, Argument(metavar="STORE", help="Stores, or .npz files of truth.")
     ] = None,
     out: Annotated[str, Argument(metavar="OUT", help="A new JSON file.")],
     only: Only = None,

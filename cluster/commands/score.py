@@ -28,7 +28,7 @@ def command(
         str,
         Argument(metavar="STORE", help="A store, an .npz of truth, or `official` (1024x16)."),
     ],
-    methods: Annotated[list[str], Argument(metavar="METHOD...", help="Names or paths, as above.")],
+    methods: Annotated[list[str], Argument(metavar="METHOD", help="Names or paths, as above.")],
     flops: Annotated[
         str | None, Option(metavar="F", help="What a baseline spends at most.  [default: a tenth of B]")
     ] = None,

@@ -54,6 +54,7 @@ def command(
         print_json(result.as_json())
         return
     print(training_document(result))
-    print(f"\nWrote {result.weights}, with curves in report.html. Score it on other networks with:")
+    print(f"\nWrote {result.weights}, and its curves in {result.folder / 'report.html'}.")
+    print("Score it on other networks with:")
     print(f"  mlptruth score STORE {shlex.quote(preset)} {shlex.quote(str(result.weights))}")
     print(f"Make it a submission with:\n  mlptruth package {shlex.quote(str(out))} submission.tar.gz")

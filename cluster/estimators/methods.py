@@ -52,6 +52,9 @@ class Submission:
             paths = collect_submission_files(self.entry.parent)
         else:
             paths = needed(self.entry)
+        paths = [
+            path for path in paths if not path.name.startswith(("._", ".DS_Store"))
+        ]  # macOS leaves these
         if len(paths) > MAX_FILES or sum(path.stat().st_size for path in paths) > MAX_BYTES:
             raise UserError(f"{self.entry.parent} is past a submission's limits: keep to 50 files and 50 MiB")
         files = tuple((path.relative_to(self.entry.parent).as_posix(), path.read_bytes()) for path in paths)

@@ -10,12 +10,15 @@ import warnings
 from importlib.metadata import version
 from importlib.util import find_spec
 
+from cluster.estimators.archives import ARCHIVES
 from cluster.estimators.methods import Baseline, Preset, Submission, method_of
 from cluster.estimators.modules import with_modules
 from sampling.errors import UserError
 from sampling.network import MAX_WIDTH
 from sampling.portable.clock import CALLS, OUTSIDE_SECONDS
 from sampling.sobol_table import sobol_directions
+from truth.scoring.rules import OFFICIAL_BUDGETS
+from truth.selector import shape_name
 from truth.store.storage import appearing
 
 ARCHIVE = """import sys, pathlib, whestbench.packaging as whest
@@ -99,7 +102,7 @@ def package(method: str, out: str | os.PathLike[str], *, flops: int | None = Non
         raise UserError(f"{method} is not a baseline or a preset: use whest package for your own estimator")
     if flops and not isinstance(chosen, Baseline):
         raise UserError(f"{method} chooses its own spend: leave out --flops")
-    archive = str(out).endswith(".tar.gz")
+    archive = str(out).lower().endswith(ARCHIVES)
     if archive and find_spec("whestbench") is None:
         raise UserError(
             "an archive needs the whestbench package: install the extra `whest`, or give a folder"
@@ -113,7 +116,23 @@ def package(method: str, out: str | os.PathLike[str], *, flops: int | None = Non
             (folder / name).write_bytes(data)
         if archive:
             subprocess.run([sys.executable, "-P", "-B", "-c", ARCHIVE, folder, path], check=True)
+    if (sizes := _corrected_sizes(files)) and sizes not in OFFICIAL_BUDGETS:
+        warnings.warn(
+            f"{method} corrects only {shape_name(sizes)} networks, and so none of WhestBench's: "
+            "for the competition, train it on 1024x16",
+            stacklevel=2,
+        )
     return sorted(files)
+
+
+def _corrected_sizes(files: dict[str, bytes]) -> tuple[int, ...]:
+    from analytic.portable.correction import Correction
+    from analytic.portable.learned import Learned
+    from cluster.estimators.corrected import CORRECTION
+
+    if CORRECTION in files:
+        return tuple(Correction.parse(files[CORRECTION]).sizes)
+    return tuple(Learned.parse(files["learned.json"]).engine.sizes or ()) if "learned.json" in files else ()
 
 
 def _files(method: Baseline | Preset | Submission) -> dict[str, bytes]:

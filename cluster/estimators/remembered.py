@@ -10,6 +10,7 @@ import re
 import time
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from fnmatch import fnmatch
 from pathlib import Path
 
 from cluster.runtime.saved import MARK, Saved, digest
@@ -89,7 +90,7 @@ class Remembered:
 
 def _records(saved: Saved) -> list[tuple[str, Remembered]]:
     """Oldest first."""
-    files = (f"methods/{name}" for name in saved.storage.children("methods") if name.endswith(".json"))
+    files = (f"methods/{name}" for name in saved.storage.children("methods") if fnmatch(name, "[!.]*.json"))
     records = sorted(saved.document(file, "saved_at", "name", "digest", "cautions") for file in files)
     return [(name, Remembered(saved, own, cautions)) for _, name, own, cautions in records]
 

@@ -68,7 +68,9 @@ def import_truth(
 
         dataset = DataSet.open(path, split)
         sources, count = dataset.sources(), dataset.count
-    elif split is not None or path.suffix in (".parquet", ".json"):
+    elif path.suffix.lower() in (".zip", ".tar", ".gz", ".tgz"):
+        raise UserError(f"{source} is an archive: unpack it, and give the folder or .npz that it holds")
+    elif split is not None or path.suffix.lower() in (".parquet", ".json"):
         raise UserError(f"{source} is not the folder of a data set: give the one that holds metadata.json")
     else:
         from truth.formats.npz import read_npz, repeated

@@ -64,6 +64,8 @@ def test_a_folder_or_many_files_name_their_networks(tmp_path, capsys, monkeypatc
 def test_files_of_one_name_stay_apart():
     files = ["a/m.npz", "b/m.npz", "b/m.onnx", "b/m.onnx.data", "8x2-7.npz"]
     assert list(named_files(files).values()) == ["a-m", "b-m.npz", "b-m.onnx", "8x2-7.npz"]
+    with pytest.warns(UserWarning, match=r"naming 模型\.npz by digest"):
+        assert list(named_files(["模型.npz", "a.ONNX", "a.ONNX.DATA"]).values()) == [None, "a"]
 
 
 @pytest.mark.parametrize(

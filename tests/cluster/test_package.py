@@ -71,8 +71,9 @@ def test_a_folder_and_an_archive_pass_whests_checks(tmp_path, capsys):
     assert command(capsys, "package", "best-sampler", tmp_path / "best").status == 0
     whest = [sys.executable, "-c", "import sys, whestbench.cli; sys.exit(whestbench.cli.main())", "validate"]
     subprocess.run([*whest, "--estimator", tmp_path / "best" / "estimator.py"], check=True)
-    for name in ("covariance", "kerdock"):  # one archive leaves nothing behind for the next
-        assert command(capsys, "package", name, tmp_path / f"{name}.tar.gz").status == 0
+    for name in ("covariance.TGZ", "kerdock.tar.gz"):  # one archive leaves nothing behind for the next
+        assert command(capsys, "package", name.partition(".")[0], tmp_path / name).status == 0
+        assert (tmp_path / name).is_file()
     assert validate_package(tmp_path / "kerdock.tar.gz").ok
 
 

@@ -8,6 +8,7 @@ import pytest
 
 import analytic
 import cluster
+from cluster.estimators.methods import method_of
 from cluster.studies import budget as budget_study
 from cluster.studies import inject as inject_study
 from sampling import Network, UserError
@@ -213,3 +214,14 @@ def test_budget_resumes_until_its_engine_or_its_seed_changes(kind, monkeypatch, 
     assert (count, budget(engine)) == (2, (first, 0))
     assert budget(other)[1] == 2
     assert kind == "file" or budget(engine, seed=1)[1] == 2
+
+
+def test_what_macos_leaves_beside_files_changes_nothing(tmp_path):
+    (folder := tmp_path / "mine").mkdir()
+    write(folder / "estimator.py")
+    before = errors(score("mine", save="kept"))
+    shipped = method_of("mine").portable().files
+    for path in [*folder.iterdir(), *(tmp_path / "kept").rglob("*")]:
+        path.with_name(f"._{path.name}").write_bytes(b"\0\5\26\7Mac OS X\xff")
+    assert method_of("mine").portable().files == shipped
+    assert list(errors(score("kept")).values()) == list(before.values())

@@ -375,5 +375,5 @@ def test_a_function_without_taps_is_corrected_swept_and_watched(labels, tmp_path
             test_on=labels / "unseen",
         )
     factor = 1.01
-    with pytest.warns(UserWarning, match="has changed"):
+    with pytest.raises(UserError, match="has changed"):
         analytic.corrected(engine, out)

@@ -89,7 +89,8 @@ def test_score_warns_of_training_networks_and_of_other_shapes(out, labels, tmp_p
 
 
 def test_a_package_holds_the_corrector_and_predicts_the_same(out, unseen, tmp_path):
-    cluster.package(str(out), tmp_path / "entry")
+    with pytest.warns(UserWarning, match="none of WhestBench's"):
+        cluster.package(str(out), tmp_path / "entry")
     scores = cluster.score(unseen, [out, without_clock(tmp_path / "entry")], networks=2, workers=1)
     direct, packaged = scores.methods.values()
     assert (direct.final_mse, direct.flops, 0) == (packaged.final_mse, packaged.flops, packaged.failures)

@@ -92,6 +92,8 @@ def test_such_means_never_take_the_place_of_a_bake(tmp_path, errors):
     assert truth.open(tmp_path / "store")["4x3-7"].key.startswith("kerdock")
     with pytest.warns(UserWarning, match="far from its own"):
         truth.open(tmp_path / "store")["4x3-8"]
+    with pytest.raises(UserError, match="4x3-8 are far from its own"):
+        cluster.score(tmp_path / "store", ["covariance"], workers=1)
 
 
 @pytest.mark.parametrize("scale", [1e-5, 1e5])
@@ -141,3 +143,9 @@ def test_an_imported_neuron_that_never_fired_is_allowed_an_event_of_its_own_scal
     errors, _ = imported_errors([np.diag([own, 1]), np.diag([3, 1])], [np.array([-9 * own, 0]), np.zeros(2)])
     assert errors[0, 0] == pytest.approx(own / 10**6, rel=0.1)
     assert 0 < errors[1, 0] < 3 * errors[0, 0]
+
+
+def test_an_archive_is_not_called_a_damaged_npz(tmp_path):
+    (tmp_path / "mini.tar.gz").write_bytes(b"\x1f\x8b")
+    with pytest.raises(UserError, match="unpack it"):
+        cluster.import_truth(tmp_path / "mini.tar.gz", tmp_path / "store")

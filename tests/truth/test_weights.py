@@ -1,5 +1,7 @@
 """Users' own networks, as their frameworks save them."""
 
+import zipfile
+
 import ml_dtypes
 import numpy as np
 import pytest
@@ -117,6 +119,19 @@ def test_a_single_number_is_a_bias_if_it_is_named_so_and_otherwise_a_note(tmp_pa
     arrays = {"w0": W[0], "b0": B[0], "w1": W[1][:, :1], "b1": np.array(2.0), "seed": np.array(7)}
     with pytest.warns(UserWarning, match="ignoring seed,"):
         assert read(tmp_path, arrays) == digest([W[0], W[1][:, :1]], [B[0], [2.0]])
+
+
+@pytest.mark.parametrize("suffix", [".npz", ".safetensors"])
+def test_what_torch_save_wrote_is_named_under_any_suffix(tmp_path, suffix):
+    with zipfile.ZipFile(path := tmp_path / f"model{suffix}", "w") as archive:
+        archive.writestr("model/data.pkl", b"never read")
+    with pytest.raises(UserError, match=r"torch\.save"):
+        read_weights(path)
+
+
+def test_bfloat16_in_an_npz_is_named(tmp_path):
+    with pytest.raises(UserError, match="seems to hold bfloat16"):
+        read(tmp_path, named("w{}", [w.astype(ml_dtypes.bfloat16) for w in W]))
 
 
 def test_layers_saved_one_after_another_in_an_npy_are_not_cut_to_the_first(tmp_path):

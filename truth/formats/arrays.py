@@ -17,12 +17,15 @@ DAMAGE = (ValueError, TypeError, ArithmeticError, EOFError, RuntimeError, Syntax
 
 def load_numpy(path: Path) -> dict[str, np.ndarray] | np.ndarray:
     """An ``.npz`` as a dictionary, or an ``.npy`` as its array."""
+    rest, pickled = b"", False
     try:
         with path.open("rb") as file, np.errstate(all="raise"):  # a header's shape can overflow
             loaded = np.load(file, allow_pickle=False)
-            if not isinstance(loaded, np.ndarray):
-                return {name: _sane(it) for name in loaded if isinstance(it := loaded[name], np.ndarray)}
-            loaded, rest = _sane(loaded), file.read(1)
+            if isinstance(loaded, np.ndarray):
+                loaded, rest = _sane(loaded), file.read(1)
+            else:
+                pickled = any(name.endswith("/data.pkl") for name in loaded)
+                loaded = {name: _sane(it) for name in loaded if isinstance(it := loaded[name], np.ndarray)}
     except OSError as error:
         raise UserError(f"cannot read {path}: {error.strerror or error}; check the path") from None
     except MemoryError as error:
@@ -36,6 +39,10 @@ def load_numpy(path: Path) -> dict[str, np.ndarray] | np.ndarray:
         raise UserError(f"{path} is cut short or is not a NumPy file: save or copy it again") from None
     if rest:  # as numpy.save leaves, when it is called again on one open file
         raise UserError(f"{path} holds more than one array: save them with numpy.savez(path, *arrays)")
+    if pickled:
+        raise UserError(f"{path} is a pickle from torch.save, and is never loaded: use numpy.savez")
+    if any(it.dtype == "V2" for it in (loaded.values() if isinstance(loaded, dict) else [loaded])):
+        raise UserError(f"{path} seems to hold bfloat16, which NumPy saves without its type: save float32")
     return loaded
 
 
@@ -56,7 +63,12 @@ def load_safetensors(path: Path) -> tuple[dict[str, np.ndarray], dict[str, str]]
         arrays = load_file(path)
         with safe_open(path, "numpy") as file:
             notes = file.metadata() or {}
-    except (*DAMAGE, OSError, SafetensorError, AttributeError) as error:
+    except SafetensorError as error:
+        raise UserError(
+            f"{path} is cut short or is not a safetensors file ({error}): copy it again, "
+            "or save it with save_file and not torch.save"
+        ) from None
+    except (*DAMAGE, OSError, AttributeError) as error:
         raise UserError(
             f"cannot read {path} ({error}): check the path, or save it again in float32"
         ) from None

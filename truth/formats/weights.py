@@ -103,7 +103,7 @@ def _read_onnx(
 
 def named_files(paths: Sequence[str]) -> dict[Path, str | None]:
     """The files among `paths` and in its folders, each with its network's name. A lone file gives none."""
-    given = [Path(path).expanduser() for path in paths if not path.endswith(".onnx.data")]
+    given = [Path(path).expanduser() for path in paths if not path.lower().endswith(".onnx.data")]
     if len(paths) == 1 and not Path(paths[0]).expanduser().is_dir():
         return {Path(paths[0]): None}
     files = list(dict.fromkeys(file for path in given for file in _files_in(path)))
@@ -118,6 +118,11 @@ def named_files(paths: Sequence[str]) -> dict[Path, str | None]:
     for file, stem, name in zip(files, stems, full, strict=True):
         plain = repeats[stem] == 1 and not Network.from_name(stem)
         names[file] = None if not stem or full_repeats[name] > 1 else stem if plain else name
+    if nameless := [file.name for file, name in names.items() if name is None]:
+        warnings.warn(
+            f"naming {', '.join(nameless[:3])} by digest: a name keeps only ASCII letters and digits",
+            stacklevel=2,
+        )
     return names
 
 
@@ -127,7 +132,7 @@ def _files_in(path: Path) -> list[Path]:
     files = [file for file in sorted(path.iterdir()) if not file.name.startswith(".")]
     if not (models := [file for file in files if file.suffix.lower() in SUFFIXES]):
         raise UserError(f"{path} holds no file that ends in {', '.join(SUFFIXES)}: check the path")
-    if pickles := [file.name for file in files if file.suffix in (".pt", ".pth", ".pkl")]:
+    if pickles := [file.name for file in files if file.suffix.lower() in (".pt", ".pth", ".pkl")]:
         warnings.warn(f"leaving out {', '.join(pickles[:3])}: pickles are never loaded", stacklevel=2)
     return models
 

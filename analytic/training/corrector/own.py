@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import hashlib
-import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import pairwise
@@ -80,7 +79,7 @@ def _untouched(layer: int, name: str, value: Any) -> Any:
 def corrected(engine: EngineFunction, out: Location) -> EngineFunction:
     """The function `engine`, followed by the corrector that `cluster.train` made for it in `out`.
 
-    The result is an engine again, whose `tap` is optional. A warning says if `engine` has changed since.
+    The result is an engine again, whose `tap` is optional. An `engine` that has changed since is refused.
 
     >>> import analytic, cluster, sampling
     >>> networks = [sampling.Network.from_seed(seed, 16, 3) for seed in range(7)]
@@ -95,7 +94,9 @@ def corrected(engine: EngineFunction, out: Location) -> EngineFunction:
     now, then = OwnBase.of(Function.of(engine), correction.sizes), correction.provenance["signature"]
     alike = list(now.features) == correction.features and len(now.signature) == len(then)
     if not (alike and np.allclose(now.signature, then, _ROUNDING, 0)):
-        warnings.warn(f"{now.preset} has changed since {out} was trained for it: train again", stacklevel=2)
+        raise UserError(
+            f"{now.preset} has changed since {out} was trained for it: train again, and seed any sampling"
+        )
 
     def run(weights: Sequence[np.ndarray], tap: Tap = _untouched) -> np.ndarray:
         network = Network.from_weights(weights, name="this network")
