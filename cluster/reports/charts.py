@@ -20,7 +20,7 @@ COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#6
 """Mostly Okabe and Ito's, which colour-blind readers can tell apart."""
 MARKERS = "osD^vP*"
 SHARE_COLOURS = ("#b8bfc7", "#56b4e9", "#e69f00", "#7fcfb5", "#e3b2cd")
-WIDTH, LEGEND_CHARACTERS = 6, 64
+WIDTH, LEGEND_CHARACTERS = 6, 72
 """Inches, and how many characters a row of the legend takes. A phone shows all of it at a legible size."""
 
 Series = Mapping[str, Mapping[Any, "Interval"]]
@@ -41,7 +41,10 @@ def curves(
     drawn, guides = [], guides or {}
     for index, points in enumerate(series.values()):
         xs, (value, low, high) = list(points), _columns(points, log_y)
-        colour, marker = COLOURS[index % len(COLOURS)], MARKERS[index % len(MARKERS)]
+        colour, marker = (
+            COLOURS[index % len(COLOURS)],
+            MARKERS[(index + index // len(COLOURS)) % len(MARKERS)],
+        )
         if len(value) > 1:
             drawn += axes.plot(xs, value, color=colour, marker=marker, markersize=3.5)
             axes.fill_between(xs, low, high, color=colour, alpha=0.15, linewidth=0)
@@ -83,6 +86,7 @@ def scatter(points: Mapping[str, Sequence[tuple[float, float]]], x_label: str, y
     """On logarithmic axes."""
     figure, axes = _figure(3.6)
     many = sum(map(len, points.values())) > 500
+    axes.set_prop_cycle(color=COLOURS)
     drawn = [axes.plot(*np.transpose(own), "o", alpha=0.6, rasterized=many)[0] for own in points.values()]
     axes.set(xscale="log", yscale="log", xlabel=x_label, ylabel=y_label)
     _legend(axes, drawn, list(points))
@@ -136,7 +140,7 @@ def _name_rows(axes: Axes, names: Sequence[str]) -> None:
 def _legend(axes: Axes, drawn: Sequence[Any], names: Sequence[str]) -> None:
     if drawn:
         columns = max(1, LEGEND_CHARACTERS // (max(map(len, names)) + 5))
-        above: Any = {"loc": "lower left", "bbox_to_anchor": (0, 1.02), "borderaxespad": 0, "borderpad": 0}
+        above: Any = {"loc": "lower left", "bbox_to_anchor": (0, 1), "borderaxespad": 1, "borderpad": 0}
         legend = axes.legend(drawn, ["."] * len(names), ncols=columns, frameon=False, **above)
         for text, name in zip(legend.get_texts(), names, strict=True):  # a leading _ or a $ stays text
             text.set(text=name, parse_math=False)

@@ -21,7 +21,7 @@ h1 { font-size: 1.6rem; margin-bottom: 0.3rem; }
 h2 { font-size: 1.2rem; margin: 2.2rem 0 0.5rem; }
 .table { overflow-x: auto; margin: 0.5rem 0 1.2rem;  /* a shadow shows that it goes on to the right */
          background: linear-gradient(to left, #fff 50%, #fff0) right / 3rem 100% no-repeat local,
-                     linear-gradient(to left, #0004, #0000) right / 1rem 100% no-repeat; }
+                     linear-gradient(to left, #0004, #0000) right 1px top / 1rem 100% no-repeat; }
 table { border-collapse: collapse; font-size: 0.85rem; font-variant-numeric: tabular-nums; }
 th, td { padding: 0.3rem 1.1rem 0.3rem 0; text-align: left; white-space: nowrap; }
 td { border-bottom: 1px solid #d8dee4; }

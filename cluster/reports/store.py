@@ -16,6 +16,10 @@ from truth.store.removal import Removed
 
 HEADER = ["network", "samples", "effective", "final MSE", "error bar"]
 BOUND_NOTE = "< marks an upper bound: there are too few rounds to calibrate the error bars."
+TERMS = """\
+A reference is one network's Monte Carlo statistics, and its spec says how they were sampled.
+The effective samples are the independent points that would give the same error.
+The final MSE is the reference's own error in the last layer's means, and the error bar is its root."""
 MAX_SERIES = 8
 """Beyond this many shapes, the plot does not tell them apart."""
 
@@ -78,7 +82,8 @@ def front_page(location: str, rows: list[Summary]) -> Document:
         "In Python, truth.open(ADDRESS)[NETWORK] reads from this page's address."
     )
     title = f"mlptruth: {location.rstrip('/').rpartition('/')[2]}"
-    return replace(document_of(rows, provenance=True), title=title, summary=summary)
+    held = document_of(rows, provenance=True)
+    return replace(held, title=title, summary=summary, sections=[*held.sections, Section("Terms", [TERMS])])
 
 
 def _figures(row: Summary) -> list[str]:

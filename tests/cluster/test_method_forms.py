@@ -179,3 +179,11 @@ def test_ambiguous_keys_are_refused(arrays, store, cause, capsys):
     truth_of("own.npz", (7, 8), mlp_name=["ann-lee"] * 2)
     np.savez("guess.npz", **arrays)
     assert cause in command(capsys, "score", store, "guess.npz").refusal
+
+
+def test_a_ratio_is_shown_once_unless_the_adjusted_one_differs(capsys):
+    same = command(capsys, "score", "truth.npz", "iid", "covariance", "--workers", 1).out
+    apart = command(
+        capsys, "score", "truth.npz", "iid@1e7", "covariance", "--budget", 2e7, "--workers", 1
+    ).out
+    assert (same.count("lower on"), apart.count("lower on")) == (1, 2)

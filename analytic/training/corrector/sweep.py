@@ -205,7 +205,7 @@ def _advice(saturation: str, add: Sequence[str], data_tried: bool) -> str:
     sentences = [
         "Add capacity: a larger hidden size does better."
         if "capacity" in add
-        else "Do not add capacity: no larger cell was seen to do better.",
+        else "Do not add capacity: no larger corrector was seen to do better.",
         "Add data: the corrector is short of training networks."
         if "data" in add
         else "Do not add data: fewer networks were not seen to do worse." * data_tried,
