@@ -32,10 +32,7 @@ Layout = Annotated[
 ]
 Activation = Annotated[
     str | None,
-    Option(
-        metavar="NAME,...",
-        help="Such as gelu or tanh: one, or one for each layer.  [default: relu, for WhestBench's kind]",
-    ),
+    Option(metavar="NAME,...", help="Such as gelu or tanh: one, or one for each layer.  [default: relu]"),
 ]
 Output = Annotated[str | None, Option(metavar="NAME", help="The last layer's activation, such as linear.")]
 InputMean = Annotated[str | None, Option(metavar="X|FILE", help="The Gaussian input's mean.  [default: 0]")]

@@ -56,15 +56,10 @@ def test_names_or_shapes_settle_the_layout(tmp_path, arrays, suffix):
 @pytest.mark.parametrize(
     "arrays", [named("w{}", W), named("w{}", SQUARE[:3]) | named("b{}", [B[1]] * 3)], ids=["uneven", "biased"]
 )
-def test_a_model_s_activations_are_never_guessed(tmp_path, arrays):
+def test_a_model_whose_activations_are_not_named_is_read_as_relus_and_told_so(tmp_path, arrays):
     np.savez(path := tmp_path / "model.npz", **arrays)
-    for options, message in (
-        ({}, "--activation gelu --output linear"),
-        ({"output": "linear"}, "--activation gelu --output linear"),
-        ({"activations": "tanh"}, "--output linear, or --output tanh"),
-    ):
-        with pytest.raises(UserError, match=message):
-            read_weights(path, "in-out", **options)
+    with pytest.warns(UserWarning, match="--activation gelu --output linear"):
+        assert read_weights(path, "in-out").activations == ("relu",) * 3
     assert read_weights(path, "in-out", None, "tanh,abs,linear").activations == ("tanh", "abs", "linear")
 
 

@@ -30,8 +30,7 @@ def read_weights(
     """The network in the file at `path`, called `name` or else after its digest.
 
     Layers go in the one order that their names and shapes allow. `activations` is one name or one for
-    each layer, and `output` names the last. They must name every layer's, unless the layers are square
-    and have no biases, as WhestBench's do: then a ReLU is the default, for the last layer too.
+    each layer, and `output` names the last; by default each layer, the last too, gets a ReLU.
     `layout` is ``in-out`` (``x @ W``) or ``out-in`` (``W @ x``). It is needed where neither the arrays'
     names nor their shapes settle it. An ONNX model states all of this itself.
 
@@ -63,25 +62,15 @@ def read_weights(
         ]
         named = per_layer("relu" if activations is None else activations, len(matrices), output)
         network = Network.from_weights(matrices, biases, name, named)
-        if network.biases or len(set(network.sizes)) > 1:
-            _check_stated(activations, output, network.depth)
-        return network
     except UserError as error:
         raise UserError(f"cannot use {path}: {error}") from None
-
-
-def _check_stated(activations: Activations | None, output: str | None, depth: int) -> None:
-    """A trained model seldom ends in its hidden activation, and a wrong guess still gives precise numbers."""
-    listed = activations.split(",") if isinstance(activations, str) else activations or ()
-    if activations is None and (depth > 1 or output is None):
-        raise UserError(
-            "a file of weights does not say what follows each layer: add, for example, "
-            "--activation gelu --output linear, or --activation relu --output relu"
+    if activations is None and output is None and (network.biases or len(set(network.sizes)) > 1):
+        warnings.warn(
+            f"{path} is read with a ReLU after every layer, the last too. If the model has other "
+            "activations, name them, as in --activation gelu --output linear",
+            stacklevel=2,
         )
-    if output is None and len(listed) < depth:
-        raise UserError(
-            f"it does not say what follows the last layer: add --output linear, or --output {listed[0]}"
-        )
+    return network
 
 
 def _read_onnx(
