@@ -78,9 +78,13 @@ class Correction:
         """The engine's `means`, corrected if the network has the trained sizes. It writes to `values`."""
         if sizes_of(weights) != list(self.sizes):
             return means
+        return xp.stack(list(self.rows(xp, weights, means, values)))
+
+    def rows(self, xp: Namespace, weights: Sequence[Array], means: Array, values: Values) -> Iterator[Array]:
+        """Each layer's corrected means in turn, so that a caller who is late can stop."""
         corrector: Any = Engine(COVARIANCE.settings, corrector=self.corrector).on(xp).corrector
         layers = corrector(xp, layers_of(xp, weights, xp.array(means), values, self.features))
-        return xp.stack([layer.post.mean for layer in layers])
+        return (layer.post.mean for layer in layers)
 
     def text(self) -> str:
         return json.dumps({"format": FORMAT, "version": VERSION, **plain(self)}, allow_nan=False) + "\n"

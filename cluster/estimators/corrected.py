@@ -29,8 +29,7 @@ import flopscope
 from whestbench import BaseEstimator
 
 import {module} as own
-from analytic.portable.correction import Correction, layers_of
-from analytic.portable.engine import COVARIANCE, Engine
+from analytic.portable.correction import Correction
 from sampling.portable.clock import CALLS, OUTSIDE_SECONDS, Allowance, Clock, setting_up, uncollected
 from sampling.portable.namespace import FlopscopeNamespace
 
@@ -99,10 +98,9 @@ class Estimator(BaseEstimator):
 
         if late(0):
             return means
-        corrector = Engine(COVARIANCE.settings, corrector=self.correction.corrector).on(xp).corrector
-        layers, rows = layers_of(xp, weights, xp.array(means), values, self.correction.features), []
-        for layer in corrector(xp, layers):
-            rows.append(layer.post.mean)
+        rows = []
+        for row in self.correction.rows(xp, weights, means, values):
+            rows.append(row)
             if late(len(rows)):
                 return means
         return xp.stack(rows)
