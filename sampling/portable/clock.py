@@ -35,6 +35,8 @@ class Allowance:
     timed = False
     arrays = True
     """Whether arrays can be made before the first network."""
+    in_process = False
+    """Whether the arrays share a process with the runner, so that freeing them is timed."""
 
     def __init__(self, calls: float = CALLS) -> None:
         self.calls = calls
@@ -66,7 +68,7 @@ class Clock(Allowance):
     def __init__(self, flopscope: Any, calls: float, outside_seconds: float) -> None:
         super().__init__(calls)
         self.flopscope, self.limit, self.arrays = flopscope, outside_seconds, False
-        self.call_seconds = _UNTIMED_CALL_SECONDS
+        self.call_seconds, self.in_process = _UNTIMED_CALL_SECONDS, not _is_client(flopscope)
         self._born = self._started = time.perf_counter()
         self._outside, self._scale = 0.0, 1.0
         self._seen, self._stall = (0.0, 0.0), 0.0

@@ -24,12 +24,16 @@ _LARGEST, _KEPT = 400 * 10**6, 2650 * 10**6
 """Bytes: see `Room`. WhestBench allows 4 GiB an array, but only 8 GB of address space."""
 _SPARE = 2400 * 10**6
 """What must be left of that for temporaries, and for `whest run` to read the next network."""
+_SHARED = 0.72
+"""The share of that room to take beside a runner, whose own memory grows with each network."""
 _TEMPORARIES, _PIECE = 600 * 10**6, 30 * 10**6
 """Bytes: see `_heap_end`. glibc takes arrays of up to 32 MiB from its heap."""
 _VARIANTS = [
     (1 + stretch, shift) for stretch in (0.03, -0.03, 0.06, -0.06, 0.1, -0.1) for shift in (0.03, -0.03)
 ]
 """Between official networks, the spread of a differs by 5%, and its mean by 3% of that spread."""
+_HOPED = 2
+"""In one process, runs often go faster than the calls timed before them. So many lower prices stand ready."""
 _UNFORESEEN = 0.25
 """The share of its buffers that a run is planned to make itself."""
 _MOST_BUFFERS = 1500
@@ -80,18 +84,23 @@ class Pace:
     def __init__(self, xp: Namespace, steps: Steps, allowance: Allowance) -> None:
         self.allowance, self._steps = allowance, steps
         self._shapes, self._rehearsals = ShapeNamespace(xp.dtype_name), dict[float, Rehearsal]()
-        self._room = self._with_slots(_room_on(xp) if allowance.arrays else Room())
+        room = _room_on(xp) if allowance.arrays else Room()
+        if allowance.in_process:
+            room = Room(int(room.largest * _SHARED), int(room.kept * _SHARED))
+        self._room = self._with_slots(room)
         self.multiply = Products(xp, LEVELS, math.inf, self._room)
         self.plain = self._usual(math.inf).calls
         self.prices = self._affordable()
         if allowance.arrays:
             xp.make_as(self._shapes)
-            for place in self._likely_places():
+            self._prepare()
+            for price in [it for it in PRICES[::-1] if it < self.prices[0]][: _HOPED * allowance.in_process]:
                 if allowance.may_set_up():
-                    self.multiply.buffer_at(place)
+                    self.prices = (price, *self.prices)
+                    self._prepare()
             if allowance.may_set_up():
                 xp.make_as(self._shapes)
-            self._heap_end = _heap_end(xp) if allowance.timed else None
+            self._heap_end = _heap_end(xp) if allowance.in_process else None
         self._early, self._running = len(self.multiply.buffers), 0
 
     def start(self) -> None:
@@ -140,6 +149,11 @@ class Pace:
         while lowest and self.allowance.may_set_up() and fits(PRICES[lowest - 1]):
             lowest -= 1  # downward, so that each price that a late run can turn to has been rehearsed
         return PRICES[lowest:]
+
+    def _prepare(self) -> None:
+        for place in self._likely_places():
+            if self.allowance.may_set_up():
+                self.multiply.buffer_at(place)
 
     def _likely_places(self) -> Iterator[Place]:
         """The usual run's, and then those of runs that are further and further from it."""
