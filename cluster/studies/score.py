@@ -138,12 +138,14 @@ def score(
         def network_at(index: int) -> Network:
             return targets[index].network()
 
+        def seeds_at(index: int) -> Sequence[int]:
+            return estimator_seeds(network_at(index), repeats, targets[index].estimator_seed)
+
         def calls(index: int) -> list[Call]:
             target = targets[index]
             if not planned(target) and not lacks_states(target):
                 return []
-            network, own = network_at(index), rules[target.sizes]
-            seeds = estimator_seeds(network, repeats, target.estimator_seed)
+            network, own, seeds = network_at(index), rules[target.sizes], seeds_at(index)
             runs: list[Call] = [
                 partial(_run, job, name, estimators[name], network, target.label, own, seeds[repeat])
                 for name, repeat in planned(target)
@@ -159,8 +161,7 @@ def score(
         def holds(index: int, result: object) -> bool:
             if not isinstance(result, Attempt):
                 return True
-            seeds = estimator_seeds(network_at(index), repeats, targets[index].estimator_seed)
-            return result.seed in (None, *seeds) and stands(result, rules[targets[index].sizes])
+            return result.seed in (None, *seeds_at(index)) and stands(result, rules[targets[index].sizes])
 
         def scored(index: int, done: list[Any]) -> dict[str, NetworkScore]:
             if lacks_states(targets[index]):

@@ -94,10 +94,8 @@ class Pace:
         if allowance.arrays:
             xp.make_as(self._shapes)
             self._prepare()
-            for price in [it for it in PRICES[::-1] if it < self.prices[0]][: _HOPED * allowance.in_process]:
-                if allowance.may_set_up():
-                    self.prices = (price, *self.prices)
-                    self._prepare()
+            if allowance.in_process:
+                self._prepare_lower_prices()
             if allowance.may_set_up():
                 xp.make_as(self._shapes)
             self._heap_end = _heap_end(xp) if allowance.in_process else None
@@ -154,6 +152,13 @@ class Pace:
         for place in self._likely_places():
             if self.allowance.may_set_up():
                 self.multiply.buffer_at(place)
+
+    def _prepare_lower_prices(self) -> None:
+        lower = [price for price in reversed(PRICES) if price < self.prices[0]]
+        for price in lower[:_HOPED]:
+            if self.allowance.may_set_up():
+                self.prices = (price, *self.prices)
+                self._prepare()
 
     def _likely_places(self) -> Iterator[Place]:
         """The usual run's, and then those of runs that are further and further from it."""
